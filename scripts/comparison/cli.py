@@ -1,0 +1,73 @@
+"""The command line."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from functools import partial
+from pathlib import Path
+
+from . import ours, report
+from .peers import PEERS
+from .process import Failure
+from .rounds import Contest
+
+DEFAULT_CASES = ["prefill", "causal", "decode", "softmax"]
+
+
+def _parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description="Times other libraries' kernels beside attnscope's, on the same driver, in "
+        "alternating rounds. Peers are installed on demand under "
+        "${XDG_CACHE_HOME:-~/.cache}/attnscope.",
+        epilog="Exit status: 0 done, 1 a peer failed or gave a wrong result, 2 bad input or "
+        "attnscope failed. Example: scripts/compare --case prefill --rounds 5",
+    )
+    parser.add_argument(
+        "--case",
+        action="append",
+        metavar="NAME",
+        help=f"a case of `attnscope bench`; repeatable (default: {', '.join(DEFAULT_CASES)})",
+    )
+    parser.add_argument("--peer", action="append", choices=PEERS, help="repeatable (default: all)")
+    parser.add_argument(
+        "--dtype", choices=["f32", "f16", "bf16"], default="f32", help="(default: f32)"
+    )
+    parser.add_argument("--rounds", type=int, default=3, metavar="N", help="(default: 3)")
+    parser.add_argument("--json", action="store_true", help="print one JSON object per case")
+    parser.add_argument(
+        "--binary", type=Path, metavar="PATH", help="time this attnscope instead of building one"
+    )
+    parser.add_argument("--lavapipe", action="store_true", help="use lavapipe even with a GPU")
+    args = parser.parse_args()
+    if args.rounds < 1:
+        parser.error(f"--rounds is {args.rounds}, expected at least 1")
+    if args.binary and not args.binary.is_file():
+        parser.error(f"--binary {args.binary} is not a file")
+    return args
+
+
+def _compare(args: argparse.Namespace) -> int:
+    binary = args.binary.resolve() if args.binary else ours.build()
+    env = ours.driver_environment(binary, lavapipe=args.lavapipe)
+    contest = Contest({name: PEERS[name] for name in args.peer or PEERS}, env)
+    results = []
+    try:
+        for name in args.case or DEFAULT_CASES:
+            bench = partial(ours.bench, binary, env, name, args.dtype)
+            results.append(contest.compare(bench, args.rounds))
+    finally:
+        # Finished cases are worth printing even if a later one fails or is interrupted.
+        if results:
+            print("\n".join(map(report.json_line, results)) if args.json else report.table(results))
+    return int(any(peer.error for result in results for peer in result.peers.values()))
+
+
+def main() -> int:
+    try:
+        return _compare(_parse())
+    except Failure as failure:
+        print(f"compare: {failure}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
