@@ -1,0 +1,61 @@
+//! The cases of `attnscope bench` under criterion, with and without entropy.
+
+// Each of these also has parts that only the command uses.
+#[allow(dead_code)]
+#[path = "../src/bin/attnscope/options.rs"]
+mod options;
+#[path = "../src/bin/attnscope/random.rs"]
+mod random;
+#[allow(dead_code)]
+#[path = "../src/bin/attnscope/workload/mod.rs"]
+mod workload;
+
+use attnscope::{DType, Gpu, Stats};
+use criterion::{
+    BenchmarkId, Criterion, SamplingMode, Throughput, criterion_group, criterion_main,
+};
+use options::Options;
+use std::cell::LazyCell;
+use workload::{Case, Resident, named_cases};
+
+const VARIANTS: [(DType, Stats); 4] = [
+    (DType::F32, Stats::ENTROPY),
+    (DType::F32, Stats::empty()),
+    (DType::F16, Stats::ENTROPY),
+    (DType::BF16, Stats::ENTROPY),
+];
+
+fn checked(gpu: &Gpu, case: &Case) -> Resident {
+    let resident = Resident::new(gpu, case).expect("the case fits the device");
+    let mismatches = resident.mismatches().expect("the case runs");
+    assert!(mismatches.is_empty(), "{} is wrong:\n{}", case.name, mismatches.join("\n"));
+    resident
+}
+
+fn kernels(criterion: &mut Criterion) {
+    let gpu = Gpu::new().unwrap_or_else(|error| panic!("{error}"));
+    let kind = if gpu.is_software() { ", a software driver" } else { "" };
+    eprintln!("on {}{kind}", gpu.info().name);
+    for named in named_cases() {
+        let mut group = criterion.benchmark_group(named.name);
+        group.sample_size(10).sampling_mode(SamplingMode::Flat);
+        for (dtype, stats) in VARIANTS {
+            let case =
+                Case { dtype, options: Options { stats: Some(stats), ..named.options }, ..named };
+            // Cases that the filter leaves out are never set up.
+            let resident = LazyCell::new(|| checked(&gpu, &case));
+            let (elements, bytes) = (case.flops() as u64, case.bytes() as u64);
+            group.throughput(Throughput::ElementsAndBytes { elements, bytes });
+            group.bench_function(BenchmarkId::new(dtype.to_string(), stats), |bencher| {
+                let resident = &*resident;
+                bencher.iter_custom(|runs| {
+                    (0..runs).map(|_| resident.time().expect("it ran before")).sum()
+                });
+            });
+        }
+        group.finish();
+    }
+}
+
+criterion_group!(benches, kernels);
+criterion_main!(benches);

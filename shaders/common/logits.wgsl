@@ -1,0 +1,47 @@
+// From scores to logits, four keys at a time: scale, softcap, bias, ALiBi and every mask.
+
+fn is_nan(x: vec4f) -> vec4<bool> {
+    return (bitcast<vec4u>(x) & vec4u(0x7fffffffu)) > vec4u(0x7f800000u);
+}
+
+// At or below -1e38. A NaN is not.
+fn hides(x: vec4f) -> vec4<bool> {
+    return bitcast<vec4u>(x) - 0xfe967699u <= vec4u(0xff800000u - 0xfe967699u);
+}
+
+// Drivers' own `tanh` can be NaN above 44, or good to only three digits.
+fn accurate_tanh(x: vec4f) -> vec4f {
+    let e = exp2(max(abs(x) * (-2.0 * LOG2_E), vec4f(LOWEST_POWER)));
+    let far = sign(x) * (1.0 - e) / (1.0 + e);
+    let y = x * x;
+    let near = x + x * y * (-1.0 / 3.0 + y * (2.0 / 15.0 + y * (-17.0 / 315.0 + y * (62.0 / 2835.0))));
+    return select(far, near, abs(x) < vec4f(0.3));
+}
+
+// A hidden key gets EMPTY. Where `on_edge` is false, the caller knows that no position rule hides
+// any of the keys.
+fn logits_of(row: Row, keys: vec4u, scores: vec4f, on_edge: bool) -> vec4f {
+    var z = scores * seg.scale;
+    var hidden = vec4(false);
+    if on_edge {
+        hidden = (keys >= vec4u(row.end)) | ((keys < vec4u(row.window_start)) & (keys >= vec4u(seg.keep_first)));
+    }
+    if SOFTCAP { z = select(seg.softcap * accurate_tanh(z / seg.softcap), z, is_nan(z)); }
+
+    let place = row.place;
+    let columns = min(keys, vec4u(seg.keys - 1u));
+#if MASK
+    let mask_row = start_of(seg.mask, place.batch, place.head, place.query);
+    hidden |= mask_gather(mask_row + columns * seg.mask.strides.w) == vec4u(0u);
+#end
+#if BIAS
+    let bias_row = start_of(seg.bias, place.batch, place.head, place.query);
+    let bias = bitcast<vec4f>(bias_gather(bias_row + columns * seg.bias.strides.w));
+    hidden |= hides(bias);
+    z += bias;
+#end
+    if ALIBI { z -= row.slope * vec4f(abs(row.position - vec4i(keys))); }
+
+    z = select(clamp(z, vec4f(LOWEST_LOGIT), vec4f(POISONED)), vec4f(POISONED), is_nan(z));
+    return select(z, vec4f(EMPTY), hidden);
+}

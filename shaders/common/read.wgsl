@@ -1,0 +1,47 @@
+// Reads one bound tensor, whose name replaces the dollar sign. Storage is bound as words, so that
+// 16-bit floats and booleans need no device feature. A wide tensor is read four features at a time.
+
+#if $_WIDE
+// Features `4 * quad` and on of the row that starts at `row`.
+fn $_quad(row: u32, quad: u32) -> vec4f {
+    let words = $_data[(row >> 2u) + quad];
+#if $_F16
+    return vec4f(unpack2x16float(words.x), unpack2x16float(words.y));
+#end
+#if $_BF16
+    return bitcast<vec4f>(vec4u(words.x << 16u, words.x & 0xffff0000u, words.y << 16u, words.y & 0xffff0000u));
+#end
+#if $_WORD
+    return bitcast<vec4f>(words);
+#end
+}
+#else
+// The element's bits, with floats widened to f32.
+fn $_bits(index: u32) -> u32 {
+#if $_BOOL
+    return ($_data[index >> 2u] >> ((index & 3u) * 8u)) & 0xffu;
+#end
+#if $_F16
+    return bitcast<u32>(unpack2x16float($_data[index >> 1u] >> ((index & 1u) * 16u)).x);
+#end
+#if $_BF16
+    return ($_data[index >> 1u] >> ((index & 1u) * 16u)) << 16u;
+#end
+#if $_WORD
+    return $_data[index];
+#end
+}
+
+fn $_gather(index: vec4u) -> vec4u {
+    return vec4u($_bits(index.x), $_bits(index.y), $_bits(index.z), $_bits(index.w));
+}
+
+#if $_FEATURES
+// Features `4 * quad` and on of the row that starts at `row`, and 0 past its end.
+fn $_quad(row: u32, quad: u32) -> vec4f {
+    let feature = 4u * quad + vec4u(0u, 1u, 2u, 3u);
+    let bits = $_gather(row + min(feature, vec4u($_FEATURES - 1u)) * seg.$.strides.w);
+    return bitcast<vec4f>(select(vec4u(0u), bits, feature < vec4u($_FEATURES)));
+}
+#end
+#end

@@ -1,0 +1,68 @@
+// Which row a thread works on, and the keys that position lets it see. Indices count from the
+// segment's own start.
+
+struct Place {
+    // False for a spare thread, which is given a real place so that its reads are in bounds.
+    present: bool,
+    batch: u32,
+    head: u32,
+    query: u32,
+}
+
+// The segment's rows in order: batch, then head, then query.
+fn place_of(index: u32) -> Place {
+    let heads = seg.kv_heads * seg.group;
+    let rows = seg.batch * heads * seg.queries;
+    let row = min(index, rows - 1u);
+    return Place(index < rows, row / (heads * seg.queries), row / seg.queries % heads, row % seg.queries);
+}
+
+// One sequence's lengths, in whole-sequence indices.
+struct Lengths {
+    queries: u32,
+    keys: u32,
+    // What the default alignment adds to a query's index.
+    shift: i32,
+}
+
+fn length_at(list: u32, batch: u32, most: u32) -> u32 {
+    if list == NONE { return most; }
+    return u32(clamp(bitcast<i32>(small_data[list + batch]), 0, i32(most)));
+}
+
+fn lengths_of(s: Segment, batch: u32) -> Lengths {
+    let queries = length_at(s.query_lengths, batch, s.total_queries);
+    let keys = length_at(s.key_lengths, batch, s.total_keys);
+    return Lengths(queries, keys, select(0, i32(keys) - i32(queries), s.bottom_right != 0u));
+}
+
+// Where a query's window starts, and where its keys end. Padding sees none.
+fn key_bounds(s: Segment, lengths: Lengths, query: u32) -> vec2u {
+    let index = s.first_query + query;
+    if index >= lengths.queries { return vec2u(0u); }
+    let whole = clamp(i32(index) + lengths.shift + vec2i(s.behind, s.ahead), vec2i(0), vec2i(i32(lengths.keys)));
+    return vec2u(clamp(whole - i32(s.first_key), vec2i(0), vec2i(i32(s.keys))));
+}
+
+fn temperature_of(place: Place) -> f32 {
+    if seg.temperatures.offset == NONE { return seg.temperature; }
+    return bitcast<f32>(small_data[start_of(seg.temperatures, place.batch, place.head, place.query)]);
+}
+
+struct Row {
+    place: Place,
+    window_start: u32,
+    end: u32,
+    position: i32,
+    slope: f32,
+    sharpness: f32,
+}
+
+fn row_at(place: Place) -> Row {
+    let lengths = lengths_of(seg, place.batch);
+    let bounds = key_bounds(seg, lengths, place.query);
+    let position = i32(seg.first_query + place.query) + lengths.shift + seg.query_offset - i32(seg.first_key);
+    var slope = 0.0;
+    if ALIBI { slope = bitcast<f32>(small_data[seg.slopes + place.head]); }
+    return Row(place, bounds.x, bounds.y, position, slope, LOG2_E / temperature_of(place));
+}

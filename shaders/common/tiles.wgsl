@@ -1,0 +1,74 @@
+// How attention kernels divide a segment: a workgroup takes TILE_ROWS rows of one KV head and one
+// split of their keys, TILE_KEYS at a time. The query heads of a group are interleaved as rows, so
+// that they share every read of K and V.
+
+struct Work {
+    batch: u32,
+    kv_head: u32,
+    first_row: u32,
+    split: u32,
+}
+
+fn work_of(s: Segment, group: u32) -> Work {
+    let tiles = div_ceil(s.queries * s.group, TILE_ROWS);
+    let index = group - s.first_group;
+    let head = index / (tiles * s.splits);
+    // Late rows see the most keys under a causal mask, so they start first.
+    let tile = tiles - 1u - index % tiles;
+    return Work(head / s.kv_heads, head % s.kv_heads, tile * TILE_ROWS, index / tiles % s.splits);
+}
+
+fn place_in_tile(work: Work, index: u32) -> Place {
+    let rows = seg.queries * seg.group;
+    let row = min(work.first_row + index, rows - 1u);
+    let head = work.kv_head * seg.group + row % seg.group;
+    return Place(work.first_row + index < rows, work.batch, head, row / seg.group);
+}
+
+// The key tiles that a workgroup visits: the kept ones, then the window's. It skips the rest.
+struct Span {
+    // Its share of the visits.
+    begin: u32,
+    end: u32,
+    kept: u32,
+    skipped: u32,
+    // The keys that every real row sees, and those before the window that all keep.
+    common_start: u32,
+    common_end: u32,
+    keep_first: u32,
+    // Reads stop at this key, so padding is never touched.
+    last_key: u32,
+}
+
+fn span_of(s: Segment, work: Work) -> Span {
+    let lengths = lengths_of(s, work.batch);
+    let real_queries = min(s.queries, lengths.queries - min(lengths.queries, s.first_query));
+    let first_query = work.first_row / s.group;
+    let last_query = min((work.first_row + TILE_ROWS - 1u) / s.group, max(real_queries, 1u) - 1u);
+    let first = key_bounds(s, lengths, first_query);
+    let last = key_bounds(s, lengths, max(first_query, last_query));
+
+    let kept = div_ceil(min(s.keep_first, last.y), TILE_KEYS);
+    let end = div_ceil(last.y, TILE_KEYS);
+    let skipped = clamp(first.x / TILE_KEYS, kept, end) - kept;
+    let visits = end - skipped;
+    let share = div_ceil(visits, s.splits);
+    let begin = min(work.split * share, visits);
+    return Span(begin, min(begin + share, visits), kept, skipped, last.x, first.y, s.keep_first, max(last.y, 1u) - 1u);
+}
+
+fn first_key_of(span: Span, visit: u32) -> u32 {
+    return (visit + select(span.skipped, 0u, visit < span.kept)) * TILE_KEYS;
+}
+
+// Whether a position rule may hide a key of this tile from a real row.
+fn is_on_edge(span: Span, first_key: u32) -> bool {
+    let end = first_key + TILE_KEYS;
+    return end > span.common_end || (first_key < span.common_start && end > span.keep_first);
+}
+
+// Tiles inside the span are not masked, so a padded row may have gathered anything.
+fn without_padding(row: Row, state: State) -> State {
+    if row.end == 0u { return empty_state(); }
+    return state;
+}

@@ -1,0 +1,49 @@
+// Writes `out` in its own type. Values arrive as f32 bits, since WGSL cannot spell a NaN.
+
+#if !out_WORD
+// Rounds to nearest even. `pack2x16float` leaves rounding and overflow to the driver.
+fn narrow(bits: u32) -> u32 {
+    let size = bits & 0x7fffffffu;
+#if out_F16
+    let normal = (size - 0x38000000u + 0xfffu + ((size >> 13u) & 1u)) >> 13u;
+    let subnormal = u32(round(bitcast<f32>(min(size, 0x38800000u)) * 16777216.0));
+    let rounded = select(min(normal, 0x7c00u), subnormal, size < 0x38800000u);
+#else
+    let rounded = (size + 0x7fffu + ((size >> 16u) & 1u)) >> 16u;
+#end
+    return ((bits >> 16u) & 0x8000u) | select(rounded, 0x7fffu, size > 0x7f800000u);
+}
+#end
+
+#if out_WIDE
+fn out_write_quad(row: u32, quad: u32, bits: vec4u) {
+#if out_WORD
+    out_data[(row >> 2u) + quad] = bits;
+#else
+    let low = vec2u(narrow(bits.x), narrow(bits.z));
+    let high = vec2u(narrow(bits.y), narrow(bits.w));
+    out_data[(row >> 2u) + quad] = low | (high << vec2u(16u));
+#end
+}
+#else
+fn out_write(index: u32, bits: u32) {
+#if out_WORD
+    out_data[index] = bits;
+#else
+    // The word's other half may belong to another thread.
+    let shift = (index & 1u) * 16u;
+    atomicAnd(&out_data[index >> 1u], ~(0xffffu << shift));
+    atomicOr(&out_data[index >> 1u], narrow(bits) << shift);
+#end
+}
+
+#if out_FEATURES
+fn out_write_quad(row: u32, quad: u32, bits: vec4u) {
+#unroll i 4
+    if 4u * quad + i < out_FEATURES {
+        out_write(row + (4u * quad + i) * seg.out.strides.w, bits[i]);
+    }
+#end
+}
+#end
+#end

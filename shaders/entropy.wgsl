@@ -1,0 +1,43 @@
+// The entropy of each row of given weights.
+//
+// `lanes` neighbouring threads share a row, and each sums up to HELD_QUADS * 4 of its weights. A
+// longer row is split, and `merge` adds up the records.
+
+#use state
+#use row
+#use lanes
+#use results
+
+@compute @workgroup_size(THREADS)
+fn main(
+    @builtin(workgroup_id) id: vec3u,
+    @builtin(num_workgroups) grid: vec3u,
+    @builtin(local_invocation_index) thread: u32,
+) {
+    let group = group_index(id, grid);
+    if group >= job.groups { return; }
+    let lanes = open_segment(group).lanes;
+    let index = group - seg.first_group;
+    let split = index % seg.splits;
+    let place = place_of(index / seg.splits * (THREADS / lanes) + thread / lanes);
+    let lane = thread % lanes;
+
+    // The weights are bound as `q`.
+    let start = start_of(seg.q, place.batch, place.head, place.query);
+    let share = lanes * HELD_QUADS * 4u;
+    let end = min(seg.keys, (split + 1u) * share);
+    var own = State(0.0, 0.0, 0.0, 0.0, NONE);
+    for (var first = split * share + lane; first < end; first += 4u * lanes) {
+        let keys = first + lanes * vec4u(0u, 1u, 2u, 3u);
+        let read = q_gather(start + min(keys, vec4u(end - 1u)) * seg.q.strides.w);
+        let bits = select(vec4u(0u), read, (keys < vec4u(end)) & (read != vec4u(0x80000000u)));
+        // As bits, negative weights and NaN lie above 2 too.
+        if any(bits > vec4u(0x40000000u)) { own.m = POISONED; }
+        let p = bitcast<vec4f>(min(bits, vec4u(0x40000000u)));
+        own.l += total(p);
+        own.t += total(p * log2(max(p, vec4f(1e-37))));
+    }
+
+    let state = merge_lanes(own, 1.0, thread, lanes);
+    if lane == 0u && place.present { store_state(destination_of(place, split, state, 1.0)); }
+}

@@ -1,0 +1,43 @@
+// Writes each dot product of `q` and `k` where its weight will go. The softmax kernel then turns
+// them into weights in place, so a row sums to 1 however large its logits.
+//
+// A workgroup of 8 x 8 threads takes 32 rows by 32 keys, each thread 4 by 4. Its "split" is which
+// 32 keys.
+
+#use state
+#use row
+#use tiles
+
+@compute @workgroup_size(64)
+fn main(
+    @builtin(workgroup_id) id: vec3u,
+    @builtin(num_workgroups) grid: vec3u,
+    @builtin(local_invocation_index) thread: u32,
+) {
+    let group = group_index(id, grid);
+    if group >= job.groups { return; }
+    let work = work_of(open_segment(group), group);
+    let keys = work.split * TILE_KEYS + thread % 8u + vec4u(0u, 8u, 16u, 24u);
+    let k_rows = start_of(seg.k, work.batch, work.kv_head, 0u) + min(keys, vec4u(seg.keys - 1u)) * seg.k.strides.z;
+
+    var places = array<Place, 4>();
+#unroll r 4
+    places[r] = place_in_tile(work, thread / 8u * 4u + r);
+#end
+    var scores = array<vec4f, 4>();
+    for (var c = 0u; c < KEY_QUADS; c++) {
+        let k = mat4x4f(k_quad(k_rows.x, c), k_quad(k_rows.y, c), k_quad(k_rows.z, c), k_quad(k_rows.w, c));
+#unroll r 4
+        scores[r] += q_quad(start_of(seg.q, work.batch, places[r].head, places[r].query), c) * k;
+#end
+    }
+
+#unroll r 4
+    let start = start_of(seg.out, work.batch, places[r].head, places[r].query);
+#unroll j 4
+    if places[r].present && keys[j] < seg.keys {
+        out_write(start + keys[j] * seg.out.strides.w, bitcast<u32>(scores[r][j]));
+    }
+#end
+#end
+}

@@ -1,0 +1,84 @@
+// Fused masked softmax of given scores, with one read and one write.
+//
+// `lanes` neighbouring threads share a row, and each holds up to HELD_QUADS * 4 of its logits in
+// registers, so a workgroup takes many short rows or one long one. A row too long to hold is
+// split and read twice: once to leave records for `merge`, and once to normalise.
+
+#use state
+#use row
+#use logits
+#use lanes
+#use results
+
+fn scores_at(start: u32, columns: vec4u) -> vec4f {
+#if IN_PLACE
+    let index = start + columns * seg.out.strides.w;
+    return bitcast<vec4f>(vec4u(out_data[index.x], out_data[index.y], out_data[index.z], out_data[index.w]));
+#else
+    return bitcast<vec4f>(q_gather(start + columns * seg.q.strides.w));
+#end
+}
+
+@compute @workgroup_size(THREADS)
+fn main(
+    @builtin(workgroup_id) id: vec3u,
+    @builtin(num_workgroups) grid: vec3u,
+    @builtin(local_invocation_index) thread: u32,
+) {
+    let group = group_index(id, grid);
+    if group >= job.groups { return; }
+    let lanes = open_segment(group).lanes;
+    let index = group - seg.first_group;
+    let split = index % seg.splits;
+    let place = place_of(index / seg.splits * (THREADS / lanes) + thread / lanes);
+    let row = row_at(place);
+    let lane = thread % lanes;
+    let first_key = split * lanes * HELD_QUADS * 4u;
+    let keys = first_key + lane + lanes * vec4u(0u, 1u, 2u, 3u);
+    let step = 4u * lanes;
+    let quads = div_ceil(seg.keys - min(first_key, seg.keys), step);
+
+#if IN_PLACE
+    let start = start_of(seg.out, place.batch, place.head, place.query);
+#else
+    let start = start_of(seg.q, place.batch, place.head, place.query);
+#end
+
+    // Logits, then weights relative to this thread's own maximum.
+    var held = array<vec4f, HELD_QUADS>();
+    var own = empty_state();
+#unroll i HELD_QUADS
+    if i < quads {
+        let scores = scores_at(start, min(keys + i * step, vec4u(max(row.end, 1u) - 1u)));
+        held[i] = logits_of(row, keys + i * step, scores, true);
+        // In place, the scores are dot products, which hide nothing however low.
+        if !IN_PLACE { held[i] = select(held[i], vec4f(EMPTY), hides(scores)); }
+        own.m = max(own.m, largest(held[i]));
+    }
+#end
+#unroll i HELD_QUADS
+    if i < quads { held[i] = add_keys(&own, held[i], keys + i * step, row.sharpness); }
+#end
+
+    var state = merge_lanes(own, row.sharpness, thread, lanes);
+    if !place.present { return; }
+    if seg.mode == MODE_NORMALISE {
+        let record = start_of(seg.stats, place.batch, place.head, place.query);
+        state.m = bitcast<f32>(stats_data[record]);
+        state.l = bitcast<f32>(stats_data[record + 1u]);
+    }
+    let to = destination_of(place, split, state, temperature_of(place));
+    if lane == 0u && seg.mode != MODE_NORMALISE { store_state(to); }
+    if seg.mode == MODE_PARTIAL { return; }
+
+    let factor = exp2(power(own.m, state.m, row.sharpness));
+#unroll i HELD_QUADS
+    if i < quads {
+        let bits = normalise(to.ending, held[i] * factor);
+#unroll j 4
+        let key = keys[j] + i * step;
+        if key < seg.keys { out_write(to.out + key * seg.out.strides.w, bits[j]); }
+#end
+    }
+#end
+}

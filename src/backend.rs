@@ -1,0 +1,30 @@
+//! What every backend does with a call that passed the checks.
+
+use crate::Result;
+use crate::spec::{Output, Partial, Request};
+use std::pin::Pin;
+
+/// Results that may still be on their way from a device.
+#[cfg(not(target_family = "wasm"))]
+pub type Pending<T> = Pin<Box<dyn Future<Output = Result<T>> + Send>>;
+#[cfg(target_family = "wasm")]
+pub type Pending<T> = Pin<Box<dyn Future<Output = Result<T>>>>;
+
+/// Something that runs attention: [`Gpu`](crate::Gpu) or [`Reference`](crate::Reference).
+///
+/// Calls take `&dyn Backend`, so the choice can wait until run time. The trait is sealed.
+pub trait Backend: Execute + wgpu::WasmNotSendSync {}
+
+/// Starting a call may fail, and so may waiting for it.
+pub trait Execute {
+    fn run(&self, requests: &[Request<'_>]) -> Result<Pending<Vec<Output>>>;
+
+    /// Each row's record over the request's keys.
+    fn partial(&self, request: &Request<'_>) -> Result<Pending<Vec<f32>>>;
+
+    /// Each row's record over all the parts' keys.
+    fn merge(&self, parts: &[Partial]) -> Result<Pending<Vec<f32>>>;
+
+    /// Merges the parts, adds the sink and normalises.
+    fn finish(&self, parts: &[Partial]) -> Result<Pending<Output>>;
+}

@@ -1,0 +1,96 @@
+//! Chooses where a command runs, and says so.
+
+use crate::terminal;
+use anyhow::{Result, bail};
+use attnscope::{Attention, Backend, Error, Gpu, Inputs, Kernel, Output, Reference, Tensor, wgpu};
+use clap::{Args, ValueEnum};
+
+#[derive(Args)]
+#[command(next_help_heading = "Backend")]
+pub struct BackendFlags {
+    /// Where to compute
+    #[arg(long, value_enum, default_value_t = Choice::Auto, ignore_case = true)]
+    backend: Choice,
+    /// Force one of the GPU kernels that `attnscope devices` lists
+    #[arg(long, value_name = "NAME")]
+    pub kernel: Option<Kernel>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Choice {
+    /// The GPU if there is any adapter, else the reference
+    Auto,
+    /// The WGSL kernels on any adapter, a software one included
+    Gpu,
+    /// The plain f64 code on the CPU
+    Reference,
+}
+
+pub enum Selected {
+    Gpu(Gpu),
+    Reference,
+}
+
+impl BackendFlags {
+    pub fn select(&self) -> Result<Selected> {
+        match (self.backend, self.kernel) {
+            (Choice::Reference, None) => Ok(Selected::Reference),
+            (Choice::Auto, None) => match Gpu::new() {
+                Err(error @ Error::NoAdapter { .. }) => {
+                    terminal::note(error);
+                    terminal::note("running on the CPU with the reference backend, which is slow");
+                    Ok(Selected::Reference)
+                }
+                gpu => Ok(Selected::Gpu(gpu?)),
+            },
+            _ => self.gpu("--kernel").map(Selected::Gpu),
+        }
+    }
+
+    /// For work about the kernels themselves, where the reference cannot stand in.
+    pub fn gpu(&self, needed_by: &str) -> Result<Gpu> {
+        if self.backend == Choice::Reference {
+            bail!(
+                "{needed_by} is about the GPU's kernels, so it cannot go with --backend reference"
+            );
+        }
+        let gpu = Gpu::new()?;
+        Ok(match self.kernel {
+            Some(kernel) => gpu.with_kernel(kernel),
+            None => gpu,
+        })
+    }
+}
+
+impl Selected {
+    pub fn run(&self, attention: &Attention, inputs: &Inputs<Tensor<'_>>) -> Result<Output> {
+        let backend: &dyn Backend = match self {
+            Self::Gpu(gpu) => gpu,
+            Self::Reference => &Reference,
+        };
+        Ok(terminal::while_busy("computing", || attention.run(backend, inputs))?)
+    }
+
+    /// The line that says what computed `output`.
+    pub fn describe(&self, output: &Output) -> String {
+        let place = match self {
+            Self::Gpu(gpu) => describe_adapter(gpu),
+            Self::Reference => "the CPU".into(),
+        };
+        format!("backend {}, kernel {}, on {place}", output.backend(), output.kernel())
+    }
+}
+
+pub fn describe_adapter(gpu: &Gpu) -> String {
+    let info = gpu.info();
+    let kind = if gpu.is_software() { ", a software driver" } else { "" };
+    format!("{} [{}, {}{kind}]", info.name, info.backend, driver(info))
+}
+
+/// The driver's name and version. Some backends fill in only one of the two.
+pub fn driver(info: &wgpu::AdapterInfo) -> String {
+    match format!("{} {}", info.driver, info.driver_info).trim() {
+        "" => "unnamed driver".into(),
+        driver => driver.into(),
+    }
+}

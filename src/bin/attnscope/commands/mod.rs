@@ -1,0 +1,40 @@
+//! One module per command: its flags, and what it does with them.
+
+pub mod bench;
+pub mod demo;
+pub mod devices;
+pub mod run;
+pub mod softmax;
+pub mod validate;
+
+use crate::files::Destination;
+use crate::terminal::{escape, print};
+use anyhow::Result;
+use attnscope::Output;
+
+/// How a command that compares results ended.
+#[derive(Clone, Copy, PartialEq)]
+#[must_use]
+pub enum Verdict {
+    Passed,
+    Failed,
+}
+
+impl Verdict {
+    fn of(passed: bool) -> Self {
+        if passed { Self::Passed } else { Self::Failed }
+    }
+
+    fn word(self) -> &'static str {
+        match self {
+            Self::Passed => "pass",
+            Self::Failed => "FAIL",
+        }
+    }
+}
+
+fn report_written(destination: Option<&Destination>, output: &Output) -> Result<()> {
+    let Some(destination) = destination else { return Ok(()) };
+    let names: Vec<_> = output.iter().map(|(name, _)| name).collect();
+    print(format!("Wrote {} to {}", names.join(", "), escape(destination.given.display())))
+}

@@ -1,0 +1,58 @@
+//! `attnscope run`.
+
+use crate::backend::BackendFlags;
+use crate::files::Destination;
+use crate::heads::head_table;
+use crate::inputs::{self, InputFlags, Operation};
+use crate::options::Options;
+use crate::terminal::print;
+use anyhow::Result;
+use std::path::PathBuf;
+
+/// Run attention on your tensors, and print a table per head
+///
+/// The input holds q [B, H, Nq, D], k [B, Hkv, Nk, D] and v [B, Hkv, Nk, Dv]; B, or B and H, may be
+/// left out. Without v there are only statistics. It may also hold mask (true is visible), bias,
+/// temperature, sink, alibi, key_lengths and query_lengths.
+#[derive(clap::Args)]
+#[command(mut_arg("files", |files| files.required(true)))]
+#[command(after_help = "Examples:\n  \
+    attnscope run layer.safetensors --causal --stats entropy,lse --out result.npz\n  \
+    attnscope run q=q.npy k=k.npy v=v.npy --layout bnhd --causal --window 256 --keep-first 4")]
+pub struct Run {
+    /// Write out and the statistics to a .safetensors or .npz file
+    #[arg(long, short, value_name = "FILE")]
+    out: Option<PathBuf>,
+    #[command(flatten)]
+    input: InputFlags,
+    #[command(flatten)]
+    options: Options,
+    #[command(flatten)]
+    backend: BackendFlags,
+}
+
+impl Run {
+    pub fn execute(self) -> Result<()> {
+        let catalog = self.input.open(None)?;
+        let destination =
+            self.out.map(|path| Destination::new(&path, &catalog.sources)).transpose()?;
+        let operation = catalog.operation(&[Operation::Attention])?;
+        let inputs = catalog.load(operation, &self.options)?;
+        if let (Some(destination), Some(v)) = (&destination, &inputs.v) {
+            destination.check_type(v.dtype())?;
+        }
+
+        let backend = self.backend.select()?;
+        let output = backend.run(&self.options.attention(), &inputs)?;
+        if let Some(destination) = &destination {
+            let as_saved = |(name, tensor)| match name {
+                "out" => Ok((name, self.input.layout.swap(tensor)?)),
+                _ => Ok((name, tensor)),
+            };
+            destination.write(&output.iter().map(as_saved).collect::<Result<Vec<_>>>()?)?;
+        }
+        print(format!("{}\n{}\n", backend.describe(&output), inputs::describe(&inputs)))?;
+        print(head_table(&inputs, &output)?)?;
+        super::report_written(destination.as_ref(), &output)
+    }
+}

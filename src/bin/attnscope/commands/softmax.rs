@@ -1,0 +1,130 @@
+//! `attnscope softmax`.
+
+use crate::backend::BackendFlags;
+use crate::files::Destination;
+use crate::heads::head_table;
+use crate::inputs::{self, InputFlags, Operation};
+use crate::options::Options;
+use crate::table::{number, table};
+use crate::terminal::print;
+use anyhow::{Context, Result, ensure};
+use attnscope::{Output, Tensor};
+use std::path::PathBuf;
+use std::str::FromStr;
+
+/// The longest row from a file whose weights are printed one by one.
+const LONGEST_PRINTED_ROW: usize = 64;
+
+/// Take the masked softmax of given scores
+///
+/// The input holds scores [..., Nq, Nk], or one row; a lone .npy file needs no name. A score at or
+/// below -1e38 hides its key. The input may also hold mask (true is visible), bias, temperature,
+/// sink, alibi, key_lengths and query_lengths.
+#[derive(clap::Args)]
+#[command(mut_arg("files", |files| files.required_unless_present("values")))]
+#[command(after_help = "Examples:\n  \
+    attnscope softmax --values 3,2.1,-0.8 --temperature 0.5\n  \
+    attnscope softmax scores.npy --causal --softmax1 --stats entropy,sink_mass --out weights.npz")]
+pub struct Softmax {
+    /// One row of scores, separated by commas or spaces; -inf hides a key
+    #[arg(long, value_name = "A,B,...", allow_hyphen_values = true)]
+    values: Option<Values>,
+    /// Write the weights and the statistics to a .safetensors or .npz file
+    #[arg(long, short, value_name = "FILE")]
+    out: Option<PathBuf>,
+    #[command(flatten)]
+    input: InputFlags,
+    #[command(flatten)]
+    options: Options,
+    #[command(flatten)]
+    backend: BackendFlags,
+}
+
+#[derive(Clone)]
+struct Values(Vec<f32>);
+
+impl FromStr for Values {
+    type Err = anyhow::Error;
+
+    /// Takes a list as Python or NumPy prints it, too.
+    fn from_str(text: &str) -> Result<Self> {
+        let text = text.trim();
+        let list = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
+        let list = list.trim_end().strip_suffix(',').unwrap_or(list).replace('\u{2212}', "-");
+        let fields: Vec<Vec<_>> =
+            list.split(',').map(|field| field.split_whitespace().collect()).collect();
+        ensure!(fields.iter().all(|words| !words.is_empty()), "a number is missing");
+        ensure!(
+            fields.len() == 1 || fields.iter().all(|words| words.len() == 1),
+            "separate the numbers by commas or by spaces, and write decimals with a point"
+        );
+        let parse =
+            |word: &str| word.parse().ok().with_context(|| format!("{word:?} is not a number"));
+        Ok(Self(fields.into_iter().flatten().map(parse).collect::<Result<_>>()?))
+    }
+}
+
+impl Softmax {
+    pub fn execute(self) -> Result<()> {
+        let typed = self.values.is_some();
+        let catalog = self.input.open(Some("scores")).map_err(|error| match typed {
+            true => error.context("--values takes one argument, so quote a list with spaces"),
+            false => error,
+        })?;
+        let destination =
+            self.out.map(|path| Destination::new(&path, &catalog.sources)).transpose()?;
+        if typed {
+            ensure!(
+                !catalog.has("scores"),
+                "`scores` is given twice, by --values and by a file: keep one"
+            );
+        } else {
+            catalog.operation(&[Operation::Softmax])?;
+        }
+        let mut inputs = catalog.load(Operation::Softmax, &self.options)?;
+        if let Some(Values(values)) = self.values {
+            inputs.scores = Some(values.into());
+        }
+
+        let backend = self.backend.select()?;
+        let output = backend.run(&self.options.attention(), &inputs)?;
+        if let Some(destination) = &destination {
+            destination.write(&output.iter().collect::<Vec<_>>())?;
+        }
+        print(format!("{}\n{}\n", backend.describe(&output), inputs::describe(&inputs)))?;
+        let scores = inputs.scores.as_ref().expect("the softmax ran");
+        print(match *scores.shape() {
+            [keys] if typed || keys <= LONGEST_PRINTED_ROW => row_tables(scores, &output)?,
+            _ => head_table(&inputs, &output)?,
+        })?;
+        super::report_written(destination.as_ref(), &output)
+    }
+}
+
+/// Each key's weight, then the row's statistics.
+fn row_tables(scores: &Tensor<'_>, output: &Output) -> Result<String> {
+    let weights = output.weights()?;
+    let keys = scores.to_f32().into_iter().zip(&weights).enumerate();
+    let keys = keys.map(|(key, (score, &weight))| {
+        [key.to_string(), number(score.into()), number(weight.into())]
+    });
+    let mut text = table(["key", "score", "weight"], 0, keys);
+
+    let mut statistics = Vec::new();
+    for (name, tensor) in output.iter().filter(|(name, _)| *name != "weights") {
+        let value = f64::from(tensor.to_f32()[[]]);
+        let shown = match name {
+            "argmax" if value < 0.0 => "none".into(),
+            "argmax" => value.to_string(),
+            _ => number(value),
+        };
+        statistics.push([name.into(), shown]);
+        if name == "entropy" {
+            statistics.push(["width".into(), number(value.exp())]);
+        }
+    }
+    if !statistics.is_empty() {
+        text = format!("{text}\n\n{}", table(["statistic", "value"], 1, statistics));
+    }
+    Ok(text)
+}

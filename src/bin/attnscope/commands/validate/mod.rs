@@ -1,0 +1,147 @@
+//! `attnscope validate`.
+
+mod case;
+mod suite;
+
+use super::Verdict;
+use crate::backend::{BackendFlags, describe_adapter};
+use crate::inputs::{self, AxisOrder, InputFlags, Operation};
+use crate::options::Options;
+use crate::table::{count, table};
+use crate::terminal::{self, print};
+use anyhow::{Context, Result, ensure};
+use attnscope::{Check, Expected, Gpu, Tensor};
+
+/// Check every kernel of the device against the f64 reference
+///
+/// With no INPUT it runs a built-in suite. Otherwise it runs attention if the input holds q and k,
+/// a softmax if it holds scores, or row entropy if it holds weights. It exits with 1 if a result is
+/// out of tolerance.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  attnscope validate\n  \
+    attnscope validate layer.safetensors --causal --stats entropy,lse")]
+pub struct Validate {
+    #[command(flatten)]
+    input: InputFlags,
+    #[command(flatten)]
+    options: Options,
+    #[command(flatten)]
+    backend: BackendFlags,
+}
+
+impl Validate {
+    pub fn execute(self) -> Result<Verdict> {
+        let passes = if self.input.files.is_empty() { self.on_suite()? } else { self.on_files()? };
+        let (failures, total) = (passes.iter().filter(|&&passed| !passed).count(), passes.len());
+        print(match failures {
+            0 => format!("\n{} passed.", count(total, "check", "checks")),
+            _ => format!("\n{failures} of {} FAILED.", count(total, "check", "checks")),
+        })?;
+        Ok(Verdict::of(failures == 0))
+    }
+
+    /// A line per kernel and result. Returns whether each passed.
+    fn on_files(&self) -> Result<Vec<bool>> {
+        let catalog = self.input.open(None)?;
+        let operation = catalog.operation(&[
+            Operation::Attention,
+            Operation::Softmax,
+            Operation::RowEntropy,
+        ])?;
+        let inputs = catalog.load(operation, &self.options)?;
+        let (attention, gpu) = (self.options.attention(), self.backend.gpu("`validate`")?);
+        let kernels = match self.backend.kernel {
+            Some(kernel) => vec![kernel],
+            None => gpu.kernels_for(&attention, &inputs.map(Tensor::layout))?,
+        };
+        ensure!(!kernels.is_empty(), "no kernel of this device can run these inputs");
+        let expected =
+            terminal::while_busy("running the reference", || Expected::new(&attention, &inputs))?;
+
+        let mut checks = Vec::new();
+        for kernel in terminal::progress_bar(kernels.len()).wrap_iter(kernels.into_iter()) {
+            let output = attention
+                .run(&gpu.with_kernel(kernel), &inputs)
+                .with_context(|| format!("kernel {kernel}"))?;
+            checks.extend(
+                expected.check(output.iter())?.checks().iter().map(|check| (kernel, check.clone())),
+            );
+        }
+        let lines = checks.iter().map(|(kernel, check)| {
+            [
+                vec![kernel.to_string(), check.name.into(), format!("{:?}", check.index)],
+                cells(check),
+            ]
+            .concat()
+        });
+        print(format!("{}\n{}\n", heading(&gpu), inputs::describe(&inputs)))?;
+        print(table(["kernel", "result", "worst at", "error", "tolerance", "verdict"], 3, lines))?;
+        for (kernel, check) in checks.iter().filter(|(_, check)| !check.passed()) {
+            print(format!("{kernel}: {check}"))?;
+        }
+        Ok(checks.iter().map(|(_, check)| check.passed()).collect())
+    }
+
+    /// A line per case and kernel, with the result nearest its tolerance. Returns whether each passed.
+    fn on_suite(&self) -> Result<Vec<bool>> {
+        if self.options != Options::default() || self.input.layout != AxisOrder::Bhnd {
+            terminal::note("the attention options and --layout have no effect without an INPUT");
+        }
+        let gpu = self.backend.gpu("`validate`")?;
+        let cases = suite::cases()?;
+        let (mut lines, mut failures, mut passes) = (Vec::new(), Vec::new(), Vec::new());
+        let bar = terminal::progress_bar(cases.len());
+        for case in bar.wrap_iter(cases.iter()) {
+            bar.set_message(case.name.clone());
+            let outcomes = case
+                .check(&gpu, self.backend.kernel)
+                .with_context(|| format!("case {}", case.name))?;
+            for (kernel, outcome) in outcomes {
+                let (cells, problems) = summarise(outcome);
+                lines.push([vec![case.name.clone(), kernel.to_string()], cells].concat());
+                passes.push(problems.is_empty());
+                failures.extend(
+                    problems.iter().map(|problem| format!("{}, {kernel}: {problem}", case.name)),
+                );
+            }
+        }
+        drop(bar);
+        ensure!(
+            !passes.is_empty(),
+            "this device cannot run that kernel. `attnscope devices` lists its kernels"
+        );
+        print(format!("{}\n", heading(&gpu)))?;
+        print(table(
+            ["case", "kernel", "worst result", "error", "tolerance", "verdict"],
+            3,
+            lines,
+        ))?;
+        failures.iter().try_for_each(print)?;
+        Ok(passes)
+    }
+}
+
+/// One kernel's cells in the suite's table, and a sentence on each thing that went wrong.
+fn summarise(outcome: attnscope::Result<Vec<Check>>) -> (Vec<String>, Vec<String>) {
+    let checks = match outcome {
+        Ok(checks) => checks,
+        Err(error) => {
+            let cells = ["none", "-", "-", Verdict::Failed.word()];
+            return (cells.map(String::from).into(), vec![error.to_string()]);
+        }
+    };
+    let share = |check: &Check| check.error / check.tolerance;
+    let worst =
+        checks.iter().max_by(|a, b| share(a).total_cmp(&share(b))).expect("a call has a result");
+    let problems = checks.iter().filter(|check| !check.passed()).map(Check::to_string);
+    ([vec![worst.name.into()], cells(worst)].concat(), problems.collect())
+}
+
+fn cells(check: &Check) -> Vec<String> {
+    let verdict = Verdict::of(check.passed()).word();
+    vec![format!("{:.1e}", check.error), format!("{:.1e}", check.tolerance), verdict.into()]
+}
+
+fn heading(gpu: &Gpu) -> String {
+    format!("backend gpu against the reference, on {}", describe_adapter(gpu))
+}

@@ -1,0 +1,61 @@
+//! NumPy's zip archive of `.npy` files.
+
+use super::source::FROM_PYTORCH;
+use super::{Archive, Stored, npy};
+use anyhow::{Context, Result, bail};
+use attnscope::Tensor;
+use std::fs::File;
+use std::io::{BufReader, Seek, Write};
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipArchive, ZipWriter};
+
+pub struct Npz {
+    zip: ZipArchive<BufReader<File>>,
+    names: Vec<String>,
+}
+
+impl Npz {
+    pub fn open(file: File) -> Result<Self> {
+        let zip =
+            ZipArchive::new(BufReader::new(file)).context("truncated or damaged .npz archive")?;
+        let mut names = Vec::new();
+        for name in zip.file_names_raw().map(String::from_utf8_lossy) {
+            if name.ends_with("/data.pkl") {
+                bail!("this is a PyTorch pickle, which is never loaded. {FROM_PYTORCH}");
+            }
+            let stem =
+                name.rsplit_once('.').filter(|(_, ending)| ending.eq_ignore_ascii_case("npy"));
+            names.push(stem.map_or(&*name, |(stem, _)| stem).to_owned());
+        }
+        Ok(Self { zip, names })
+    }
+}
+
+impl Archive for Npz {
+    fn names(&self) -> Vec<String> {
+        self.names.clone()
+    }
+
+    fn unpacked_bytes(&self, index: usize) -> Result<u64> {
+        let entry = self.zip.by_index_data(index)?;
+        Ok(if entry.compression() == CompressionMethod::Stored { 0 } else { entry.size() })
+    }
+
+    fn read(&mut self, index: usize) -> Result<Stored> {
+        let entry = self.zip.by_index(index)?;
+        let len = entry.size();
+        npy::read(entry, len)
+    }
+}
+
+pub fn write(writer: impl Write + Seek, tensors: &[(&str, Tensor<'_>)]) -> Result<()> {
+    let mut zip = ZipWriter::new(writer);
+    // As `np.savez` does: floats barely compress, and a tensor may pass 4 GiB.
+    let options =
+        SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
+    for (name, tensor) in tensors {
+        zip.start_file(format!("{name}.npy"), options)?;
+        npy::write(&mut zip, tensor)?;
+    }
+    Ok(zip.finish()?.flush()?)
+}

@@ -1,0 +1,91 @@
+//! The safetensors format. Only the header and the tensors that are asked for are read.
+
+use super::stored::{Header, Scalar, Stored};
+use super::{Archive, to_bytes};
+use anyhow::{Context, Result, bail, ensure};
+use attnscope::{DType, Tensor};
+use safetensors::Dtype;
+use safetensors::tensor::{Metadata, TensorView};
+use std::io::{BufReader, Read, Seek, SeekFrom, Write};
+
+/// The bytes that hold the header's length.
+pub const PREAMBLE: usize = 8;
+/// The format's own limit.
+const LONGEST_HEADER: u64 = 100_000_000;
+
+pub struct Safetensors<R> {
+    reader: R,
+    metadata: Metadata,
+    names: Vec<String>,
+    data_start: u64,
+}
+
+impl<R: Read + Seek> Safetensors<R> {
+    pub fn open(mut reader: R) -> Result<Self> {
+        let file_len = reader.seek(SeekFrom::End(0))?;
+        reader.rewind()?;
+        let mut preamble = [0; PREAMBLE];
+        reader.read_exact(&mut preamble)?;
+        let header_len = u64::from_le_bytes(preamble);
+        let data_start = header_len.saturating_add(PREAMBLE as u64);
+        ensure!(
+            header_len <= LONGEST_HEADER && data_start <= file_len,
+            "truncated or damaged: its header claims to be {header_len} bytes long, in a file of {file_len}"
+        );
+        let metadata: Metadata =
+            serde_json::from_reader(BufReader::new(reader.by_ref().take(header_len)))
+                .context("the safetensors header is damaged")?;
+        let (needed, found) = (metadata.data_len() as u64, file_len - data_start);
+        ensure!(
+            needed == found,
+            "truncated or damaged: its tensors take {needed} bytes, but there are {found}"
+        );
+        let mut names = metadata.offset_keys();
+        names.sort_unstable();
+        Ok(Self { reader, metadata, names, data_start })
+    }
+}
+
+impl<R: Read + Seek> Archive for Safetensors<R> {
+    fn names(&self) -> Vec<String> {
+        self.names.clone()
+    }
+
+    fn read(&mut self, index: usize) -> Result<Stored> {
+        let info = self.metadata.info(&self.names[index]).expect("the names come from the header");
+        let integer = |signed| Scalar::Integer { signed, size: info.dtype.bitsize() / 8 };
+        let scalar = match info.dtype {
+            Dtype::BOOL => Scalar::Bool,
+            Dtype::I8 | Dtype::I16 | Dtype::I32 | Dtype::I64 => integer(true),
+            Dtype::U8 | Dtype::U16 | Dtype::U32 | Dtype::U64 => integer(false),
+            Dtype::F16 => Scalar::F16,
+            Dtype::BF16 => Scalar::BF16,
+            Dtype::F32 => Scalar::F32,
+            Dtype::F64 => Scalar::F64,
+            other => {
+                bail!("found type {other}, expected bool, an integer, or a float of 16 to 64 bits")
+            }
+        };
+        let (start, end) = info.data_offsets;
+        let len = (end - start) as u64;
+        self.reader.seek(SeekFrom::Start(self.data_start + start as u64))?;
+        let header =
+            Header { scalar, shape: info.shape.clone(), big_endian: false, fortran_order: false };
+        Stored::read(header, self.reader.by_ref().take(len), len)
+    }
+}
+
+pub fn write(mut writer: impl Write, tensors: &[(&str, Tensor<'_>)]) -> Result<()> {
+    let data = tensors.iter().map(|(_, tensor)| to_bytes(tensor)).collect::<Result<Vec<_>>>()?;
+    let mut views = Vec::new();
+    for ((name, tensor), bytes) in tensors.iter().zip(&data) {
+        let dtype = match tensor.dtype() {
+            DType::F16 => Dtype::F16,
+            DType::BF16 => Dtype::BF16,
+            DType::I32 => Dtype::I32,
+            _ => Dtype::F32,
+        };
+        views.push((name, TensorView::new(dtype, tensor.shape().into(), bytes)?));
+    }
+    Ok(writer.write_all(&safetensors::serialize(views, None)?)?)
+}

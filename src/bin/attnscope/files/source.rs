@@ -1,0 +1,94 @@
+//! Opens one `INPUT` argument. A file's first bytes decide its format, whatever its name.
+
+use super::Stored;
+use super::npy::{self, Npy};
+use super::npz::Npz;
+use super::safetensors::{PREAMBLE, Safetensors};
+use anyhow::{Context, Result, bail, ensure};
+use std::fs::{self, File};
+use std::io::{Cursor, Read};
+use std::path::{Path, PathBuf};
+
+pub const FROM_PYTORCH: &str = "Convert it in Python: \
+    safetensors.torch.save_file({'q': q.contiguous(), 'k': ...}, 'qkv.safetensors'), \
+    or np.savez('qkv.npz', q=q, k=k, v=v)";
+
+/// Named tensors that are read one at a time.
+pub trait Archive {
+    /// The other methods take an index into these.
+    fn names(&self) -> Vec<String>;
+
+    /// How large a compressed tensor claims to be; 0 for one that is stored as it is.
+    fn unpacked_bytes(&self, _index: usize) -> Result<u64> {
+        Ok(0)
+    }
+
+    fn read(&mut self, index: usize) -> Result<Stored>;
+}
+
+pub struct Source {
+    pub path: PathBuf,
+    pub archive: Box<dyn Archive>,
+}
+
+impl Source {
+    /// Opens `FILE` or `NAME=FILE`. A `.npy` file with no name gets `default_name`.
+    pub fn open(argument: &Path, default_name: Option<&str>) -> Result<Self> {
+        let (name, path) = split_name(argument);
+        let archive =
+            open_archive(path, name, default_name).with_context(|| path.display().to_string())?;
+        Ok(Self { path: path.into(), archive })
+    }
+
+    /// A safetensors file that is part of the program.
+    pub fn bundled(name: &str, bytes: &'static [u8]) -> Result<Self> {
+        Ok(Self { path: name.into(), archive: Box::new(Safetensors::open(Cursor::new(bytes))?) })
+    }
+}
+
+/// Paths such as `lr=0.1/qkv.npz` are common, so one that exists is never split.
+fn split_name(argument: &Path) -> (Option<&str>, &Path) {
+    match argument.to_str().and_then(|text| text.split_once('=')) {
+        Some((name, path))
+            if !argument.exists() && !name.contains(['/', '\\']) && !path.is_empty() =>
+        {
+            (Some(name), Path::new(path))
+        }
+        _ => (None, argument),
+    }
+}
+
+fn open_archive(
+    path: &Path,
+    name: Option<&str>,
+    default_name: Option<&str>,
+) -> Result<Box<dyn Archive>> {
+    ensure!(fs::metadata(path)?.is_file(), "found a folder, pipe or device, expected a file");
+    let file = File::open(path)?;
+    let mut start = Vec::new();
+    (&file).take(PREAMBLE as u64 + 1).read_to_end(&mut start)?;
+
+    if start.starts_with(npy::MAGIC) {
+        let name = name.or(default_name).with_context(|| {
+            format!(
+                "a .npy file holds no name, so give it one, as in q={0} or scores={0}",
+                path.display()
+            )
+        })?;
+        return Ok(Box::new(Npy { name: name.into(), file }));
+    }
+    let archive: Box<dyn Archive> = match start[..] {
+        [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Box::new(Npz::open(file)?),
+        [_, _, _, _, _, _, _, _, b'{'] => Box::new(Safetensors::open(file)?),
+        [0x80, 2..=5, ..] => {
+            bail!("this is a Python pickle, which is never loaded. {FROM_PYTORCH}")
+        }
+        [] => bail!("the file is empty"),
+        _ => bail!("not a .safetensors, .npz or .npy file, or its start is damaged"),
+    };
+    ensure!(
+        name.is_none(),
+        "NAME=FILE is for .npy files: the tensors in this one have their own names"
+    );
+    Ok(archive)
+}

@@ -1,0 +1,153 @@
+//! A tensor as a file holds it, and its conversion to the types that the library takes.
+
+use anyhow::{Context, Result, bail, ensure};
+use attnscope::Tensor;
+use attnscope::half::{bf16, f16};
+use attnscope::ndarray::{ArrayD, IxDyn, ShapeBuilder};
+use std::fmt;
+use std::io::Read;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scalar {
+    Bool,
+    /// Of 1, 2, 4 or 8 bytes.
+    Integer {
+        signed: bool,
+        size: usize,
+    },
+    F16,
+    BF16,
+    F32,
+    F64,
+}
+
+impl Scalar {
+    fn size(self) -> usize {
+        match self {
+            Self::Bool => 1,
+            Self::Integer { size, .. } => size,
+            Self::F16 | Self::BF16 => 2,
+            Self::F32 => 4,
+            Self::F64 => 8,
+        }
+    }
+}
+
+impl fmt::Display for Scalar {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let family = match self {
+            Self::Bool => return f.write_str("bool"),
+            Self::Integer { signed: true, .. } => "i",
+            Self::Integer { signed: false, .. } => "u",
+            Self::BF16 => "bf",
+            Self::F16 | Self::F32 | Self::F64 => "f",
+        };
+        write!(f, "{family}{}", 8 * self.size())
+    }
+}
+
+/// What a file claims about a tensor.
+pub struct Header {
+    pub scalar: Scalar,
+    pub shape: Vec<usize>,
+    pub big_endian: bool,
+    pub fortran_order: bool,
+}
+
+pub struct Stored {
+    header: Header,
+    /// Little-endian, whatever the file was.
+    bytes: Vec<u8>,
+}
+
+impl Stored {
+    /// Reads all of `data`, which by its container's account holds `available` bytes.
+    pub fn read(header: Header, data: impl Read, available: u64) -> Result<Self> {
+        let Header { scalar, shape, .. } = &header;
+        let needed = shape
+            .iter()
+            .try_fold(scalar.size() as u64, |bytes, &len| bytes.checked_mul(len as u64));
+        let needed =
+            needed.with_context(|| format!("the header's shape {shape:?} is impossibly large"))?;
+        let mismatch = |found| {
+            format!(
+                "truncated or damaged: {scalar} {shape:?} takes {needed} bytes, but there are {found}"
+            )
+        };
+        ensure!(needed == available, mismatch(available));
+
+        // The buffer grows as data arrives, since an archive can lie about `available` too. Asking
+        // for a byte more reaches the end of a zip entry, where its checksum is verified.
+        let mut bytes = Vec::new();
+        data.take(needed.saturating_add(1))
+            .read_to_end(&mut bytes)
+            .context("cannot read the data")?;
+        ensure!(needed == bytes.len() as u64, mismatch(bytes.len() as u64));
+        if header.big_endian {
+            bytes.chunks_exact_mut(scalar.size()).for_each(<[u8]>::reverse);
+        }
+        Ok(Self { header, bytes })
+    }
+
+    /// Keeps f32, f16 and bf16, and rounds f64 to f32.
+    pub fn to_floats(&self) -> Result<Tensor<'static>> {
+        Ok(match self.header.scalar {
+            Scalar::F16 => self.decode(f16::from_le_bytes)?.into(),
+            Scalar::BF16 => self.decode(bf16::from_le_bytes)?.into(),
+            Scalar::F32 => self.decode(f32::from_le_bytes)?.into(),
+            Scalar::F64 => self.decode(|bytes| f64::from_le_bytes(bytes) as f32)?.into(),
+            other => bail!("found {other}, expected f32, f16, bf16 or f64"),
+        })
+    }
+
+    pub fn to_mask(&self) -> Result<Tensor<'static>> {
+        let visible = match self.header.scalar {
+            Scalar::Bool => self.decode(|[byte]| byte != 0)?,
+            Scalar::Integer { signed, .. } => self.convert_integers(signed, |value| {
+                ensure!(
+                    matches!(value, 0 | 1),
+                    "found {value}, expected 1 for visible and 0 for hidden"
+                );
+                Ok(value == 1)
+            })?,
+            float => bail!(
+                "found {float}, and in a float mask 0 could mean hidden or visible. Save it as bool, \
+                 with true for visible, or name it `bias` if it is added to the scores"
+            ),
+        };
+        Ok(visible.into())
+    }
+
+    pub fn to_lengths(&self) -> Result<Tensor<'static>> {
+        let Scalar::Integer { signed, .. } = self.header.scalar else {
+            bail!("found {}, expected an integer type", self.header.scalar);
+        };
+        let narrow = |value| {
+            i32::try_from(value).ok().with_context(|| format!("{value} is no valid length"))
+        };
+        Ok(self.convert_integers(signed, narrow)?.into())
+    }
+
+    fn decode<T, const SIZE: usize>(&self, decode: impl Fn([u8; SIZE]) -> T) -> Result<ArrayD<T>> {
+        self.arrange(self.bytes.as_chunks().0.iter().map(|&bytes| decode(bytes)).collect())
+    }
+
+    fn convert_integers<T>(
+        &self,
+        signed: bool,
+        convert: impl Fn(i128) -> Result<T>,
+    ) -> Result<ArrayD<T>> {
+        let widen = |bytes: &[u8]| {
+            let negative = signed && bytes.last().is_some_and(|&top| top >= 0x80);
+            bytes.iter().rfold(-i128::from(negative), |high, &byte| high << 8 | i128::from(byte))
+        };
+        let values = self.bytes.chunks_exact(self.header.scalar.size()).map(widen);
+        self.arrange(values.map(convert).collect::<Result<_>>()?)
+    }
+
+    fn arrange<T>(&self, values: Vec<T>) -> Result<ArrayD<T>> {
+        let Header { shape, fortran_order, .. } = &self.header;
+        let array = ArrayD::from_shape_vec(IxDyn(shape).set_f(*fortran_order), values);
+        array.ok().with_context(|| format!("the header's shape {shape:?} is impossibly large"))
+    }
+}

@@ -1,0 +1,243 @@
+//! Picks a call's tensors out of the user's files.
+
+use crate::files::{Source, Stored};
+use crate::options::Options;
+use crate::terminal;
+use anyhow::{Context, Result, bail, ensure};
+use attnscope::{Inputs, Tensor};
+use clap::{Args, ValueEnum};
+use indicatif::BinaryBytes;
+use std::path::PathBuf;
+
+const ALIASES: [(&str, &str); 3] = [("query", "q"), ("key", "k"), ("value", "v")];
+/// The most names that one message lists. A model's checkpoint has hundreds.
+const MOST_NAMES: usize = 24;
+
+#[derive(Args)]
+#[command(next_help_heading = "Input")]
+pub struct InputFlags {
+    /// .safetensors or .npz files that hold tensors by name, or NAME=FILE.npy pairs
+    #[arg(value_name = "INPUT")]
+    pub files: Vec<PathBuf>,
+    /// The order of the axes of q, k, v and out
+    #[arg(long, value_enum, default_value_t = AxisOrder::Bhnd, ignore_case = true)]
+    pub layout: AxisOrder,
+    /// Refuse compressed input that unpacks to more than this: bytes, or 500MB, 8GiB and so on
+    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = |text: &str| parse_size::parse_size(text))]
+    unpack_limit: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum AxisOrder {
+    /// Batch, heads, tokens, features
+    Bhnd,
+    /// Batch, tokens, heads, features
+    Bnhd,
+}
+
+impl AxisOrder {
+    /// Goes from this order to the library's, or back: the swap is its own inverse.
+    pub fn swap<'a>(self, tensor: Tensor<'a>) -> Result<Tensor<'a>> {
+        Ok(match (self, tensor.shape().len()) {
+            (Self::Bnhd, 3) => tensor.permute(&[1, 0, 2])?,
+            (Self::Bnhd, 4) => tensor.permute(&[0, 2, 1, 3])?,
+            _ => tensor,
+        })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Operation {
+    Attention,
+    Softmax,
+    RowEntropy,
+}
+
+impl Operation {
+    fn required(self) -> &'static [&'static str] {
+        match self {
+            Self::Attention => &["q", "k"],
+            Self::Softmax => &["scores"],
+            Self::RowEntropy => &["weights"],
+        }
+    }
+
+    fn uses(self, name: &str) -> bool {
+        match name {
+            "q" | "k" | "v" => self == Self::Attention,
+            "scores" => self == Self::Softmax,
+            "weights" => self == Self::RowEntropy,
+            _ => self != Self::RowEntropy && Inputs::<()>::default().field_mut(name).is_some(),
+        }
+    }
+}
+
+/// A tensor that some file has.
+struct Entry {
+    source: usize,
+    index: usize,
+    /// As the file spells it.
+    written: String,
+    /// As the library does.
+    name: String,
+}
+
+/// The open input files, none of whose tensors has been read yet.
+pub struct Catalog<'a> {
+    flags: &'a InputFlags,
+    pub sources: Vec<Source>,
+    entries: Vec<Entry>,
+}
+
+impl InputFlags {
+    /// A `.npy` file with no name gets `default_name`.
+    pub fn open(&self, default_name: Option<&str>) -> Result<Catalog<'_>> {
+        let sources = self.files.iter().map(|file| Source::open(file, default_name));
+        let sources = sources.collect::<Result<Vec<_>>>()?;
+        let mut entries = Vec::new();
+        for (source, Source { archive, .. }) in sources.iter().enumerate() {
+            for (index, written) in archive.names().into_iter().enumerate() {
+                entries.push(Entry { source, index, name: standard_name(&written), written });
+            }
+        }
+        Ok(Catalog { flags: self, sources, entries })
+    }
+}
+
+impl Catalog<'_> {
+    pub fn has(&self, name: &str) -> bool {
+        self.entries.iter().any(|entry| entry.name == name)
+    }
+
+    /// The first of `operations` whose tensors are all there.
+    pub fn operation(&self, operations: &[Operation]) -> Result<Operation> {
+        let is_possible =
+            |operation: &Operation| operation.required().iter().all(|name| self.has(name));
+        operations.iter().copied().find(is_possible).with_context(|| {
+            let needs = operations
+                .iter()
+                .map(|operation| format!("`{}`", operation.required().join("` and `")));
+            let hint = match operations {
+                [Operation::Attention] if self.has("scores") => {
+                    ". For scores, use `attnscope softmax`"
+                }
+                [Operation::Softmax] if self.has("q") => {
+                    ". For q and k, use `attnscope run --stats weights`"
+                }
+                _ => "",
+            };
+            let files = self.sources.iter().map(|source| source.path.display().to_string());
+            format!(
+                "{}: found {}, expected {}{hint}",
+                files.collect::<Vec<_>>().join(", "),
+                list(self.entries.iter()),
+                needs.collect::<Vec<_>>().join(", or "),
+            )
+        })
+    }
+
+    /// Reads the tensors that `operation` uses. Those it leaves, and idle flags, get a note.
+    pub fn load(
+        mut self,
+        operation: Operation,
+        options: &Options,
+    ) -> Result<Inputs<Tensor<'static>>> {
+        let entries = std::mem::take(&mut self.entries);
+        let (used, unused): (Vec<_>, Vec<_>) =
+            entries.iter().partition(|entry| operation.uses(&entry.name));
+        self.check_repeats(&used, options)?;
+        self.check_unpacked_size(&used)?;
+
+        let mut inputs = Inputs::default();
+        for entry in used {
+            let stored = terminal::while_busy("reading", || {
+                self.sources[entry.source].archive.read(entry.index)
+            });
+            let tensor = stored.and_then(|stored| self.convert(&entry.name, &stored));
+            *inputs.field_mut(&entry.name).expect("a used name is a field") =
+                Some(tensor.with_context(|| self.locate(entry))?);
+        }
+        if !unused.is_empty() {
+            terminal::note(format!("unused: {}", list(unused.into_iter())));
+        }
+        if self.flags.layout != AxisOrder::Bhnd && operation != Operation::Attention {
+            terminal::note("--layout has no effect without q and k");
+        }
+        options.idle_flags(inputs.alibi.is_some()).for_each(terminal::note);
+        Ok(inputs)
+    }
+
+    fn convert(&self, name: &str, stored: &Stored) -> Result<Tensor<'static>> {
+        match name {
+            "q" | "k" | "v" => self.flags.layout.swap(stored.to_floats()?),
+            "mask" => stored.to_mask(),
+            "key_lengths" | "query_lengths" => stored.to_lengths(),
+            _ => stored.to_floats(),
+        }
+    }
+
+    /// Refuses anything that is given twice: by two tensors, or by a tensor and a flag.
+    fn check_repeats(&self, used: &[&Entry], options: &Options) -> Result<()> {
+        for (index, entry) in used.iter().enumerate() {
+            let other = match entry.name.as_str() {
+                "sink" if options.softmax1 => Some("--softmax1".into()),
+                "temperature" if options.temperature.is_some() => Some("--temperature".into()),
+                name => used[..index]
+                    .iter()
+                    .find(|other| other.name == name)
+                    .map(|other| self.locate(other)),
+            };
+            if let Some(other) = other {
+                bail!(
+                    "`{}` is given twice, by {other} and by {}: keep one",
+                    entry.name,
+                    self.locate(entry)
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn check_unpacked_size(&self, used: &[&Entry]) -> Result<()> {
+        let mut total = 0u64;
+        for entry in used {
+            let bytes = self.sources[entry.source].archive.unpacked_bytes(entry.index);
+            total = total.saturating_add(bytes.with_context(|| self.locate(entry))?);
+            ensure!(
+                total <= self.flags.unpack_limit,
+                "{} brings the unpacked input to {}, past the limit of {}. If you trust the file, \
+                 raise --unpack-limit",
+                self.locate(entry),
+                BinaryBytes(total),
+                BinaryBytes(self.flags.unpack_limit),
+            );
+        }
+        Ok(())
+    }
+
+    fn locate(&self, entry: &Entry) -> String {
+        format!("`{}` in {}", entry.written, self.sources[entry.source].path.display())
+    }
+}
+
+/// Each tensor's type and shape, in the library's order of axes.
+pub fn describe(inputs: &Inputs<Tensor<'_>>) -> String {
+    let described = inputs.iter().map(|(name, tensor)| format!("{name} {}", tensor.layout()));
+    described.collect::<Vec<_>>().join(", ")
+}
+
+fn standard_name(written: &str) -> String {
+    let name = written.to_ascii_lowercase();
+    ALIASES.iter().find(|(alias, _)| *alias == name).map_or(name, |&(_, standard)| standard.into())
+}
+
+fn list<'a>(entries: impl ExactSizeIterator<Item = &'a Entry>) -> String {
+    let total = entries.len();
+    let names: Vec<_> =
+        entries.take(MOST_NAMES).map(|entry| format!("`{}`", entry.written)).collect();
+    match total {
+        0 => "no tensors".into(),
+        1..=MOST_NAMES => names.join(", "),
+        _ => format!("{} and {} more", names.join(", "), total - MOST_NAMES),
+    }
+}

@@ -1,0 +1,56 @@
+//! The `attnscope` command. It uses the library's public API alone.
+
+mod backend;
+mod commands;
+mod files;
+mod heads;
+mod inputs;
+mod options;
+mod random;
+mod table;
+mod terminal;
+mod workload;
+
+use clap::{Parser, Subcommand};
+use commands::{Verdict, bench, demo, devices, run, softmax, validate};
+use std::process::ExitCode;
+
+/// Fused attention kernels on any GPU, with each row's entropy and other statistics
+#[derive(Parser)]
+#[command(version, max_term_width = 100)]
+#[command(after_help = "Start with `attnscope demo`. wgpu's WGPU_BACKEND and WGPU_ADAPTER_NAME \
+    choose among adapters.\n\n\
+    Exit status: 0 done, 1 a validation failed, 2 bad input or no usable device.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Demo(demo::Demo),
+    Devices(devices::Devices),
+    Run(run::Run),
+    Softmax(softmax::Softmax),
+    Validate(validate::Validate),
+    Bench(bench::Bench),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Demo(command) => command.execute(),
+        Command::Devices(command) => command.execute().map(|()| Verdict::Passed),
+        Command::Run(command) => command.execute().map(|()| Verdict::Passed),
+        Command::Softmax(command) => command.execute().map(|()| Verdict::Passed),
+        Command::Validate(command) => command.execute(),
+        Command::Bench(command) => command.execute(),
+    };
+    match outcome {
+        Ok(Verdict::Passed) => ExitCode::SUCCESS,
+        Ok(Verdict::Failed) => ExitCode::from(1),
+        Err(error) => {
+            terminal::error(&error);
+            ExitCode::from(2)
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! The flags that say what to compute.
+
+use attnscope::{Attention, Mask, Stats};
+use clap::Args;
+
+#[derive(Args, Clone, Copy, Debug, Default, PartialEq)]
+#[command(next_help_heading = "Attention")]
+pub struct Options {
+    /// Hide the keys after each query's own position
+    #[arg(long, conflicts_with = "lookahead")]
+    pub causal: bool,
+    /// Hide the keys more than R positions after each query
+    #[arg(long, value_name = "R", allow_negative_numbers = true)]
+    pub lookahead: Option<usize>,
+    /// Hide the keys W or more positions before each query, so W counts the query's own key
+    #[arg(long, value_name = "W", allow_negative_numbers = true)]
+    pub window: Option<usize>,
+    /// Exempt the first N keys from the window
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    pub keep_first: Option<usize>,
+    /// The position of query 0 [default: keys - queries, so the last query is at the last key]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    pub query_offset: Option<i64>,
+    /// Multiply each dot product or given score by S [default: 1/sqrt(D), and 1 for scores]
+    #[arg(long, value_name = "S", allow_hyphen_values = true)]
+    pub scale: Option<f32>,
+    /// Squeeze scores into -C..C with tanh
+    #[arg(long, value_name = "C", allow_hyphen_values = true)]
+    pub softcap: Option<f32>,
+    /// Divide every logit but the sink by T
+    #[arg(long, value_name = "T", allow_hyphen_values = true)]
+    pub temperature: Option<f32>,
+    /// Add 1 to the softmax's denominator, so that a row can look nowhere
+    #[arg(long)]
+    pub softmax1: bool,
+    #[arg(long, value_name = "A,B,...", help = stats_help())]
+    pub stats: Option<Stats>,
+    /// How many first keys prefix_mass sums over [default: 1]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    pub prefix: Option<usize>,
+}
+
+fn stats_help() -> String {
+    let names = Stats::all().names().collect::<Vec<_>>().join(", ");
+    format!("Statistics to compute: none, or any of {names} [default: entropy]")
+}
+
+impl Options {
+    pub fn stats(&self) -> Stats {
+        self.stats.unwrap_or(Stats::ENTROPY)
+    }
+
+    /// How far ahead a query sees, by either flag.
+    pub fn lookahead(&self) -> Option<usize> {
+        self.lookahead.or(self.causal.then_some(0))
+    }
+
+    pub fn attention(&self) -> Attention {
+        let mut mask = Mask::none();
+        mask = set(mask, self.lookahead(), Mask::lookahead);
+        mask = set(mask, self.window, Mask::window);
+        mask = set(mask, self.keep_first, Mask::keep_first);
+        mask = set(mask, self.query_offset, Mask::query_offset);
+        let mut attention = Attention::new().mask(mask).stats(self.stats());
+        attention = set(attention, self.scale, Attention::scale);
+        attention = set(attention, self.softcap, Attention::softcap);
+        attention = set(attention, self.temperature, Attention::temperature);
+        attention = set(attention, self.prefix, Attention::prefix);
+        if self.softmax1 { attention.softmax_1() } else { attention }
+    }
+
+    /// A sentence for each flag that was given and can change nothing.
+    pub fn idle_flags(&self, has_alibi: bool) -> impl Iterator<Item = &'static str> {
+        let uses_positions = has_alibi || self.lookahead().is_some() || self.window.is_some();
+        let sentences = [
+            (
+                self.keep_first.is_some() && self.window.is_none(),
+                "--keep-first has no effect without --window",
+            ),
+            (
+                self.query_offset.is_some() && !uses_positions,
+                "--query-offset has no effect without --causal, --lookahead, --window or `alibi`",
+            ),
+            (
+                self.prefix.is_some() && !self.stats().contains(Stats::PREFIX_MASS),
+                "--prefix has no effect without --stats prefix_mass",
+            ),
+        ];
+        sentences.into_iter().filter_map(|(idle, sentence)| idle.then_some(sentence))
+    }
+}
+
+fn set<B, T>(builder: B, value: Option<T>, setter: fn(B, T) -> B) -> B {
+    match value {
+        Some(value) => setter(builder, value),
+        None => builder,
+    }
+}

@@ -1,0 +1,42 @@
+//! The look of every table, and of the numbers in them.
+
+use comfy_table::{CellAlignment, Row, Table, TableComponent, presets};
+
+/// The first `text_columns` columns are aligned left, and the rest right.
+pub fn table(
+    header: impl Into<Row>,
+    text_columns: usize,
+    rows: impl IntoIterator<Item = impl Into<Row>>,
+) -> String {
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING).set_style(TableComponent::HeaderLines, '-');
+    table.set_style(TableComponent::MiddleHeaderIntersections, ' ');
+    table.set_header(header).add_rows(rows);
+    for (index, column) in table.column_iter_mut().enumerate() {
+        column.set_padding((0, 0));
+        if index >= text_columns {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    // The preset draws borders of spaces, which would indent every line.
+    for border in [TableComponent::LeftBorder, TableComponent::LeftHeaderIntersection] {
+        table.remove_style(border);
+    }
+    table.trim_fmt()
+}
+
+/// Four decimals, or an exponent where those would say too little or too much.
+pub fn number(value: f64) -> String {
+    if value == 0.0 {
+        "0.0000".into()
+    } else if (5e-5..1e7).contains(&value.abs()) {
+        format!("{value:.4}")
+    } else {
+        format!("{value:.1e}")
+    }
+}
+
+/// "1 key", "2 keys".
+pub fn count(amount: usize, one: &str, many: &str) -> String {
+    format!("{amount} {}", if amount == 1 { one } else { many })
+}

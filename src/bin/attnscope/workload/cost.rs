@@ -1,0 +1,53 @@
+//! The work that a case cannot avoid, which rates are measured against.
+
+use super::{Case, Operation};
+use attnscope::Stats;
+
+/// A maximum, a subtraction, an exponential, a sum and a division.
+const SOFTMAX_FLOPS_PER_PAIR: f64 = 5.0;
+
+impl Case {
+    /// Counts visible pairs only, and for attention only its two matrix products.
+    pub fn flops(&self) -> f64 {
+        self.visible_pairs()
+            * match self.operation {
+                Operation::Attention { head_dim, value_dim, .. } => {
+                    2.0 * (head_dim + value_dim) as f64
+                }
+                Operation::Softmax => SOFTMAX_FLOPS_PER_PAIR,
+            }
+    }
+
+    /// Every input that matters read once, and every result written once.
+    pub fn bytes(&self) -> f64 {
+        let (stats, element) = (self.options.stats(), self.dtype.size() as f64);
+        let rows = self.batch as f64 * self.heads as f64 * self.queries as f64;
+        let weights = 4.0 * rows * self.keys as f64;
+        let per_row = 4.0 * rows * stats.per_row().names().count() as f64;
+        match self.operation {
+            Operation::Attention { kv_heads, head_dim, value_dim } => {
+                let keys =
+                    self.batch as f64 * kv_heads as f64 * self.keys_seen(0, self.queries - 1);
+                let tensors = (rows + keys) * (head_dim + value_dim) as f64 * element;
+                tensors + per_row + if stats.contains(Stats::WEIGHTS) { weights } else { 0.0 }
+            }
+            Operation::Softmax => self.visible_pairs() * element + weights + per_row,
+        }
+    }
+
+    fn visible_pairs(&self) -> f64 {
+        let per_head: f64 = (0..self.queries).map(|query| self.keys_seen(query, query)).sum();
+        per_head * self.batch as f64 * self.heads as f64
+    }
+
+    /// How many keys are visible to at least one of the queries from `first` to `last`.
+    fn keys_seen(&self, first: usize, last: usize) -> f64 {
+        let (options, keys) = (&self.options, self.keys as i128);
+        let after = |query| i128::from(self.position(query)) + 1;
+        let end =
+            options.lookahead().map_or(keys, |ahead| after(last) + ahead as i128).clamp(0, keys);
+        let start = options.window.map_or(0, |window| after(first) - window as i128).clamp(0, end);
+        let kept = start.min(options.keep_first.unwrap_or(0) as i128);
+        (kept + end - start) as f64
+    }
+}

@@ -1,0 +1,51 @@
+//! The calls on host tensors: check, then hand over to a backend.
+
+use crate::spec::{Problem, Request};
+use crate::{Attention, Backend, Inputs, Output, Partial, Result, Tensor};
+
+impl Attention {
+    /// [`run`](Self::run) without blocking.
+    pub async fn run_async(
+        &self,
+        backend: &dyn Backend,
+        inputs: &Inputs<Tensor<'_>>,
+    ) -> Result<Output> {
+        Ok(self.run_batch_async(backend, std::slice::from_ref(inputs)).await?.remove(0))
+    }
+
+    /// [`run_batch`](Self::run_batch) without blocking.
+    pub async fn run_batch_async(
+        &self,
+        backend: &dyn Backend,
+        batch: &[Inputs<Tensor<'_>>],
+    ) -> Result<Vec<Output>> {
+        let requests = crate::error::each_request(batch, |inputs| Request::new(self, inputs))?;
+        backend.run(&requests)?.await
+    }
+
+    /// [`partial`](Self::partial) without blocking.
+    pub async fn partial_async(
+        &self,
+        backend: &dyn Backend,
+        inputs: &Inputs<Tensor<'_>>,
+        first_key: usize,
+        total_keys: usize,
+    ) -> Result<Partial> {
+        let problem = Problem::shard(self, &inputs.map(Tensor::layout), first_key, total_keys)?;
+        let request = Request::checked(problem, inputs)?;
+        Ok(Partial::new(&request, backend.partial(&request)?.await?))
+    }
+}
+
+/// [`merge`](crate::merge) without blocking.
+pub async fn merge_async(backend: &dyn Backend, partials: &[Partial]) -> Result<Partial> {
+    let mut union = Partial::union(partials)?;
+    union.records = backend.merge(partials)?.await?;
+    Ok(union)
+}
+
+/// [`finish`](crate::finish) without blocking.
+pub async fn finish_async(backend: &dyn Backend, partials: &[Partial]) -> Result<Output> {
+    Partial::union(partials)?.check_complete()?;
+    backend.finish(partials)?.await
+}

@@ -1,0 +1,90 @@
+//! Finds adapters and opens a device on one.
+
+use super::Gpu;
+use crate::{Error, Result};
+use wgpu::{Adapter, DeviceType, PowerPreference};
+
+impl Gpu {
+    /// Opens the best adapter: a hardware one if there is one, else a software one.
+    ///
+    /// `WGPU_BACKEND`, `WGPU_ADAPTER_NAME` and `WGPU_POWER_PREF` narrow the choice.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn new() -> Result<Self> {
+        pollster::block_on(Self::new_async())
+    }
+
+    /// The adapters that can run the kernels, best first.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn adapters() -> Vec<Adapter> {
+        pollster::block_on(Self::adapters_async())
+    }
+
+    /// Opens a device of its own on this adapter, with the adapter's full limits.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn from_adapter(adapter: &Adapter) -> Result<Self> {
+        pollster::block_on(Self::from_adapter_async(adapter))
+    }
+
+    /// [`new`](Self::new) without blocking.
+    pub async fn new_async() -> Result<Self> {
+        let mut failure = None;
+        for adapter in Self::adapters_async().await {
+            match Self::from_adapter_async(&adapter).await {
+                Ok(gpu) => return Ok(gpu),
+                Err(error) => failure = failure.or(Some(error)),
+            }
+        }
+        Err(failure.unwrap_or_else(|| {
+            let set = |name| Some(format!(" with {name}={:?}", std::env::var(name).ok()?));
+            let filters: String =
+                ["WGPU_BACKEND", "WGPU_ADAPTER_NAME"].into_iter().filter_map(set).collect();
+            Error::NoAdapter {
+                reason: format!("wgpu found none that runs compute shaders{filters}"),
+            }
+        }))
+    }
+
+    /// [`adapters`](Self::adapters) without blocking.
+    pub async fn adapters_async() -> Vec<Adapter> {
+        let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
+        // A debug build would otherwise hand each unrolled shader's source to the driver too.
+        descriptor.flags = wgpu::InstanceFlags::empty();
+        let descriptor = descriptor.with_env();
+        let backends = descriptor.backends;
+        let mut adapters = wgpu::Instance::new(descriptor).enumerate_adapters(backends).await;
+
+        let wanted = std::env::var("WGPU_ADAPTER_NAME").unwrap_or_default().to_lowercase();
+        adapters.retain(|adapter| {
+            adapter
+                .get_downlevel_capabilities()
+                .flags
+                .contains(wgpu::DownlevelFlags::COMPUTE_SHADERS)
+                && adapter.get_info().name.to_lowercase().contains(&wanted)
+        });
+        let preferred = match PowerPreference::from_env() {
+            Some(PowerPreference::LowPower) => DeviceType::IntegratedGpu,
+            _ => DeviceType::DiscreteGpu,
+        };
+        adapters.sort_by_cached_key(|adapter| {
+            let info = adapter.get_info();
+            (is_software(&info), info.backend == wgpu::Backend::Gl, info.device_type != preferred)
+        });
+        adapters
+    }
+
+    /// [`from_adapter`](Self::from_adapter) without blocking.
+    pub async fn from_adapter_async(adapter: &Adapter) -> Result<Self> {
+        let descriptor = wgpu::DeviceDescriptor {
+            label: Some("attnscope"),
+            required_limits: adapter.limits(),
+            ..Default::default()
+        };
+        let (device, queue) = adapter.request_device(&descriptor).await.map_err(Error::device)?;
+        Self::from_wgpu(device, queue)
+    }
+}
+
+/// A virtual machine may pass llvmpipe on under another device type.
+pub(super) fn is_software(info: &wgpu::AdapterInfo) -> bool {
+    info.device_type == DeviceType::Cpu || info.name.to_lowercase().contains("llvmpipe")
+}

@@ -1,0 +1,121 @@
+//! A wgpu device, with what the kernels need to know and keep about it.
+
+use super::kernels::{Hardware, Kernel};
+use super::pipelines::Pipelines;
+use crate::{Error, Result};
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use wgpu::{BufferUsages, ErrorFilter};
+
+/// Runs the WGSL kernels on one wgpu device.
+///
+/// Clones are cheap, and share the device and its compiled pipelines.
+#[derive(Clone)]
+pub struct Gpu {
+    pub(super) shared: Arc<Shared>,
+    pub(super) forced: Option<Kernel>,
+}
+
+pub(super) struct Shared {
+    device: wgpu::Device,
+    queue: wgpu::Queue,
+    info: wgpu::AdapterInfo,
+    pub hardware: Hardware,
+    pub pipelines: Pipelines,
+}
+
+impl Gpu {
+    /// Uses your device, so that the kernels can work on your buffers.
+    ///
+    /// WebGPU's default limits are enough. Kernels are chosen from the features and limits that
+    /// the device was opened with, and its error and loss handlers are left alone.
+    pub fn from_wgpu(device: wgpu::Device, queue: wgpu::Queue) -> Result<Self> {
+        let info = device.adapter_info();
+        let hardware = Hardware::new(&device, super::adapters::is_software(&info))?;
+        let shared = Shared { device, queue, info, hardware, pipelines: Pipelines::default() };
+        Ok(Self { shared: Arc::new(shared), forced: None })
+    }
+
+    /// The wgpu device.
+    pub fn device(&self) -> &wgpu::Device {
+        &self.shared.device
+    }
+
+    /// The device's queue.
+    pub fn queue(&self) -> &wgpu::Queue {
+        &self.shared.queue
+    }
+
+    /// The adapter's name, driver and backend.
+    pub fn info(&self) -> &wgpu::AdapterInfo {
+        &self.shared.info
+    }
+
+    /// Whether the driver runs shaders on the CPU, as lavapipe does.
+    pub fn is_software(&self) -> bool {
+        self.shared.hardware.is_software
+    }
+
+    /// How many pipelines this device has compiled so far.
+    pub fn pipelines_compiled(&self) -> u64 {
+        self.shared.pipelines.compiled()
+    }
+
+    pub(super) fn limits(&self) -> &wgpu::Limits {
+        &self.shared.hardware.limits
+    }
+
+    /// A zeroed buffer of at least `bytes`.
+    pub(super) fn buffer(
+        &self,
+        what: &str,
+        bytes: u64,
+        usage: BufferUsages,
+    ) -> Result<wgpu::Buffer> {
+        let size = bytes.max(1).checked_next_multiple_of(4).unwrap_or(u64::MAX);
+        Error::check_limit(
+            format_args!("{what}, in bytes,"),
+            size,
+            "max_buffer_size",
+            self.limits().max_buffer_size,
+        )?;
+        let descriptor =
+            wgpu::BufferDescriptor { label: Some(what), size, usage, mapped_at_creation: false };
+        self.catching(what, || self.device().create_buffer(&descriptor))
+    }
+
+    /// Turns the errors of wgpu calls, which would otherwise panic, into values.
+    ///
+    /// A browser reports them later, and there they surface when results are read.
+    pub(super) fn catching<T>(&self, what: &str, calls: impl FnOnce() -> T) -> Result<T> {
+        let filters = [ErrorFilter::Internal, ErrorFilter::Validation, ErrorFilter::OutOfMemory];
+        let scopes = filters.map(|filter| self.device().push_error_scope(filter));
+        let value = calls();
+        let mut first = None;
+        for scope in scopes.into_iter().rev() {
+            if let Poll::Ready(error) =
+                pin!(scope.pop()).poll(&mut Context::from_waker(Waker::noop()))
+            {
+                first = first.or(error);
+            }
+        }
+        match first {
+            None => Ok(value),
+            Some(wgpu::Error::OutOfMemory { .. }) => {
+                Err(Error::OutOfMemory { what: format!("the device has no room for {what}") })
+            }
+            Some(error) => Err(Error::device(format_args!("{what}: {error}"))),
+        }
+    }
+}
+
+impl std::fmt::Debug for Gpu {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let mut fields = f.debug_struct("Gpu");
+        fields
+            .field("adapter", &self.info().name)
+            .field("kernel", &self.forced)
+            .finish_non_exhaustive()
+    }
+}

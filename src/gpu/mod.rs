@@ -1,0 +1,26 @@
+//! The WGSL kernels and what runs them.
+//!
+//! A [`Plan`] checks a call and chooses its kernel. `schedule` cuts it into steps over buffer
+//! ranges, `shader` assembles each step's WGSL, and a [`Bound`] holds them ready to record.
+
+mod adapters;
+mod bound;
+mod device;
+mod host;
+mod kernels;
+mod outputs;
+mod pipelines;
+mod plan;
+mod readback;
+mod schedule;
+mod segment;
+mod shader;
+mod tensor;
+mod upload;
+
+pub use bound::Bound;
+pub use device::Gpu;
+pub use kernels::Kernel;
+pub use outputs::Outputs;
+pub use plan::Plan;
+pub use tensor::DeviceTensor;

@@ -1,0 +1,154 @@
+//! The tensors that a plan writes.
+
+use super::schedule::Goal;
+use super::{Bound, DeviceTensor, Gpu};
+use crate::backend::Pending;
+use crate::spec::{Problem, record};
+use crate::{DType, Error, Inputs, Layout, Output, Result, Stats, Tensor};
+use ndarray::Axis;
+use std::collections::HashMap;
+
+/// The tensors that a [`Plan`](crate::Plan) writes. Those that it does not write are `None`.
+///
+/// Take them from [`Plan::allocate_outputs`](crate::Plan::allocate_outputs), or start from
+/// `Outputs::default()` and fill in ranges of your own buffers, with any strides.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Outputs<T = DeviceTensor> {
+    /// `[B, H, Nq, Dv]`, in the type of `q`.
+    pub out: Option<T>,
+    /// f32 `[B, H, Nq, S]`: the `S` per-row statistics that were asked for, in the order of the
+    /// [`Stats`] constants. `argmax` holds the bits of an i32.
+    /// [`Plan::statistic`](crate::Plan::statistic) picks one out.
+    pub stats: Option<T>,
+    /// f32 `[B, H, Nq, Nk]`.
+    pub weights: Option<T>,
+}
+
+impl<T> Default for Outputs<T> {
+    fn default() -> Self {
+        Self { out: None, stats: None, weights: None }
+    }
+}
+
+impl<T> Outputs<T> {
+    pub(super) fn fields(&self) -> [(&'static str, Option<&T>); 3] {
+        [
+            ("out", self.out.as_ref()),
+            ("stats", self.stats.as_ref()),
+            ("weights", self.weights.as_ref()),
+        ]
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&'static str, &T)> {
+        self.fields().into_iter().filter_map(|(name, tensor)| Some((name, tensor?)))
+    }
+
+    pub(super) fn map<'s, U>(
+        &'s self,
+        mut convert: impl FnMut(&'static str, &'s T) -> U,
+    ) -> Outputs<U> {
+        let [out, stats, weights] =
+            self.fields().map(|(name, tensor)| Some(convert(name, tensor?)));
+        Outputs { out, stats, weights }
+    }
+}
+
+impl Outputs<Layout> {
+    pub(super) fn of(problem: &Problem, goal: Goal) -> Self {
+        let layout = |dtype, columns| Layout::new(dtype, &problem.result_shape(columns));
+        if goal == Goal::Record {
+            return Self {
+                stats: Some(layout(DType::F32, record::WORDS + problem.value_dim)),
+                ..Self::default()
+            };
+        }
+        let per_row = problem.stats().per_row().names().count();
+        Self {
+            out: (problem.value_dim > 0).then(|| layout(problem.dtype, problem.value_dim)),
+            stats: (per_row > 0).then(|| layout(DType::F32, per_row)),
+            weights: problem
+                .stats()
+                .contains(Stats::WEIGHTS)
+                .then(|| layout(DType::F32, problem.keys)),
+        }
+    }
+}
+
+impl Outputs {
+    pub(super) fn check(&self, planned: &Outputs<Layout>) -> Result<()> {
+        for ((name, found), (_, wanted)) in self.fields().into_iter().zip(planned.fields()) {
+            let found = found.map(DeviceTensor::layout);
+            Layout::require_like(name, found, wanted)?;
+            if let Some(layout) = found.filter(|layout| !layout.is_one_to_one()) {
+                let found = format!("strides {:?}", layout.strides());
+                return Err(Error::argument(name, found, "a place of its own for each element"));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_apart_from(&self, inputs: &Inputs<DeviceTensor>) -> Result<()> {
+        for (name, output) in self.iter() {
+            let mut others = inputs.iter().chain(self.iter()).filter(|(other, _)| *other != name);
+            if let Some((other, _)) = others.find(|(_, tensor)| tensor.overlaps(output)) {
+                let found = format!("bytes {:?}, which overlap `{other}`", output.bytes());
+                return Err(Error::argument(name, found, "a range of its own"));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Outputs<Tensor<'static>> {
+    pub(super) fn into_output(self, stats: Stats, kernel: String) -> Result<Output> {
+        let mut tensors = Vec::from_iter(self.out.map(|out| ("out", out)));
+        if let Some(columns) = self.stats {
+            let columns = columns.as_array::<f32>()?;
+            for ((stat, name), column) in
+                stats.named().zip(columns.axis_iter(Axis(columns.ndim() - 1)))
+            {
+                tensors.push(match stat {
+                    Stats::ARGMAX => (name, column.mapv(|word| word.to_bits() as i32).into()),
+                    _ => (name, column.as_standard_layout().into_owned().into()),
+                });
+            }
+        }
+        tensors.extend(self.weights.map(|weights| ("weights", weights)));
+        Ok(Output { tensors, backend: "gpu", kernel })
+    }
+}
+
+impl Gpu {
+    /// Tensors of one name lie together, so that one binding reaches those of many requests.
+    pub(super) fn allocate_outputs(&self, batch: &[Outputs<Layout>]) -> Result<Vec<Outputs>> {
+        let mut of_each_name = HashMap::new();
+        for (name, _) in Outputs::<Layout>::default().fields() {
+            let all = batch.iter().flat_map(Outputs::iter).filter(|(known, _)| *known == name);
+            let layouts: Vec<_> = all.map(|(name, layout)| (name, layout.clone())).collect();
+            of_each_name.insert(name, self.allocate(&layouts)?.into_iter());
+        }
+        let mut next = |name| {
+            of_each_name.get_mut(name).and_then(Iterator::next).expect("one for each layout")
+        };
+        Ok(batch.iter().map(|layouts| layouts.map(|name, _| next(name))).collect())
+    }
+
+    pub(super) fn submit_and_read_outputs(
+        &self,
+        work: Option<&Bound>,
+        batch: &[Outputs],
+    ) -> Result<Pending<Vec<Outputs<Tensor<'static>>>>> {
+        let tensors: Vec<_> =
+            batch.iter().flat_map(Outputs::iter).map(|(_, tensor)| tensor.clone()).collect();
+        let pending = self.submit_and_read(work, &tensors)?;
+        let present: Vec<_> = batch.iter().map(|outputs| outputs.map(|_, _| ())).collect();
+        Ok(Box::pin(async move {
+            let mut tensors = pending.await?.into_iter();
+            Ok(present
+                .iter()
+                .map(|outputs| outputs.map(|_, ()| tensors.next().expect("one for each")))
+                .collect())
+        }))
+    }
+}

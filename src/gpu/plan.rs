@@ -1,0 +1,238 @@
+//! A checked call with its kernel chosen and compiled, waiting for tensors.
+
+use super::bound::{Buffers, Workspace};
+use super::kernels::{Kernel, Launcher};
+use super::schedule::{self, Goal, Placed, Task};
+use super::shader::Shader;
+use super::{Bound, DeviceTensor, Gpu, Outputs};
+use crate::error::each_request;
+use crate::spec::Problem;
+use crate::{Attention, DType, Error, Inputs, Layout, Output, Result, Stats};
+use std::sync::Arc;
+
+/// A call, or a batch of them, checked and compiled for given shapes and types.
+///
+/// Plan once, [`bind`](Self::bind) once for each set of tensors, and
+/// [`record`](Bound::record) as often as you like. Planning again for another length is cheap,
+/// since pipelines are cached. Lengths that change with every run can live on the device, in
+/// [`Inputs::key_lengths`](Inputs::key_lengths()).
+///
+/// ```
+/// use attnscope::{Attention, Gpu, Inputs, Mask, Stats, ndarray::Array4};
+///
+/// let gpu = Gpu::new()?; // or Gpu::from_wgpu(device, queue)
+/// let x = gpu.upload(Array4::<f32>::ones((1, 2, 16, 8)))?; // or DeviceTensor::new(buffer, ..)
+/// let inputs = Inputs::new(&x, &x, &x);
+///
+/// let plan = gpu.plan(&Attention::new().mask(Mask::causal()).stats(Stats::ENTROPY), &inputs)?;
+/// let outputs = plan.allocate_outputs()?;
+/// let layer = plan.bind(&inputs, &outputs)?;
+///
+/// let mut encoder = gpu.device().create_command_encoder(&Default::default());
+/// layer.record(&mut encoder);
+/// gpu.queue().submit([encoder.finish()]);
+///
+/// assert!((plan.read(&outputs)?.entropy()?[[0, 0, 1]] - 2f32.ln()).abs() < 1e-5);
+/// # Ok::<(), attnscope::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Plan {
+    gpu: Gpu,
+    /// Never empty.
+    pub(super) requests: Vec<Planned>,
+    goal: Goal,
+    shaders: Vec<Shader>,
+    workspace: Arc<Workspace>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Planned {
+    pub problem: Problem,
+    pub kernel: Kernel,
+    launcher: Launcher,
+    inputs: Inputs<Layout>,
+}
+
+impl Gpu {
+    /// Checks a call and compiles its kernels. Only the inputs' layouts are looked at.
+    pub fn plan(&self, attention: &Attention, inputs: &Inputs<impl AsRef<Layout>>) -> Result<Plan> {
+        self.plan_batch(attention, std::slice::from_ref(inputs))
+    }
+
+    /// Plans calls of unequal shapes. Those whose tensors share buffers also share dispatches.
+    pub fn plan_batch(
+        &self,
+        attention: &Attention,
+        batch: &[Inputs<impl AsRef<Layout>>],
+    ) -> Result<Plan> {
+        let checked = each_request(batch, |inputs| {
+            let layouts = inputs.map(|tensor| tensor.as_ref().clone());
+            Ok((Problem::new(attention, &layouts)?, layouts))
+        })?;
+        let mut plan = Plan::new(self, checked, Goal::Results)?;
+        plan.compile()?;
+        Ok(plan)
+    }
+}
+
+impl Plan {
+    /// The name of the kernel that does the work; for a batch, those of all that do.
+    pub fn kernel(&self) -> String {
+        let mut names: Vec<_> =
+            self.requests.iter().map(|request| request.kernel.to_string()).collect();
+        names.sort_unstable();
+        names.dedup();
+        names.join(", ")
+    }
+
+    /// The name and exact text of each shader that runs, on aligned tensors in buffers of their own.
+    pub fn wgsl(&self) -> Vec<(String, String)> {
+        self.shaders.iter().map(|shader| (shader.source.name.into(), shader.wgsl())).collect()
+    }
+
+    /// The types and shapes of the tensors that it writes; for a batch, those of its first call.
+    pub fn output_layouts(&self) -> Outputs<Layout> {
+        Outputs::of(&self.requests[0].problem, self.goal)
+    }
+
+    /// New tensors for the results; for a batch, those of its first call.
+    pub fn allocate_outputs(&self) -> Result<Outputs> {
+        Ok(self.gpu.allocate_outputs(&[self.output_layouts()])?.remove(0))
+    }
+
+    /// New tensors for the results of each call, packed into few buffers.
+    pub fn allocate_batch_outputs(&self) -> Result<Vec<Outputs>> {
+        let layouts = self.requests.iter().map(|request| Outputs::of(&request.problem, self.goal));
+        self.gpu.allocate_outputs(&layouts.collect::<Vec<_>>())
+    }
+
+    /// Binds tensors of the planned types and shapes, with any strides.
+    ///
+    /// Inputs and outputs may be ranges of one buffer, but an output may overlap nothing else.
+    /// Values on the device cannot be checked: lengths are clamped, and a temperature or sink that
+    /// the host would refuse makes its rows NaN.
+    pub fn bind(&self, inputs: &Inputs<DeviceTensor>, outputs: &Outputs) -> Result<Bound> {
+        self.bind_batch(std::slice::from_ref(inputs), std::slice::from_ref(outputs))
+    }
+
+    /// [`bind`](Self::bind) for each call of a batch.
+    pub fn bind_batch(
+        &self,
+        inputs: &[Inputs<DeviceTensor>],
+        outputs: &[Outputs],
+    ) -> Result<Bound> {
+        for (name, len) in [("inputs", inputs.len()), ("outputs", outputs.len())] {
+            if len != self.requests.len() {
+                return Err(Error::argument(
+                    name,
+                    format!("{len} calls"),
+                    format!("the {} planned", self.requests.len()),
+                ));
+            }
+        }
+        let mut buffers = Buffers::default();
+        let calls: Vec<_> = self.requests.iter().zip(inputs).zip(outputs).collect();
+        let tasks = each_request(&calls, |((request, inputs), outputs)| {
+            request.check(inputs)?;
+            outputs.check(&Outputs::of(&request.problem, self.goal))?;
+            outputs.check_apart_from(inputs)?;
+            let inputs = inputs.map(|tensor| buffers.place(tensor));
+            Ok(request.task(inputs, outputs.map(|_, tensor| buffers.place(tensor))))
+        })?;
+        let schedule = schedule::lower(&self.gpu.shared.hardware, &tasks, self.goal)?;
+        self.gpu.bind(&schedule, &buffers, &self.workspace)
+    }
+
+    /// A view of one per-row statistic in `outputs`, with shape `[B, H, Nq]`.
+    pub fn statistic(&self, outputs: &Outputs, statistic: Stats) -> Result<DeviceTensor> {
+        let planned = self.request_of(outputs)?.problem.stats().per_row();
+        let column = planned.named().position(|(known, _)| known == statistic);
+        let (Some(column), Some(stats)) = (column, &outputs.stats) else {
+            return Err(Error::argument(
+                "statistic",
+                statistic,
+                format!("one of those planned: {planned}"),
+            ));
+        };
+        stats.column(column, if statistic == Stats::ARGMAX { DType::I32 } else { DType::F32 })
+    }
+
+    /// Copies results to the host, after all the work that was submitted before.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn read(&self, outputs: &Outputs) -> Result<Output> {
+        pollster::block_on(self.read_async(outputs))
+    }
+
+    /// [`read`](Self::read) without blocking.
+    pub async fn read_async(&self, outputs: &Outputs) -> Result<Output> {
+        let request = self.request_of(outputs)?;
+        let mut on_host =
+            self.gpu.submit_and_read_outputs(None, std::slice::from_ref(outputs))?.await?;
+        on_host.remove(0).into_output(request.problem.stats(), request.kernel.to_string())
+    }
+
+    pub(super) fn new(
+        gpu: &Gpu,
+        checked: Vec<(Problem, Inputs<Layout>)>,
+        goal: Goal,
+    ) -> Result<Self> {
+        if checked.is_empty() {
+            return Err(Error::argument("batch", "no calls", "at least one"));
+        }
+        let requests = each_request(&checked, |(problem, inputs)| {
+            let (kernel, launcher) = gpu.choose(problem)?;
+            Ok(Planned { problem: problem.clone(), kernel, launcher, inputs: inputs.clone() })
+        })?;
+        Ok(Self {
+            gpu: gpu.clone(),
+            requests,
+            goal,
+            shaders: Vec::new(),
+            workspace: Arc::default(),
+        })
+    }
+
+    /// Finds the shaders by scheduling the calls on imaginary buffers.
+    fn compile(&mut self) -> Result<()> {
+        let place = |buffer, layout: &Layout| Placed { buffer, offset: 0, layout: layout.clone() };
+        let tasks = self.requests.iter().map(|request| {
+            let outputs =
+                Outputs::of(&request.problem, self.goal).map(|_, layout| place(1, layout));
+            request.task(request.inputs.map(|layout| place(0, layout)), outputs)
+        });
+        let schedule =
+            schedule::lower(&self.gpu.shared.hardware, &tasks.collect::<Vec<_>>(), self.goal)?;
+        for step in schedule.steps {
+            if !self.shaders.contains(&step.shader) {
+                self.shaders.push(step.shader);
+            }
+        }
+        self.shaders
+            .iter()
+            .chain(&schedule.spares)
+            .try_for_each(|shader| self.gpu.pipeline(shader).map(drop))
+    }
+
+    fn request_of(&self, outputs: &Outputs) -> Result<&Planned> {
+        let check = |request: &Planned| outputs.check(&Outputs::of(&request.problem, self.goal));
+        let request = self
+            .requests
+            .iter()
+            .find(|request| check(request).is_ok())
+            .unwrap_or(&self.requests[0]);
+        check(request).map(|()| request)
+    }
+}
+
+impl Planned {
+    fn task(&self, inputs: Inputs<Placed>, outputs: Outputs<Placed>) -> Task<'_> {
+        Task { problem: &self.problem, launcher: &self.launcher, inputs, outputs }
+    }
+
+    fn check(&self, inputs: &Inputs<DeviceTensor>) -> Result<()> {
+        let given = inputs.map(|tensor| tensor.layout().clone());
+        let mut names = given.iter().chain(self.inputs.iter()).map(|(name, _)| name);
+        names
+            .try_for_each(|name| Layout::require_like(name, given.get(name), self.inputs.get(name)))
+    }
+}

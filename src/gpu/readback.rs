@@ -1,0 +1,155 @@
+//! Brings device tensors back to the host.
+
+use super::upload::pack;
+use super::{Bound, DeviceTensor, Gpu};
+use crate::backend::Pending;
+use crate::error::try_filled;
+use crate::{DType, Element, Error, Layout, Result, Tensor};
+use futures_intrusive::channel::shared::oneshot_channel;
+use half::{bf16, f16};
+use ndarray::{ArrayD, ArrayViewD, IxDyn, ShapeBuilder};
+use std::ops::Range;
+use wgpu::BufferUsages;
+
+/// A mappable buffer, and the layout and bytes of each tensor in it.
+type Staged = (wgpu::Buffer, Vec<(Layout, Range<usize>)>);
+
+impl Gpu {
+    /// Copies a tensor to the host, after all the work that was submitted before.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn download(&self, tensor: &DeviceTensor) -> Result<Tensor<'static>> {
+        pollster::block_on(self.download_async(tensor))
+    }
+
+    /// [`download`](Self::download) without blocking.
+    pub async fn download_async(&self, tensor: &DeviceTensor) -> Result<Tensor<'static>> {
+        Ok(self.submit_and_read(None, std::slice::from_ref(tensor))?.await?.remove(0))
+    }
+
+    /// Submits `work`, and the copies that bring `tensors` back, as one.
+    pub(super) fn submit_and_read(
+        &self,
+        work: Option<&Bound>,
+        tensors: &[DeviceTensor],
+    ) -> Result<Pending<Vec<Tensor<'static>>>> {
+        if let Some(tensor) =
+            tensors.iter().find(|t| !t.buffer().usage().contains(BufferUsages::COPY_SRC))
+        {
+            return Err(Error::argument(
+                "buffer",
+                format!("{:?}", tensor.buffer().usage()),
+                "COPY_SRC usage",
+            ));
+        }
+        let words =
+            |tensor: &DeviceTensor| tensor.offset() / 4 * 4..tensor.bytes().end.next_multiple_of(4);
+        let size = |tensor: &DeviceTensor| words(tensor).end - words(tensor).start;
+        let mut staged: Vec<Staged> = Vec::new();
+        let mut copies = Vec::new();
+        for (members, offsets, bytes) in pack(tensors, size, 8, self.limits().max_buffer_size) {
+            let buffer =
+                self.buffer("a download", bytes, BufferUsages::MAP_READ | BufferUsages::COPY_DST)?;
+            let mut contents = Vec::new();
+            for (tensor, offset) in members.iter().zip(offsets) {
+                copies.push((tensor, buffer.clone(), offset));
+                let start = (offset + tensor.offset() % 4) as usize;
+                contents.push((
+                    tensor.layout().clone(),
+                    start..start + tensor.layout().bytes() as usize,
+                ));
+            }
+            staged.push((buffer, contents));
+        }
+
+        let (submission, mappings) = self.catching("a submission", || {
+            let mut encoder = self.device().create_command_encoder(&Default::default());
+            if let Some(work) = work {
+                work.record(&mut encoder);
+            }
+            for (tensor, to, offset) in copies.iter().filter(|(tensor, ..)| size(tensor) > 0) {
+                encoder.copy_buffer_to_buffer(
+                    tensor.buffer(),
+                    words(tensor).start,
+                    to,
+                    *offset,
+                    size(tensor),
+                );
+            }
+            let submission = self.queue().submit([encoder.finish()]);
+            let map = |(buffer, _): &Staged| {
+                let (sender, receiver) = oneshot_channel();
+                buffer.map_async(wgpu::MapMode::Read, .., move |result| drop(sender.send(result)));
+                receiver
+            };
+            (submission, staged.iter().map(map).collect::<Vec<_>>())
+        })?;
+        let finished = self.wait_for(submission);
+
+        Ok(Box::pin(async move {
+            finished.await?;
+            let mut tensors = Vec::new();
+            for ((buffer, contents), mapping) in staged.iter().zip(mappings) {
+                let lost =
+                    || Error::device("the results could not be read; the device may be lost");
+                mapping.receive().await.ok_or_else(lost)?.map_err(|_| lost())?;
+                let bytes = buffer.get_mapped_range(..).map_err(Error::device)?;
+                for (layout, range) in contents {
+                    tensors.push(to_host(layout, &bytes[range.clone()])?);
+                }
+            }
+            Ok(tensors)
+        }))
+    }
+
+    /// Natively a mapping completes only while someone polls. A thread does, so no executor blocks.
+    #[cfg(not(target_family = "wasm"))]
+    fn wait_for(&self, submission: wgpu::SubmissionIndex) -> Pending<()> {
+        let (device, (sender, receiver)) = (self.device().clone(), oneshot_channel());
+        let waiter = std::thread::Builder::new().spawn(move || {
+            let result = device
+                .poll(wgpu::PollType::Wait { submission_index: Some(submission), timeout: None });
+            // The process may exit as soon as the result is sent, so the device must not be freed later.
+            drop(device);
+            drop(sender.send(result));
+        });
+        Box::pin(async move {
+            waiter.map_err(Error::device)?;
+            let result =
+                receiver.receive().await.ok_or_else(|| Error::device("the device was lost"))?;
+            result.map(drop).map_err(Error::device)
+        })
+    }
+
+    #[cfg(target_family = "wasm")]
+    fn wait_for(&self, _: wgpu::SubmissionIndex) -> Pending<()> {
+        Box::pin(std::future::ready(Ok(())))
+    }
+}
+
+fn to_host(layout: &Layout, bytes: &[u8]) -> Result<Tensor<'static>> {
+    fn copy<S: bytemuck::Pod, T: Element + Default>(
+        layout: &Layout,
+        bytes: &[u8],
+        convert: impl Fn(S) -> T,
+    ) -> Result<Tensor<'static>> {
+        let too_large = |_| Error::OutOfMemory { what: format!("{layout} on the host") };
+        let len = layout.shape().iter().fold(1usize, |len, &axis| len.saturating_mul(axis));
+        let mut array =
+            ArrayD::from_shape_vec(layout.shape(), try_filled("tensor", len, T::default())?)
+                .map_err(too_large)?;
+        if len > 0 {
+            let shape = IxDyn(layout.shape()).strides(IxDyn(layout.strides()));
+            let stored =
+                ArrayViewD::from_shape(shape, bytemuck::cast_slice(bytes)).map_err(too_large)?;
+            array.zip_mut_with(&stored, |to, &from| *to = convert(from));
+        }
+        Ok(array.into())
+    }
+    match layout.dtype() {
+        DType::F32 => copy(layout, bytes, |x: f32| x),
+        DType::F16 => copy(layout, bytes, |x: f16| x),
+        DType::BF16 => copy(layout, bytes, |x: bf16| x),
+        DType::I32 => copy(layout, bytes, |x: i32| x),
+        DType::Bool => copy(layout, bytes, |x: u8| x != 0),
+    }
+}

@@ -1,0 +1,152 @@
+//! Cuts a call into pieces that fit the device: blocks of rows, rounds of keys, and key splits.
+
+use super::block::Block;
+use super::call::Call;
+use super::step::Slot;
+use crate::gpu::kernels::{Division, Hardware};
+use crate::gpu::shader::Role;
+use crate::{Error, Result};
+use std::ops::Range;
+
+/// Splitting keys to fill the device stops here, where merging would cost more than it gains.
+const FEWEST_KEYS_IN_A_SPLIT: usize = 256;
+
+/// A block of rows, and how its keys are taken.
+pub struct Piece {
+    pub block: Block,
+    /// The most keys in a round. A round's tensors fit one binding each.
+    pub round_keys: usize,
+}
+
+/// What stands in the way of a piece.
+pub enum Obstacle {
+    Binding(Slot),
+    /// Its records need more scratch memory than there is.
+    Scratch(u64),
+}
+
+impl Piece {
+    pub fn whole(call: &Call<'_>) -> Self {
+        Self { block: call.whole(), round_keys: call.problem.held_keys.len().max(1) }
+    }
+
+    /// Without keys there is still one round, which writes the empty rows.
+    pub fn rounds(&self, call: &Call<'_>) -> Vec<Range<usize>> {
+        let Range { start, end } = call.problem.held_keys;
+        let firsts = (start..end.max(start + 1)).step_by(self.round_keys);
+        firsts.map(|first| first..end.min(first + self.round_keys)).collect()
+    }
+
+    /// Halves the piece until `obstacle` finds nothing wrong with any part of it.
+    pub fn fit(
+        self,
+        call: &Call<'_>,
+        hardware: &Hardware,
+        obstacle: impl Fn(&Self) -> Option<Obstacle>,
+    ) -> Result<Vec<Self>> {
+        let (mut fitted, mut waiting) = (Vec::new(), vec![self]);
+        while let Some(piece) = waiting.pop() {
+            let Some(obstacle) = obstacle(&piece) else {
+                fitted.push(piece);
+                continue;
+            };
+            let (axis, what, needed) = match obstacle {
+                Obstacle::Binding(slot) => (
+                    longest_axis(call, &slot),
+                    format!("one row of `{}`", slot.role.name()),
+                    slot.operand.bytes(),
+                ),
+                Obstacle::Scratch(bytes) => {
+                    let keys = (piece.round_keys > 1).then_some(KEYS);
+                    (
+                        piece.block.outermost_axis().or(keys),
+                        "one row's partial results".into(),
+                        bytes,
+                    )
+                }
+            };
+            match axis {
+                Some(KEYS) => {
+                    waiting.push(Self { round_keys: piece.round_keys.div_ceil(2), ..piece })
+                }
+                Some(axis) => {
+                    let halves = piece.block.halves(axis).into_iter().rev();
+                    waiting.extend(halves.map(|block| Self { block, ..piece }));
+                }
+                None => {
+                    return Err(Error::Limit {
+                        what: format!("{what}, in bytes,"),
+                        limit: "max_storage_buffer_binding_size",
+                        needed: needed + hardware.alignment(),
+                        allowed: hardware.binding_bytes(),
+                    });
+                }
+            }
+        }
+        Ok(fitted)
+    }
+}
+
+const KEYS: usize = 3;
+
+/// The first of these that is too large to bind, wherever it may start.
+pub fn unbindable(slots: impl IntoIterator<Item = Slot>, hardware: &Hardware) -> Option<Obstacle> {
+    let mut slots = slots.into_iter();
+    slots
+        .find(|slot| slot.operand.bytes() + hardware.alignment() > hardware.binding_bytes())
+        .map(Obstacle::Binding)
+}
+
+/// Of batch, heads, queries and keys, the one along which the operand reaches furthest.
+fn longest_axis(call: &Call<'_>, slot: &Slot) -> Option<usize> {
+    let has_keys = call.first.is_some() || call.out.is_some() && call.value_dim == 0;
+    let axes = match slot.role {
+        Role::K | Role::V => [Some(0), Some(1), Some(KEYS), None],
+        Role::Stats => [Some(0), Some(1), Some(2), None],
+        _ => [Some(0), Some(1), Some(2), (has_keys && !slot.in_fours).then_some(KEYS)],
+    };
+    let reaches =
+        axes.into_iter().zip(slot.operand.reach()).filter_map(|(axis, reach)| Some((axis?, reach)));
+    reaches.filter(|&(_, reach)| reach > 0).max_by_key(|&(_, reach)| reach).map(|(axis, _)| axis)
+}
+
+impl Division {
+    /// Threads that share a row.
+    pub(super) fn lanes(self, keys: usize) -> usize {
+        match self {
+            Self::Tiles { .. } => 1,
+            Self::Lanes { threads, held } => keys.div_ceil(held).next_power_of_two().min(threads),
+        }
+    }
+
+    /// Workgroups for one split of the keys.
+    pub(super) fn groups(self, block: &Block, keys: usize) -> u64 {
+        match self {
+            Self::Tiles { rows, .. } => {
+                (block.batch.len()
+                    * block.kv_heads().len()
+                    * block.rows_per_kv_head().div_ceil(rows)) as u64
+            }
+            Self::Lanes { threads, .. } => block.rows().div_ceil(threads / self.lanes(keys)) as u64,
+        }
+    }
+
+    /// Enough splits that none has over `most_keys`, and up to `to_fill` where keys are plenty.
+    pub(super) fn splits(
+        self,
+        call: &Call<'_>,
+        keys: usize,
+        most_keys: usize,
+        to_fill: usize,
+    ) -> usize {
+        let Self::Tiles { rows, keys: tile } = self else {
+            return keys.div_ceil(most_keys).max(1);
+        };
+        let rule = &call.problem.options.mask;
+        let band = rule.window.zip(rule.lookahead).map_or(keys, |(window, ahead)| {
+            [ahead, rule.keep_first, rows, 3 * tile].into_iter().fold(window, usize::saturating_add)
+        });
+        let visited = keys.min(band);
+        visited.div_ceil(most_keys).max(to_fill.min(visited / FEWEST_KEYS_IN_A_SPLIT)).max(1)
+    }
+}

@@ -1,0 +1,111 @@
+//! A tensor as a kernel sees it: four axes over a range of a buffer.
+
+use crate::{DType, Layout};
+use std::ops::Range;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum BufferId {
+    /// An index into the buffers that the caller bound.
+    Caller(usize),
+    /// Records between steps. Rounds of keys alternate between the two.
+    Scratch(usize),
+    /// The small inputs, gathered.
+    Small,
+    /// Stands in for an input with no elements.
+    Blank,
+    /// Stands in for an output that is not wanted.
+    Discard,
+}
+
+/// One of the caller's tensors.
+#[derive(Clone, Debug)]
+pub struct Placed {
+    pub buffer: usize,
+    pub offset: u64,
+    pub layout: Layout,
+}
+
+/// Batch, heads, rows and columns.
+#[derive(Clone, Copy, Debug)]
+pub struct Operand {
+    pub buffer: BufferId,
+    /// In bytes.
+    pub start: u64,
+    pub dtype: DType,
+    pub shape: [usize; 4],
+    pub strides: [u64; 4],
+}
+
+impl Placed {
+    /// Broadcasts to `shape`, at one index of any batch axes before its last.
+    pub fn operand(&self, outer: &[usize], shape: [usize; 4]) -> Operand {
+        let all_strides = self.layout.broadcast_strides(outer.len() + 4);
+        let (outer_strides, &strides) = all_strides.split_last_chunk().expect("at least four axes");
+        let skipped: u64 =
+            outer.iter().zip(outer_strides).map(|(&index, stride)| index as u64 * stride).sum();
+        let dtype = self.layout.dtype();
+        let start = self.offset + skipped * dtype.size() as u64;
+        Operand { buffer: BufferId::Caller(self.buffer), start, dtype, shape, strides }
+    }
+
+    /// Adds axes of length 1 at the end.
+    pub fn with_trailing_axes(&self, count: usize) -> Self {
+        let extend = |values: &[usize]| [values, &vec![1; count]].concat();
+        let Self { layout, .. } = self;
+        let layout =
+            Layout::strided(layout.dtype(), &extend(layout.shape()), &extend(layout.strides()));
+        Self { layout: layout.expect("as many strides as axes"), ..*self }
+    }
+}
+
+impl Operand {
+    /// Row-major f32 words.
+    pub fn dense(buffer: BufferId, start: u64, shape: [usize; 4]) -> Self {
+        let strides = Layout::new(DType::F32, &shape).broadcast_strides(4);
+        Self {
+            buffer,
+            start,
+            dtype: DType::F32,
+            shape,
+            strides: strides.try_into().expect("four axes"),
+        }
+    }
+
+    /// In place of a tensor that is not wanted.
+    pub fn absent(dtype: DType, columns: usize) -> Self {
+        Self { dtype, ..Self::dense(BufferId::Discard, 0, [0, 0, 0, columns]) }
+    }
+
+    pub fn part(mut self, ranges: [Range<usize>; 4]) -> Self {
+        for (axis, range) in ranges.into_iter().enumerate() {
+            self.start += range.start as u64 * self.strides[axis] * self.dtype.size() as u64;
+            self.shape[axis] = range.len();
+        }
+        self
+    }
+
+    pub fn columns(self, columns: Range<usize>) -> Self {
+        self.part([0..self.shape[0], 0..self.shape[1], 0..self.shape[2], columns])
+    }
+
+    /// How many elements each axis reaches past the first.
+    pub fn reach(&self) -> [u64; 4] {
+        std::array::from_fn(|axis| self.shape[axis].saturating_sub(1) as u64 * self.strides[axis])
+    }
+
+    pub fn bytes(&self) -> u64 {
+        if self.shape.contains(&0) {
+            0
+        } else {
+            (self.reach().iter().sum::<u64>() + 1) * self.dtype.size() as u64
+        }
+    }
+
+    /// Whether each four columns are adjacent and aligned.
+    pub fn is_wide(&self) -> bool {
+        let aligned = self.strides[3] == 1
+            && self.start.is_multiple_of(4 * self.dtype.size() as u64)
+            && (0..3).all(|axis| self.shape[axis] == 1 || self.strides[axis].is_multiple_of(4));
+        self.shape[3].is_multiple_of(4) && (aligned || self.bytes() == 0)
+    }
+}

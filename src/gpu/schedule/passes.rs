@@ -1,0 +1,137 @@
+//! The chain of dispatches that each kind of pass makes of a call.
+
+use super::call::Call;
+use super::fit::{Obstacle, Piece, unbindable};
+use super::operand::{BufferId, Operand};
+use super::queue::Queue;
+use crate::Result;
+use crate::gpu::kernels::{Launcher, softmax};
+use crate::gpu::segment::Mode;
+
+/// What a pass leaves in the call's `stats`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Goal {
+    Results,
+    /// One record a row, to be merged with others.
+    Record,
+}
+
+/// Runs a kernel that keeps a running state over the keys.
+///
+/// A row whose keys one workgroup takes is finished there. Otherwise each split leaves a record,
+/// and a merge ends the round. Its result joins the next round's records, in the other buffer.
+pub fn reduce(
+    queue: &mut Queue<'_>,
+    call: &Call<'_>,
+    launcher: &Launcher,
+    to_fill: usize,
+    goal: Goal,
+) -> Result<()> {
+    let (hardware, words) = (queue.hardware, call.record_words());
+    let splits = |keys: usize| launcher.division.splits(call, keys, launcher.most_keys, to_fill);
+    // A softmax reads its scores again, once each row's total is known.
+    let normalises = call.k.is_none() && call.out.is_some();
+    let records_a_row = |piece: &Piece| match (
+        piece.round_keys < call.problem.held_keys.len(),
+        splits(piece.round_keys),
+    ) {
+        (true, splits) => [splits + 1; 2],
+        (false, 1) => [0, 0],
+        (false, splits) => [splits, normalises.into()],
+    };
+    let scratch = |piece: &Piece| {
+        records_a_row(piece).map(|records| (piece.block.rows() * records * words * 4) as u64)
+    };
+    let pieces = Piece::whole(call).fit(call, hardware, |piece| {
+        let (first, bytes) = (call.problem.held_keys.start, scratch(piece));
+        let keys = first..call.problem.held_keys.end.min(first + piece.round_keys);
+        let too_much = || (!queue.has_room_for(bytes)).then_some(Obstacle::Scratch(bytes[0]));
+        unbindable(call.slots(&piece.block, &keys), hardware).or_else(too_much)
+    })?;
+
+    for piece in pieces {
+        let (block, rounds, counts) = (&piece.block, piece.rounds(call), records_a_row(&piece));
+        let record = call.stats.filter(|_| goal == Goal::Record).map(|stats| block.rows_of(stats));
+        if counts[0] == 0 {
+            queue.push([call.dispatch(
+                launcher,
+                block,
+                &rounds[0],
+                1,
+                record.map(|to| (Mode::Partial, to)),
+            )]);
+            queue.keep_ready(call.merge(
+                block,
+                Operand::dense(BufferId::Scratch(0), 0, block.shape(words)),
+                record,
+            ));
+            continue;
+        }
+        let starts = queue.reserve(scratch(&piece));
+        let records = |round: usize, first: usize, end: usize| {
+            let buffer = round % 2;
+            let all = Operand::dense(
+                BufferId::Scratch(buffer),
+                starts[buffer],
+                block.shape(counts[buffer] * words),
+            );
+            all.columns(first * words..end * words)
+        };
+        let mut chain = Vec::new();
+        for (round, keys) in rounds.iter().enumerate() {
+            let (carried, splits) = (round.min(1), splits(keys.len()));
+            let own = records(round, carried, carried + splits);
+            chain.push(call.dispatch(launcher, block, keys, splits, Some((Mode::Partial, own))));
+            let goes_on = normalises || round + 1 < rounds.len();
+            let to = goes_on.then(|| records(round + 1, 0, 1)).or(record);
+            chain.push(call.merge(block, records(round, 0, carried + splits), to));
+        }
+        if normalises {
+            let total = records(rounds.len(), 0, 1);
+            chain.extend(call.stats.map(|_| call.merge(block, total, None)));
+            let total = Some((Mode::Normalise, total));
+            chain.extend(
+                rounds
+                    .iter()
+                    .map(|keys| call.dispatch(launcher, block, keys, splits(keys.len()), total)),
+            );
+        }
+        queue.push(chain);
+    }
+    Ok(())
+}
+
+/// Writes each dot product to the call's `out`.
+pub fn scores(queue: &mut Queue<'_>, call: &Call<'_>) -> Result<()> {
+    let (hardware, launcher) = (queue.hardware, softmax::scores_launcher());
+    let obstacle =
+        |piece: &Piece| unbindable(call.slots(&piece.block, &(0..piece.round_keys)), hardware);
+    for piece in Piece::whole(call).fit(call, hardware, obstacle)? {
+        for keys in piece.rounds(call) {
+            queue.push([call.dispatch(
+                &launcher,
+                &piece.block,
+                &keys,
+                keys.len().div_ceil(launcher.most_keys),
+                None,
+            )]);
+        }
+    }
+    Ok(())
+}
+
+/// Merges records that the caller brought.
+pub fn merge(queue: &mut Queue<'_>, call: &Call<'_>, records: Operand, goal: Goal) -> Result<()> {
+    let hardware = queue.hardware;
+    let dispatch = |piece: &Piece| {
+        let record =
+            call.stats.filter(|_| goal == Goal::Record).map(|stats| piece.block.rows_of(stats));
+        call.merge(&piece.block, piece.block.rows_of(records), record)
+    };
+    for piece in Piece::whole(call)
+        .fit(call, hardware, |piece| unbindable(dispatch(piece).operands, hardware))?
+    {
+        queue.push([dispatch(&piece)]);
+    }
+    Ok(())
+}

@@ -1,0 +1,86 @@
+//! Orders dispatches into steps, and hands out scratch memory.
+//!
+//! Work arrives as chains, in which each dispatch needs the one before. Chains in one wave are
+//! independent, so all their first dispatches run, then all their second ones, and so on. That
+//! lets the requests of a batch share dispatches. Scratch memory is reused from wave to wave.
+
+use super::step::{Dispatch, Step};
+use crate::gpu::kernels::Hardware;
+use crate::gpu::shader::Shader;
+
+/// Together they bound a plan's scratch memory at any length.
+const SCRATCH_CAPS: [u64; 2] = [24 << 20, 8 << 20];
+
+pub struct Queue<'a> {
+    pub hardware: &'a Hardware,
+    batched: bool,
+    stages: Vec<Vec<Step>>,
+    in_use: [u64; 2],
+    pub small_bytes: u64,
+    schedule: Schedule,
+}
+
+#[derive(Default)]
+pub struct Schedule {
+    pub steps: Vec<Step>,
+    /// Shaders that the same call would need at another length.
+    pub spares: Vec<Shader>,
+    pub scratch_bytes: [u64; 2],
+    pub small_bytes: u64,
+}
+
+impl<'a> Queue<'a> {
+    pub fn new(hardware: &'a Hardware, batched: bool) -> Self {
+        let schedule = Schedule::default();
+        Self { hardware, batched, stages: Vec::new(), in_use: [0; 2], small_bytes: 0, schedule }
+    }
+
+    pub fn has_room_for(&self, bytes: [u64; 2]) -> bool {
+        (0..2)
+            .all(|buffer| bytes[buffer] <= SCRATCH_CAPS[buffer].min(self.hardware.binding_bytes()))
+    }
+
+    /// Where the next chain's scratch memory starts, in each buffer.
+    pub fn reserve(&mut self, bytes: [u64; 2]) -> [u64; 2] {
+        if !self.has_room_for([0, 1].map(|buffer| self.in_use[buffer] + bytes[buffer])) {
+            self.end_wave();
+        }
+        let starts = self.in_use;
+        self.in_use = [0, 1].map(|buffer| starts[buffer] + bytes[buffer]);
+        self.schedule.scratch_bytes =
+            [0, 1].map(|buffer| self.in_use[buffer].max(self.schedule.scratch_bytes[buffer]));
+        starts
+    }
+
+    pub fn push(&mut self, chain: impl IntoIterator<Item = Dispatch>) {
+        for (stage, dispatch) in chain.into_iter().enumerate() {
+            if stage == self.stages.len() {
+                self.stages.push(Vec::new());
+            }
+            let mut step = Step::new(dispatch, self.hardware, self.batched);
+            // Older steps are full, or bind other buffers.
+            let mut recent = self.stages[stage].iter_mut().rev().take(8);
+            if !recent.any(|other| other.absorb(&mut step, self.hardware)) {
+                self.stages[stage].push(step);
+            }
+        }
+    }
+
+    pub fn keep_ready(&mut self, dispatch: Dispatch) {
+        let shader = Step::new(dispatch, self.hardware, self.batched).shader;
+        if !self.schedule.spares.contains(&shader) {
+            self.schedule.spares.push(shader);
+        }
+    }
+
+    /// Whatever is pushed next runs after all that came before.
+    pub fn end_wave(&mut self) {
+        self.schedule.steps.extend(self.stages.drain(..).flatten());
+        self.in_use = [0; 2];
+    }
+
+    pub fn finish(mut self) -> Schedule {
+        self.end_wave();
+        Schedule { small_bytes: self.small_bytes, ..self.schedule }
+    }
+}

@@ -1,0 +1,129 @@
+//! Turns dispatches on operands into steps over buffer ranges, joining those that can share one.
+
+use super::operand::{BufferId, Operand};
+use crate::gpu::kernels::Hardware;
+use crate::gpu::segment::{Segment, View, most_segments};
+use crate::gpu::shader::Constant::{Count, Flag};
+use crate::gpu::shader::{Binding, Constants, Role, Shader, Source};
+use std::ops::Range;
+
+/// Each role has a range of its own in the stand-in buffers, since writable ones may not overlap.
+pub const STAND_IN_BYTES: u64 = 256 * Role::COUNT as u64;
+
+/// One kernel on one box of rows and keys.
+pub struct Dispatch {
+    pub source: Source,
+    pub constants: Constants,
+    pub operands: Vec<Slot>,
+    /// Its tensors' views are filled in once the ranges are known.
+    pub segment: Segment,
+    pub groups: u64,
+}
+
+#[derive(Clone, Copy)]
+pub struct Slot {
+    pub role: Role,
+    pub operand: Operand,
+    /// Whether rows are read or written four features at a time.
+    pub in_fours: bool,
+}
+
+impl Slot {
+    pub fn new(role: Role, operand: Operand) -> Self {
+        Self { role, operand, in_fours: false }
+    }
+
+    pub fn in_fours(role: Role, operand: Operand) -> Self {
+        Self { role, operand, in_fours: true }
+    }
+
+    fn range(&self, alignment: u64) -> (BufferId, Range<u64>) {
+        let Operand { buffer, start, .. } = self.operand;
+        match self.operand.bytes() {
+            0 => {
+                let buffer =
+                    if self.role.is_written() { BufferId::Discard } else { BufferId::Blank };
+                (buffer, 256 * self.role as u64..256 * (self.role as u64 + 1))
+            }
+            bytes => (buffer, start / alignment * alignment..(start + bytes).next_multiple_of(4)),
+        }
+    }
+}
+
+/// One `dispatch_workgroups`, with all that it binds.
+pub struct Step {
+    pub shader: Shader,
+    /// In the order of the shader's bindings.
+    pub ranges: Vec<(BufferId, Range<u64>)>,
+    pub groups: u32,
+    /// How many segments its uniform has room for.
+    pub capacity: usize,
+    parts: Vec<(Segment, Vec<Slot>)>,
+}
+
+impl Step {
+    pub fn new(dispatch: Dispatch, hardware: &Hardware, batched: bool) -> Self {
+        let Dispatch { source, mut constants, operands, segment, groups } = dispatch;
+        let ranges: Vec<_> = operands.iter().map(|slot| slot.range(hardware.alignment())).collect();
+        let is_written = |buffer| {
+            let mut slots = operands.iter().zip(&ranges);
+            slots.any(|(slot, (other, _))| slot.role.is_written() && *other == buffer)
+        };
+        let binding = |(slot, (buffer, _)): (&Slot, &(BufferId, _))| Binding {
+            role: slot.role,
+            dtype: slot.operand.dtype,
+            features: if slot.in_fours { slot.operand.shape[3] as u32 } else { 0 },
+            wide: slot.in_fours && slot.operand.is_wide(),
+            writable: is_written(*buffer),
+        };
+        let bindings = operands.iter().zip(&ranges).map(binding).collect();
+        let capacity = if batched { most_segments(&hardware.limits) } else { 1 };
+        constants.extend([("SEGMENTS", Count(capacity as u32)), ("BATCHED", Flag(batched))]);
+        let shader = Shader { source, constants, bindings };
+        Self { shader, ranges, groups: groups as u32, capacity, parts: vec![(segment, operands)] }
+    }
+
+    /// Takes over the work of `other` if one dispatch can do both, and says whether it did.
+    pub fn absorb(&mut self, other: &mut Self, hardware: &Hardware) -> bool {
+        if self.parts.len() == self.capacity || self.shader != other.shader {
+            return false;
+        }
+        let join =
+            |((buffer, a), (other, b)): (&(BufferId, Range<u64>), &(BufferId, Range<u64>))| {
+                let both = a.start.min(b.start)..a.end.max(b.end);
+                (buffer == other && both.end - both.start <= hardware.binding_bytes())
+                    .then_some((*buffer, both))
+            };
+        let Some(ranges) = self.ranges.iter().zip(&other.ranges).map(join).collect() else {
+            return false;
+        };
+        other.parts[0].0.first_group = self.groups;
+        self.parts.append(&mut other.parts);
+        (self.ranges, self.groups) = (ranges, self.groups + other.groups);
+        true
+    }
+
+    pub fn segments(&self) -> Vec<Segment> {
+        let place = |(segment, slots): &(Segment, Vec<Slot>)| {
+            let mut segment = *segment;
+            for (slot, (_, range)) in slots.iter().zip(&self.ranges) {
+                if let Some(view) = segment.tensors.get_mut(slot.role as usize) {
+                    *view = view_of(&slot.operand, range.start);
+                }
+            }
+            segment
+        };
+        self.parts.iter().map(place).collect()
+    }
+}
+
+/// Where an operand lies in a binding that starts at byte `base`.
+pub fn view_of(operand: &Operand, base: u64) -> View {
+    if operand.bytes() == 0 {
+        return View::default();
+    }
+    let stride =
+        |axis: usize| if operand.shape[axis] > 1 { operand.strides[axis] as u32 } else { 0 };
+    let offset = (operand.start - base) / operand.dtype.size() as u64;
+    View { strides: std::array::from_fn(stride), offset: offset as u32, ..View::default() }
+}

@@ -1,0 +1,181 @@
+//! Assembles a shader: a prelude of constants and bindings, the common pieces, then the kernel.
+
+mod template;
+
+use crate::DType;
+use std::fmt::Write;
+
+/// A file under `shaders/`.
+#[derive(Clone, Copy, Debug, Eq)]
+pub struct Source {
+    pub name: &'static str,
+    pub text: &'static str,
+}
+
+impl PartialEq for Source {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl std::hash::Hash for Source {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.name.hash(state);
+    }
+}
+
+macro_rules! source {
+    ($name:literal) => {
+        $crate::gpu::shader::Source {
+            name: $name,
+            text: include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/shaders/", $name, ".wgsl")),
+        }
+    };
+}
+pub(crate) use source;
+
+/// Every shader has this.
+const JOB: Source = source!("common/job");
+/// A kernel names those that it needs, each in a line `#use NAME`.
+const PIECES: [Source; 6] = [
+    source!("common/state"),
+    source!("common/row"),
+    source!("common/logits"),
+    source!("common/tiles"),
+    source!("common/lanes"),
+    source!("common/results"),
+];
+const READ: Source = source!("common/read");
+const WRITE: Source = source!("common/write");
+
+/// What a storage buffer is to a kernel. One that takes a single input has it as `Q`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Role {
+    Q,
+    K,
+    V,
+    Mask,
+    Bias,
+    Out,
+    Stats,
+    Small,
+}
+
+impl Role {
+    pub const COUNT: usize = 8;
+
+    pub fn name(self) -> &'static str {
+        ["q", "k", "v", "mask", "bias", "out", "stats", "small"][self as usize]
+    }
+
+    /// Binding 0 holds the segments.
+    pub fn binding(self) -> u32 {
+        self as u32 + 1
+    }
+
+    pub fn is_written(self) -> bool {
+        matches!(self, Self::Out | Self::Stats)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Binding {
+    pub role: Role,
+    pub dtype: DType,
+    /// The length of a row that is read or written in fours, else 0.
+    pub features: u32,
+    /// Whether each four are adjacent and aligned.
+    pub wide: bool,
+    /// An input that shares a buffer with an output must be declared writable too.
+    pub writable: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Constant {
+    Count(u32),
+    Flag(bool),
+}
+
+pub type Constants = Vec<(&'static str, Constant)>;
+
+/// All that decides a shader's text, and so the key of its pipeline.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Shader {
+    pub source: Source,
+    pub constants: Constants,
+    pub bindings: Vec<Binding>,
+}
+
+impl Shader {
+    pub fn wgsl(&self) -> String {
+        let mut constants: Vec<_> =
+            self.constants.iter().map(|&(name, value)| (name.to_owned(), value)).collect();
+        constants.extend(self.bindings.iter().flat_map(Binding::constants));
+        let mut wgsl = self.prelude(&constants).expect("a String takes any write");
+
+        let lookup = |name: &str| match constants.iter().find(|(known, _)| known == name) {
+            Some((_, Constant::Count(count))) => *count,
+            Some((_, Constant::Flag(flag))) => u32::from(*flag),
+            None => panic!("{}.wgsl has no constant {name}", self.source.name),
+        };
+        let (uses, kernel): (Vec<_>, Vec<_>) =
+            self.source.text.lines().partition(|line| line.starts_with("#use "));
+        let pieces = PIECES.iter().filter(|piece| {
+            uses.iter().any(|line| line["#use ".len()..] == piece.name["common/".len()..])
+        });
+        let common = [&JOB].into_iter().chain(pieces).map(|piece| piece.text.to_owned());
+        let accessors = self.bindings.iter().filter_map(|binding| match binding.role {
+            Role::Stats | Role::Small => None,
+            Role::Out => Some(WRITE.text.to_owned()),
+            role => Some(READ.text.replace('$', role.name())),
+        });
+        for text in common.chain(accessors).chain([kernel.join("\n")]) {
+            wgsl.push('\n');
+            template::expand(&text, &lookup, &mut wgsl);
+        }
+        wgsl
+    }
+
+    fn prelude(&self, constants: &[(String, Constant)]) -> Result<String, std::fmt::Error> {
+        let mut wgsl = String::new();
+        for (name, value) in constants {
+            match value {
+                Constant::Count(count) => writeln!(wgsl, "const {name} = {count}u;")?,
+                Constant::Flag(flag) => writeln!(wgsl, "const {name} = {flag};")?,
+            }
+        }
+        for binding in &self.bindings {
+            let (slot, name, element) =
+                (binding.role.binding(), binding.role.name(), binding.element());
+            let access = if binding.writable { "read_write" } else { "read" };
+            writeln!(
+                wgsl,
+                "@group(0) @binding({slot}) var<storage, {access}> {name}_data: array<{element}>;"
+            )?;
+        }
+        Ok(wgsl)
+    }
+}
+
+impl Binding {
+    fn element(&self) -> &'static str {
+        match (self.wide, self.dtype.size()) {
+            (true, 4) => "vec4u",
+            (true, _) => "vec2u",
+            (false, 2) if self.role == Role::Out => "atomic<u32>",
+            (false, _) => "u32",
+        }
+    }
+
+    fn constants(&self) -> [(String, Constant); 6] {
+        [
+            ("FEATURES", Constant::Count(self.features)),
+            ("WIDE", Constant::Flag(self.wide)),
+            ("WORD", Constant::Flag(self.dtype.size() == 4)),
+            ("F16", Constant::Flag(self.dtype == DType::F16)),
+            ("BF16", Constant::Flag(self.dtype == DType::BF16)),
+            ("BOOL", Constant::Flag(self.dtype == DType::Bool)),
+        ]
+        .map(|(suffix, value)| (format!("{}_{suffix}", self.role.name()), value))
+    }
+}

@@ -1,0 +1,50 @@
+//! Fused attention kernels for [wgpu] that also return what fast kernels hide: each row's entropy,
+//! its largest weight, and the share that goes to a sink.
+//!
+//! ```
+//! use attnscope::{Attention, Gpu, Mask, Stats, ndarray::Array4};
+//!
+//! let x = Array4::<f32>::ones((1, 8, 128, 64)); // [batch, heads, tokens, features]
+//! let attn = Attention::new().mask(Mask::causal()).stats(Stats::ENTROPY);
+//! let result = attn.forward(&Gpu::new()?, &x, &x, &x)?;
+//!
+//! assert_eq!(result.out::<f32>()?.shape(), [1, 8, 128, 64]);
+//! // The fourth query spreads evenly over four keys.
+//! assert!((result.entropy()?[[0, 0, 3]] - 4f32.ln()).abs() < 1e-5);
+//! # Ok::<(), attnscope::Error>(())
+//! ```
+//!
+//! | To | Use |
+//! | --- | --- |
+//! | get `out` in one line | [`attention`] |
+//! | set masks, temperature, softmax_1 and statistics | [`Attention`], [`Mask`], [`Stats`] |
+//! | pass a mask, bias, sink, ALiBi slopes or lengths | [`Inputs`], [`Attention::run`] |
+//! | run many requests of unequal lengths | [`Attention::run_batch`] |
+//! | take a softmax of given scores, or the entropy of given weights | [`Attention::softmax`], [`row_entropy`] |
+//! | record into your own encoder, on your own buffers | [`Gpu::from_wgpu`], [`Plan`] |
+//! | shard keys over devices | [`Attention::partial`], [`merge`], [`finish`] |
+//! | check results against the f64 [`Reference`] | [`Attention::validate`], [`Expected`] |
+#![warn(missing_docs)]
+
+mod backend;
+#[cfg(not(target_family = "wasm"))]
+mod blocking;
+mod calls;
+mod error;
+mod gpu;
+mod reference;
+mod spec;
+mod validate;
+
+pub use backend::Backend;
+#[cfg(not(target_family = "wasm"))]
+pub use blocking::{attention, finish, merge, row_entropy};
+pub use calls::{finish_async, merge_async};
+pub use error::{Error, Result};
+pub use gpu::{Bound, DeviceTensor, Gpu, Kernel, Outputs, Plan};
+pub use reference::Reference;
+pub use spec::{
+    Attention, DType, Element, Float, Inputs, Layout, Mask, Output, Partial, Stats, Tensor,
+};
+pub use validate::{Check, Expected, Validation};
+pub use {half, ndarray, wgpu};

@@ -1,0 +1,77 @@
+//! The f64 oracle: slow, obvious, and sharing no arithmetic or mask logic with a kernel.
+
+mod merge;
+mod precision;
+mod results;
+mod rows;
+mod softmax;
+
+pub(crate) use precision::Precision;
+pub(crate) use results::Results;
+
+use crate::backend::{Execute, Pending};
+use crate::spec::{Operation, Request};
+use crate::{Backend, Output, Partial, Result};
+use rows::Rows;
+use std::future::ready;
+
+/// The CPU reference. It computes each row plainly in f64, and rounds only the results.
+///
+/// It is there to be trusted, not to be fast. [`Expected`](crate::Expected) keeps its results in f64.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Reference;
+
+pub(crate) fn evaluate(request: &Request<'_>, precision: Precision) -> Result<Results> {
+    let problem = &request.problem;
+    let rows = Rows::new(request, precision);
+    Results::collect(problem, |index| match problem.operation {
+        Operation::RowEntropy => {
+            softmax::given_weights(&rows.first_input(index), problem, precision)
+        }
+        _ => softmax::attend(&rows.row(index), problem, precision),
+    })
+}
+
+impl Backend for Reference {}
+
+impl Execute for Reference {
+    fn run(&self, requests: &[Request<'_>]) -> Result<Pending<Vec<Output>>> {
+        let run =
+            |request| Ok(evaluate(request, Precision::F64)?.into_output(request.problem.dtype));
+        Ok(Box::pin(ready(requests.iter().map(run).collect())))
+    }
+
+    fn partial(&self, request: &Request<'_>) -> Result<Pending<Vec<f32>>> {
+        let rows = Rows::new(request, Precision::F64);
+        let problem = &request.problem;
+        Ok(Box::pin(ready(merge::records(problem, |index| {
+            merge::of_row(&rows.row(index), problem)
+        }))))
+    }
+
+    fn merge(&self, parts: &[Partial]) -> Result<Pending<Vec<f32>>> {
+        Ok(Box::pin(ready(merge::records(&parts[0].problem, |index| {
+            merge::of_parts(parts, index)
+        }))))
+    }
+
+    fn finish(&self, parts: &[Partial]) -> Result<Pending<Output>> {
+        let Partial { problem, sink, .. } = &parts[0];
+        let results = Results::collect(problem, |index| {
+            let head = index / problem.queries % problem.heads;
+            merge::of_parts(parts, index)
+                .finish(rows::sink(problem, sink.as_ref().map(|sink| sink[head])))
+        })?;
+        Ok(Box::pin(ready(Ok(results.into_output(problem.dtype)))))
+    }
+}
+
+/// The logit of one key in one row, if it is visible.
+pub(crate) fn logits<'a>(request: &'a Request<'_>) -> impl Fn(usize, usize) -> Option<f64> + 'a {
+    let rows = Rows::new(request, Precision::F64);
+    move |row, key| {
+        let row = rows.row(row);
+        let found = row.visible.iter().find(|visible| visible.index == key)?;
+        Some(found.logit / row.temperature)
+    }
+}

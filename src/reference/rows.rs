@@ -1,0 +1,153 @@
+//! Turns the inputs into one row at a time: its visible keys, their logits and their values.
+
+use super::Precision;
+use crate::spec::{HIDING_VALUE, Operation, Problem, Request};
+use crate::{Inputs, Tensor};
+use ndarray::{ArrayD, ArrayView1, ArrayView2, ArrayViewD, Axis};
+
+pub struct Row<'a> {
+    pub visible: Vec<Key<'a>>,
+    pub temperature: f64,
+    /// -inf without a sink.
+    pub sink: f64,
+}
+
+pub struct Key<'a> {
+    pub index: usize,
+    /// The logit before the temperature divides it.
+    pub logit: f64,
+    pub value: Option<ArrayView1<'a, f32>>,
+}
+
+pub struct Rows<'a> {
+    problem: &'a Problem,
+    /// Each input as f32, which holds every float type exactly, and the shape that it stands for.
+    inputs: Inputs<(ArrayD<f32>, Vec<usize>)>,
+    key_lengths: Vec<i64>,
+    query_lengths: Vec<i64>,
+    precision: Precision,
+}
+
+pub fn sink(problem: &Problem, given: Option<f32>) -> f64 {
+    given.map_or(if problem.options.softmax_1 { 0.0 } else { f64::NEG_INFINITY }, f64::from)
+}
+
+impl<'a> Rows<'a> {
+    pub fn new(request: &'a Request<'_>, precision: Precision) -> Self {
+        let Request { problem, inputs } = request;
+        let lengths = |given: &Option<Tensor<'_>>| match given {
+            Some(given) => {
+                given.as_array::<i32>().expect("checked").iter().map(|&n| n.into()).collect()
+            }
+            None => Vec::new(),
+        };
+        Self {
+            problem,
+            inputs: inputs
+                .map(|tensor| (tensor.without_repeats().to_f32(), tensor.shape().to_vec())),
+            key_lengths: lengths(&inputs.key_lengths),
+            query_lengths: lengths(&inputs.query_lengths),
+            precision,
+        }
+    }
+
+    /// Row `index` of `q`, `scores` or `weights`.
+    pub fn first_input(&self, index: usize) -> Vec<f64> {
+        let (_, first) = self.inputs.first().expect("checked");
+        select(first, &self.place(index), 1).iter().map(|&x| x.into()).collect()
+    }
+
+    pub fn row(&self, index: usize) -> Row<'_> {
+        let Self { problem, inputs, precision, .. } = self;
+        let (options, rule) = (&problem.options, &problem.options.mask);
+        let place = self.place(index);
+        let (batch_axes, &[head, query]) = place.split_last_chunk().expect("two axes");
+        let batch = index / (problem.heads * problem.queries);
+
+        let key_length = self.key_lengths.get(batch).map_or(problem.keys as i64, |&n| n);
+        let query_length = self.query_lengths.get(batch).map_or(problem.queries as i64, |&n| n);
+        let position = query as i64 + rule.query_offset.unwrap_or(key_length - query_length);
+
+        let kv_place = [batch_axes, &[head / problem.group()]].concat();
+        let [k, v] = [&inputs.k, &inputs.v].map(|tensor| {
+            let matrix = tensor.as_ref().map(|tensor| select(tensor, &kv_place, 2));
+            matrix.map(|matrix| -> ArrayView2<'_, f32> {
+                matrix.into_dimensionality().expect("rank 2")
+            })
+        });
+        let [mask, bias] = [&inputs.mask, &inputs.bias].map(|tensor| {
+            let lane = tensor.as_ref().map(|tensor| select(tensor, &place, 1));
+            lane.map(|lane| lane.iter().copied().collect::<Vec<_>>())
+        });
+        let of_key =
+            |lane: &Option<Vec<f32>>, j: usize| lane.as_ref().map(|lane| lane[j % lane.len()]);
+        let scalar =
+            |tensor: &Option<_>, at: &[usize]| tensor.as_ref().map(|t| select(t, at, 0)[[]]);
+        let slope = scalar(&inputs.alibi, &[head]);
+        let first = self.first_input(index);
+
+        let is_visible = |j: usize| {
+            let behind = i128::from(position) - j as i128;
+            (query as i64) < query_length
+                && (j as i64) < key_length
+                && rule.lookahead.is_none_or(|keys| -behind <= keys as i128)
+                && rule.window.is_none_or(|keys| behind < keys as i128 || j < rule.keep_first)
+                && of_key(&mask, j) != Some(0.0)
+                && !of_key(&bias, j).is_some_and(|bias| bias <= HIDING_VALUE)
+                && !(problem.operation == Operation::Softmax && first[j] <= HIDING_VALUE.into())
+        };
+        let key = |j: usize| {
+            let held = j - problem.held_keys.start;
+            let score = match &k {
+                Some(k) => {
+                    precision.sum(first.iter().zip(k.row(held)).map(|(q, &k)| q * f64::from(k)))
+                }
+                None => first[j],
+            };
+            let mut logit = precision.stored(precision.stored(score) * problem.scale());
+            if let Some(cap) = options.softcap.map(f64::from) {
+                logit = precision.stored(cap * precision.working(logit / cap).tanh());
+            }
+            if let Some(bias) = of_key(&bias, j) {
+                logit = precision.stored(logit + f64::from(bias));
+            }
+            if let Some(slope) = slope {
+                let distance = (position - j as i64).abs() as f64;
+                logit = precision.stored(logit - precision.working(f64::from(slope) * distance));
+            }
+            Key { index: j, logit, value: v.map(|v| v.index_axis_move(Axis(0), held)) }
+        };
+        Row {
+            visible: problem.held_keys.clone().filter(|&j| is_visible(j)).map(key).collect(),
+            temperature: scalar(&inputs.temperature, &place)
+                .or(options.temperature)
+                .unwrap_or(1.0)
+                .into(),
+            sink: sink(problem, scalar(&inputs.sink, &[head])),
+        }
+    }
+
+    /// The row's index along each batch axis, then its head and its query.
+    fn place(&self, mut index: usize) -> Vec<usize> {
+        let mut place =
+            [&self.problem.batch_shape[..], &[self.problem.heads, self.problem.queries]].concat();
+        for axis in place.iter_mut().rev() {
+            (*axis, index) = (index % *axis, index / *axis);
+        }
+        place
+    }
+}
+
+/// Indexes all but the last `kept` axes, broadcasting as NumPy does.
+fn select<'t>(
+    tensor: &'t (ArrayD<f32>, Vec<usize>),
+    at: &[usize],
+    kept: usize,
+) -> ArrayViewD<'t, f32> {
+    let mut view = tensor.0.broadcast(&tensor.1[..]).expect("only repeats were dropped");
+    for &index in &at[at.len() - view.ndim().saturating_sub(kept)..] {
+        let index = if view.len_of(Axis(0)) == 1 { 0 } else { index };
+        view = view.index_axis_move(Axis(0), index);
+    }
+    view
+}

@@ -1,0 +1,81 @@
+//! One row's results, straight from their definitions.
+
+use super::Precision;
+use super::results::RowResult;
+use super::rows::Row;
+use crate::spec::{Problem, Stats, record};
+
+/// The key with the largest logit, the first on a tie, or `Err` if a logit is NaN or +inf.
+pub fn largest(logits: &[f64]) -> Result<Option<usize>, ()> {
+    if logits.iter().any(|z| z.is_nan() || *z == f64::INFINITY) {
+        return Err(());
+    }
+    Ok((0..logits.len()).reduce(|best, key| if logits[key] > logits[best] { key } else { best }))
+}
+
+/// A visible logit of -inf has no weight beside any other, but its key stays visible.
+pub fn raise_lowest(logit: f64) -> f64 {
+    if logit < record::LOWEST_LOGIT.into() { record::LOWEST_LOGIT.into() } else { logit }
+}
+
+pub fn attend(row: &Row<'_>, problem: &Problem, precision: Precision) -> RowResult {
+    let keys = &row.visible;
+    let logits: Vec<f64> = keys
+        .iter()
+        .map(|key| precision.stored(raise_lowest(key.logit) / row.temperature))
+        .collect();
+    let Ok(best) = largest(&logits) else {
+        return RowResult::not_a_number(problem.value_dim, problem.keys);
+    };
+    let max_logit = best.map_or(f64::NEG_INFINITY, |best| logits[best]);
+    let shift = max_logit.max(row.sink);
+    let mut result = RowResult::empty(problem.value_dim);
+    if problem.stats().contains(Stats::WEIGHTS) {
+        result.weights = vec![0.0; problem.keys];
+    }
+    if shift == f64::NEG_INFINITY {
+        return result;
+    }
+
+    let exp = |z: f64| precision.working(precision.working(z - shift).exp());
+    let total = precision.sum(logits.iter().chain([&row.sink]).map(|&z| exp(z)));
+    let weights: Vec<f64> = logits.iter().map(|&z| precision.stored(exp(z) / total)).collect();
+    let weighted = || keys.iter().zip(&weights);
+
+    result.sink_mass = precision.stored(exp(row.sink) / total);
+    result.entropy = precision.sum(weights.iter().chain([&result.sink_mass]).map(|&p| surprise(p)));
+    result.lse = precision.stored(shift + total.ln());
+    result.max_logit = max_logit;
+    result.max_weight = best.map_or(0.0, |best| weights[best]);
+    result.argmax = best.map(|best| keys[best].index);
+    let in_prefix = weighted().filter(|(key, _)| key.index < problem.options.prefix);
+    result.prefix_mass = precision.sum(in_prefix.map(|(_, &p)| p));
+    for (key, &p) in weighted() {
+        if let Some(weight) = result.weights.get_mut(key.index) {
+            *weight = p;
+        }
+        for (sum, &value) in result.out.iter_mut().zip(key.value.iter().flatten()) {
+            *sum = precision.working(*sum + precision.working(p * f64::from(value)));
+        }
+    }
+    result.out.iter_mut().for_each(|sum| *sum = precision.stored(*sum));
+    result
+}
+
+pub fn given_weights(weights: &[f64], problem: &Problem, precision: Precision) -> RowResult {
+    let slack = f64::from(problem.weight_sum_slack());
+    let lacking = 1.0 - weights.iter().sum::<f64>();
+    let mut result = RowResult::empty(0);
+    result.entropy = if weights.iter().any(|&p| p < 0.0 || p.is_nan()) || lacking < -slack {
+        f64::NAN
+    } else {
+        let rest = (lacking > slack).then_some(&lacking);
+        precision.sum(weights.iter().chain(rest).map(|&p| surprise(p))).max(0.0)
+    };
+    result
+}
+
+/// One outcome's share of the entropy.
+pub fn surprise(p: f64) -> f64 {
+    if p == 0.0 { 0.0 } else { -p * p.ln() }
+}

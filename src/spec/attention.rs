@@ -1,0 +1,110 @@
+//! The options of a call.
+
+use super::{Mask, Stats};
+use crate::{Error, Result};
+
+/// The largest length or query offset: positions must fit a shader's `i32`.
+pub(super) const MAX_POSITION: u64 = (1 << 30) - 1;
+
+/// What to compute: plain data that any backend can run. Tensors go in [`Inputs`](crate::Inputs).
+///
+/// ```text
+/// dot(i,j) = scale * q_i . k_j
+/// z(i,j)   = (softcap * tanh(dot / softcap) + bias - alibi * |pos(i) - j|) / temperature
+/// p(i,j)   = exp(z(i,j)) / (exp(sink) + sum of exp(z) over visible keys)
+/// out(i)   = sum of p(i,j) * v_j
+/// ```
+///
+/// Values are checked when a call runs, so building never fails.
+#[derive(Clone, Debug, PartialEq)]
+#[must_use]
+pub struct Attention {
+    pub(crate) mask: Mask,
+    pub(crate) scale: Option<f32>,
+    pub(crate) softcap: Option<f32>,
+    pub(crate) temperature: Option<f32>,
+    pub(crate) softmax_1: bool,
+    pub(crate) stats: Stats,
+    pub(crate) prefix: usize,
+}
+
+impl Default for Attention {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Attention {
+    /// Plain scaled dot-product attention, with no mask and no statistics.
+    pub fn new() -> Self {
+        Self {
+            mask: Mask::none(),
+            scale: None,
+            softcap: None,
+            temperature: None,
+            softmax_1: false,
+            stats: Stats::empty(),
+            prefix: 1,
+        }
+    }
+
+    /// Hides keys by position.
+    pub fn mask(self, mask: Mask) -> Self {
+        Self { mask, ..self }
+    }
+
+    /// Multiplies each dot product or given score. The default is `1 / sqrt(D)` for `q` and `k`,
+    /// and 1 for scores.
+    pub fn scale(self, scale: f32) -> Self {
+        Self { scale: Some(scale), ..self }
+    }
+
+    /// Squeezes scores into `-cap..cap` with `tanh`, before the bias is added.
+    pub fn softcap(self, cap: f32) -> Self {
+        Self { softcap: Some(cap), ..self }
+    }
+
+    /// Divides every logit but the sink. For one per head or row see
+    /// [`Inputs::temperature`](crate::Inputs::temperature()).
+    pub fn temperature(self, temperature: f32) -> Self {
+        Self { temperature: Some(temperature), ..self }
+    }
+
+    /// Adds 1 to the softmax's denominator, so that a row can look nowhere: a sink of 0.
+    pub fn softmax_1(self) -> Self {
+        Self { softmax_1: true, ..self }
+    }
+
+    /// Chooses the statistics to compute.
+    pub fn stats(self, stats: Stats) -> Self {
+        Self { stats, ..self }
+    }
+
+    /// Sets how many first keys [`Stats::PREFIX_MASS`] sums over. The default is 1.
+    pub fn prefix(self, keys: usize) -> Self {
+        Self { prefix: keys, ..self }
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        if let Some(scale) = self.scale.filter(|scale| !scale.is_finite()) {
+            return Err(Error::argument("scale", scale, "a finite number"));
+        }
+        for (name, value) in [("softcap", self.softcap), ("temperature", self.temperature)] {
+            if let Some(value) = value.filter(|&value| !is_positive(value)) {
+                return Err(Error::argument(name, value, POSITIVE));
+            }
+        }
+        if self.mask.window == Some(0) {
+            return Err(Error::argument("window", 0, "at least 1, the query's own key"));
+        }
+        let offset = self.mask.query_offset.unwrap_or(0).unsigned_abs();
+        Error::check_limit("`query_offset`", offset, "max_position", MAX_POSITION)
+    }
+}
+
+pub(super) const POSITIVE: &str = "a finite number above 0 (at least 1.2e-38)";
+
+/// GPUs may read a subnormal as 0, so those do not count.
+pub(super) fn is_positive(value: f32) -> bool {
+    value.is_normal() && value > 0.0
+}

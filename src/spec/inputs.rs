@@ -1,0 +1,146 @@
+//! The tensors of a call.
+
+use crate::Result;
+
+macro_rules! inputs {
+    (
+        main: $($(#[$main_doc:meta])* $main:ident),*;
+        extra: $($(#[$extra_doc:meta])* $extra:ident),*;
+    ) => {
+        /// The tensors of one call. `T` is [`Tensor`](crate::Tensor) on the host,
+        /// [`DeviceTensor`](crate::DeviceTensor) on a GPU, or [`Layout`](crate::Layout) for planning.
+        ///
+        /// The main tensors choose the operation: attention from `q`, `k` and `v`, its statistics
+        /// alone from `q` and `k`, a softmax from `scores`, or row entropy from `weights`. `q`, `k`
+        /// and `v` may leave out `B`, or `B` and `H`; results then do too.
+        ///
+        /// ```
+        /// use attnscope::{Inputs, Tensor, ndarray::Array4};
+        ///
+        /// let x = Array4::<f32>::zeros((2, 4, 16, 8));
+        /// let inputs: Inputs<Tensor> = Inputs::new(&x, &x, &x).key_lengths(vec![16, 9]);
+        /// assert_eq!(inputs.iter().count(), 4);
+        /// ```
+        #[derive(Clone, Debug, PartialEq)]
+        #[non_exhaustive]
+        pub struct Inputs<T> {
+            $($(#[$main_doc])* pub $main: Option<T>,)*
+            $($(#[$extra_doc])* pub $extra: Option<T>,)*
+        }
+
+        impl<T> Default for Inputs<T> {
+            fn default() -> Self {
+                Self { $($main: None,)* $($extra: None,)* }
+            }
+        }
+
+        impl<T> Inputs<T> {
+            $(
+                $(#[$extra_doc])*
+                #[must_use]
+                pub fn $extra(self, tensor: impl Into<T>) -> Self {
+                    Self { $extra: Some(tensor.into()), ..self }
+                }
+            )*
+
+            /// The field with this name, if there is one.
+            pub fn field_mut(&mut self, name: &str) -> Option<&mut Option<T>> {
+                match name {
+                    $(stringify!($main) => Some(&mut self.$main),)*
+                    $(stringify!($extra) => Some(&mut self.$extra),)*
+                    _ => None,
+                }
+            }
+
+            /// The tensors that are present, with their names.
+            pub fn iter(&self) -> impl Iterator<Item = (&'static str, &T)> {
+                let all = [$((stringify!($main), &self.$main),)* $((stringify!($extra), &self.$extra),)*];
+                all.into_iter().filter_map(|(name, tensor)| Some((name, tensor.as_ref()?)))
+            }
+
+            /// Converts each tensor that is present, stopping at the first error.
+            pub fn try_map<'s, U, E>(
+                &'s self,
+                mut convert: impl FnMut(&'static str, &'s T) -> Result<U, E>,
+            ) -> Result<Inputs<U>, E> {
+                let mut apply = |name, tensor: &'s Option<T>| {
+                    tensor.as_ref().map(|tensor| convert(name, tensor)).transpose()
+                };
+                Ok(Inputs {
+                    $($main: apply(stringify!($main), &self.$main)?,)*
+                    $($extra: apply(stringify!($extra), &self.$extra)?,)*
+                })
+            }
+        }
+    };
+}
+
+inputs! {
+    main:
+    /// Queries, `[B, H, Nq, D]`, in f32, f16 or bf16.
+    q,
+    /// Keys, `[B, Hkv, Nk, D]`, in the type of `q`. `Hkv` divides `H`.
+    k,
+    /// Values, `[B, Hkv, Nk, Dv]`, in the type of `q`.
+    v,
+    /// Scores for a standalone softmax: `[..., Nq, Nk]`, or one row.
+    scores,
+    /// Weights whose row entropy is wanted: `[..., Nk]`.
+    weights;
+
+    extra:
+    /// Which keys each query may see; **true is visible**. It broadcasts to `[B, H, Nq, Nk]`, and
+    /// is bool, or i32 with 0 for hidden.
+    mask,
+    /// Added to the scores. It broadcasts to `[B, H, Nq, Nk]`; -1e38 or below hides the key.
+    bias,
+    /// Temperatures above 0 that broadcast to `[B, H, Nq]`: one per head is `[H, 1]`.
+    temperature,
+    /// One extra logit per head, `[H]`, which takes weight and has no value.
+    sink,
+    /// One ALiBi slope per head, `[H]`.
+    alibi,
+    /// How many keys of each sequence are real, `[B]`, in i32. The rest are never read.
+    key_lengths,
+    /// How many queries of each sequence are real, `[B]`, in i32. The rest see no key.
+    query_lengths;
+}
+
+impl<T> Inputs<T> {
+    /// Attention.
+    pub fn new(q: impl Into<T>, k: impl Into<T>, v: impl Into<T>) -> Self {
+        Self { v: Some(v.into()), ..Self::from_qk(q, k) }
+    }
+
+    /// Attention's statistics, with no `out`.
+    pub fn from_qk(q: impl Into<T>, k: impl Into<T>) -> Self {
+        Self { q: Some(q.into()), k: Some(k.into()), ..Self::default() }
+    }
+
+    /// A masked softmax of given scores. Its result is `weights`.
+    pub fn from_scores(scores: impl Into<T>) -> Self {
+        Self { scores: Some(scores.into()), ..Self::default() }
+    }
+
+    /// The entropy of each row of given weights. It takes no other tensor and no option.
+    pub fn from_weights(weights: impl Into<T>) -> Self {
+        Self { weights: Some(weights.into()), ..Self::default() }
+    }
+
+    /// Converts each tensor that is present.
+    pub fn map<'s, U>(&'s self, mut convert: impl FnMut(&'s T) -> U) -> Inputs<U> {
+        let Ok(inputs) =
+            self.try_map(|_, tensor| Ok::<_, std::convert::Infallible>(convert(tensor)));
+        inputs
+    }
+
+    /// The tensor with this name, if it is present.
+    pub fn get(&self, name: &str) -> Option<&T> {
+        self.iter().find_map(|(known, tensor)| (known == name).then_some(tensor))
+    }
+
+    /// Whichever of `q`, `scores` and `weights` is present.
+    pub(crate) fn first(&self) -> Option<(&'static str, &T)> {
+        self.iter().find(|(name, _)| matches!(*name, "q" | "scores" | "weights"))
+    }
+}

@@ -1,0 +1,57 @@
+//! The rules that hide keys by position.
+
+/// Which keys a query sees, by position. For an explicit boolean mask see
+/// [`Inputs::mask`](crate::Inputs::mask()).
+///
+/// Query `i` stands at `pos = i + query_offset`. By default the last query lines up with the last
+/// key, which is what decoding from a cache needs.
+///
+/// ```
+/// use attnscope::Mask;
+///
+/// let streaming = Mask::causal().window(1024).keep_first(4);
+/// let banded = Mask::none().lookahead(16).window(17);
+/// let like_pytorch = Mask::causal().query_offset(0);
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[must_use]
+pub struct Mask {
+    pub(crate) lookahead: Option<usize>,
+    pub(crate) window: Option<usize>,
+    pub(crate) keep_first: usize,
+    pub(crate) query_offset: Option<i64>,
+}
+
+impl Mask {
+    /// Every query sees every key.
+    pub fn none() -> Self {
+        Self::default()
+    }
+
+    /// A query sees no key past its own position: a lookahead of 0.
+    pub fn causal() -> Self {
+        Self::none().lookahead(0)
+    }
+
+    /// Hides key `j` unless `j <= pos + keys`.
+    pub fn lookahead(self, keys: usize) -> Self {
+        Self { lookahead: Some(keys), ..self }
+    }
+
+    /// Hides key `j` unless `j > pos - keys`. The count includes the query's own key, and is at
+    /// least 1. A window alone hides no later keys.
+    pub fn window(self, keys: usize) -> Self {
+        Self { window: Some(keys), ..self }
+    }
+
+    /// Exempts the first `keys` keys from the window.
+    pub fn keep_first(self, keys: usize) -> Self {
+        Self { keep_first: keys, ..self }
+    }
+
+    /// Sets the position of query 0, which may be negative. The default is
+    /// `key_length - query_length`. ALiBi measures distance from the same position.
+    pub fn query_offset(self, offset: i64) -> Self {
+        Self { query_offset: Some(offset), ..self }
+    }
+}

@@ -1,0 +1,31 @@
+//! What to compute, as plain data, and every check on it. No backend is known here.
+
+mod attention;
+mod dtype;
+mod inputs;
+mod layout;
+mod mask;
+mod output;
+mod partial;
+mod problem;
+mod stats;
+mod tensor;
+mod values;
+
+pub use attention::Attention;
+pub use dtype::{DType, Element, Float};
+pub use inputs::Inputs;
+pub use layout::Layout;
+pub use mask::Mask;
+pub use output::Output;
+pub use partial::Partial;
+pub use stats::Stats;
+pub use tensor::Tensor;
+
+pub(crate) use partial::record;
+pub(crate) use problem::{Operation, Problem};
+pub(crate) use tensor::{Data, each_array};
+pub(crate) use values::Request;
+
+/// A bias or a given score at or below this hides its key.
+pub(crate) const HIDING_VALUE: f32 = -1e38;

@@ -1,0 +1,86 @@
+//! The results of a call, on the host.
+
+use super::{Element, Float, Tensor};
+use crate::{Error, Result};
+use ndarray::{ArrayD, ArrayViewD};
+
+/// The results of a call, and what computed them.
+///
+/// Results keep the rank of the input. Asking for one that was not computed is an error.
+#[derive(Clone, Debug)]
+pub struct Output {
+    pub(crate) tensors: Vec<(&'static str, Tensor<'static>)>,
+    pub(crate) backend: &'static str,
+    pub(crate) kernel: String,
+}
+
+macro_rules! statistics {
+    ($($name:ident: $type:ty = $flag:ident),*) => {$(
+        #[doc = concat!("[`Stats::", stringify!($flag), "`](crate::Stats::", stringify!($flag), ").")]
+        pub fn $name(&self) -> Result<ArrayViewD<'_, $type>> {
+            self.array(stringify!($name))
+        }
+    )*};
+}
+
+impl Output {
+    /// The weighted values, `[B, H, Nq, Dv]`. `T` is the type of `q`.
+    pub fn out<T: Float>(&self) -> Result<ArrayViewD<'_, T>> {
+        self.array("out")
+    }
+
+    /// Takes [`out`](Self::out) with no copy.
+    pub fn into_out<T: Float>(self) -> Result<ArrayD<T>> {
+        self.into_array("out")
+    }
+
+    statistics!(
+        entropy: f32 = ENTROPY,
+        lse: f32 = LSE,
+        max_weight: f32 = MAX_WEIGHT,
+        max_logit: f32 = MAX_LOGIT,
+        argmax: i32 = ARGMAX,
+        sink_mass: f32 = SINK_MASS,
+        prefix_mass: f32 = PREFIX_MASS,
+        weights: f32 = WEIGHTS
+    );
+
+    /// The result with this name: `"out"`, or one of [`Stats::names`](crate::Stats::names).
+    pub fn get(&self, name: &str) -> Option<Tensor<'_>> {
+        self.iter().find_map(|(known, tensor)| (known == name).then_some(tensor))
+    }
+
+    /// Every result, with its name.
+    pub fn iter(&self) -> impl Iterator<Item = (&'static str, Tensor<'_>)> {
+        self.tensors.iter().map(|(name, tensor)| (*name, tensor.view()))
+    }
+
+    /// The backend that ran: `"gpu"` or `"reference"`.
+    pub fn backend(&self) -> &str {
+        self.backend
+    }
+
+    /// The kernel that ran.
+    pub fn kernel(&self) -> &str {
+        &self.kernel
+    }
+
+    pub(crate) fn into_array<T: Element>(mut self, name: &'static str) -> Result<ArrayD<T>> {
+        let index = self.position(name)?;
+        self.tensors.swap_remove(index).1.into_array()
+    }
+
+    fn array<T: Element>(&self, name: &'static str) -> Result<ArrayViewD<'_, T>> {
+        self.tensors[self.position(name)?].1.as_array()
+    }
+
+    fn position(&self, name: &'static str) -> Result<usize> {
+        self.tensors.iter().position(|(known, _)| *known == name).ok_or_else(|| {
+            let expected = match name {
+                "out" => "a call with `v`",
+                _ => "a call that asks for it with `Attention::stats`",
+            };
+            Error::argument(name, "no such result", expected)
+        })
+    }
+}

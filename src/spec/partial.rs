@@ -1,0 +1,121 @@
+//! Results over part of the keys, and the checks on joining them.
+
+use super::{Problem, Request};
+use crate::{Error, Result};
+use std::ops::Range;
+
+/// Where each part of a row's running state lies in a record of f32 words. The row's `Dv` weighted
+/// values follow it, not yet normalised. `shaders/common/state.wgsl` defines the parts.
+pub(crate) mod record {
+    pub const M: usize = 0;
+    pub const L: usize = 1;
+    pub const T: usize = 2;
+    pub const PREFIX: usize = 3;
+    /// Holds the bits of a `u32`.
+    pub const ARGMAX: usize = 4;
+    pub const TEMPERATURE: usize = 5;
+    pub const WORDS: usize = 6;
+
+    /// `m` of a row with no visible key.
+    pub const EMPTY: f32 = -3.4e38;
+    /// `m` of a row with a NaN or +inf logit.
+    pub const POISONED: f32 = 3.4e38;
+    /// Visible logits are raised to this, so that none is taken for `EMPTY`.
+    pub const LOWEST_LOGIT: f32 = -3.3e38;
+}
+
+/// Attention over some of the keys, from [`Attention::partial`](crate::Attention::partial).
+///
+/// It is f32 whatever the inputs' type, lives on the host, and belongs to no backend: parts made
+/// on different devices [`merge`](crate::merge) on any of them.
+#[derive(Clone, Debug)]
+pub struct Partial {
+    /// Its `held_keys` is empty; `keys` stands in for it.
+    pub(crate) problem: Problem,
+    pub(crate) sink: Option<Vec<f32>>,
+    /// One record a row.
+    pub(crate) records: Vec<f32>,
+    keys: Vec<Range<usize>>,
+}
+
+impl Partial {
+    /// The ranges of keys that it covers, in order.
+    pub fn keys(&self) -> &[Range<usize>] {
+        &self.keys
+    }
+
+    pub(crate) fn new(request: &Request<'_>, records: Vec<f32>) -> Self {
+        let Request { problem, inputs } = request;
+        Self {
+            problem: Problem { held_keys: 0..0, ..problem.clone() },
+            sink: inputs.sink.as_ref().map(|sink| sink.to_f32().into_iter().collect()),
+            records,
+            keys: Some(problem.held_keys.clone())
+                .into_iter()
+                .filter(|keys| !keys.is_empty())
+                .collect(),
+        }
+    }
+
+    /// Checks that the parts belong together, and describes their union, with no records yet.
+    pub(crate) fn union(parts: &[Self]) -> Result<Self> {
+        let first =
+            parts.first().ok_or_else(|| Error::argument("partials", "none", "at least one"))?;
+        for (index, part) in parts.iter().enumerate() {
+            if let Some(difference) = part.difference_from(first) {
+                let found = format!("part {index} with {difference} than part 0");
+                return Err(Error::argument("partials", found, "parts of one call"));
+            }
+        }
+        let mut ranges: Vec<_> = parts.iter().flat_map(|part| part.keys.clone()).collect();
+        ranges.sort_unstable_by_key(|range| range.start);
+        let mut keys: Vec<Range<usize>> = Vec::new();
+        for range in ranges {
+            match keys.last_mut() {
+                Some(last) if range.start < last.end => {
+                    let found = format!("keys {:?} twice", range.start..range.end.min(last.end));
+                    return Err(Error::argument("partials", found, "disjoint keys"));
+                }
+                Some(last) if range.start == last.end => last.end = range.end,
+                _ => keys.push(range),
+            }
+        }
+        Ok(Self {
+            problem: first.problem.clone(),
+            sink: first.sink.clone(),
+            records: Vec::new(),
+            keys,
+        })
+    }
+
+    pub(crate) fn check_complete(&self) -> Result<()> {
+        let total = self.problem.keys;
+        if self.keys.iter().map(Range::len).sum::<usize>() == total {
+            return Ok(());
+        }
+        Err(Error::argument(
+            "partials",
+            format!("keys {:?}", self.keys),
+            format!("all of 0..{total}"),
+        ))
+    }
+
+    fn difference_from(&self, other: &Self) -> Option<&'static str> {
+        if self.problem.options != other.problem.options {
+            Some("other options")
+        } else if self.problem != other.problem {
+            Some("another shape, type or `total_keys`")
+        } else if self.sink != other.sink {
+            Some("another `sink`")
+        } else if !self.temperatures().eq(other.temperatures()) {
+            Some("another `temperature`")
+        } else {
+            None
+        }
+    }
+
+    fn temperatures(&self) -> impl Iterator<Item = f32> {
+        let rows = self.records.chunks_exact(record::WORDS + self.problem.value_dim);
+        rows.map(|row| row[record::TEMPERATURE])
+    }
+}

@@ -1,0 +1,302 @@
+//! Checks that options, shapes and types fit together, and names the sizes.
+
+use super::attention::MAX_POSITION;
+use super::{Attention, DType, Inputs, Layout, Stats};
+use crate::{Error, Result};
+use std::ops::Range;
+
+const MAX_FEATURES: usize = 512;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operation {
+    Attention,
+    Softmax,
+    RowEntropy,
+}
+
+/// A call that passed every check that needs no tensor's values.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Problem {
+    pub operation: Operation,
+    /// Its `stats` include those that the operation always gives.
+    pub options: Attention,
+    pub dtype: DType,
+    /// The shape of a per-row result, in the rank that the caller used.
+    pub row_shape: Vec<usize>,
+    /// The axes before the heads: one, or more for scores of rank 5 and up.
+    pub batch_shape: Vec<usize>,
+    pub heads: usize,
+    pub kv_heads: usize,
+    pub queries: usize,
+    /// The length of the whole key sequence.
+    pub keys: usize,
+    /// The part of that sequence which `k` and `v` hold.
+    pub held_keys: Range<usize>,
+    /// 0 without `q` and `k`.
+    pub head_dim: usize,
+    /// 0 without `v`.
+    pub value_dim: usize,
+}
+
+impl Problem {
+    pub fn new(options: &Attention, inputs: &Inputs<Layout>) -> Result<Self> {
+        let problem = Self::from_main_tensors(options, inputs)?;
+        problem.check_extras(inputs)?;
+        Ok(problem)
+    }
+
+    /// A problem whose `k` and `v` start at `first_key` of `total_keys`.
+    pub fn shard(
+        options: &Attention,
+        inputs: &Inputs<Layout>,
+        first_key: usize,
+        total_keys: usize,
+    ) -> Result<Self> {
+        let mut problem = Self::from_main_tensors(options, inputs)?;
+        if problem.operation != Operation::Attention {
+            return Err(Error::argument("q", "none", "`q` and `k` for a partial result"));
+        }
+        if options.stats != options.stats.per_row() {
+            return Err(Error::argument(
+                "stats",
+                options.stats,
+                "only per-row ones in a partial result",
+            ));
+        }
+        let held = first_key..first_key.saturating_add(problem.keys);
+        if held.end > total_keys {
+            let expected = format!("at least {}, since `k` holds keys {held:?}", held.end);
+            return Err(Error::argument("total_keys", total_keys, expected));
+        }
+        (problem.keys, problem.held_keys) = (total_keys, held);
+        problem.check_extras(inputs)?;
+        Ok(problem)
+    }
+
+    pub fn batch(&self) -> usize {
+        self.batch_shape.iter().product()
+    }
+
+    pub fn rows(&self) -> usize {
+        self.row_shape.iter().product()
+    }
+
+    /// Query heads that share one KV head.
+    pub fn group(&self) -> usize {
+        self.heads.checked_div(self.kv_heads).unwrap_or(1).max(1)
+    }
+
+    pub fn stats(&self) -> Stats {
+        self.options.stats
+    }
+
+    pub fn scale(&self) -> f64 {
+        self.options.scale.map_or(1.0 / (self.head_dim.max(1) as f64).sqrt(), f64::from)
+    }
+
+    /// The shape of a result with `columns` values a row.
+    pub fn result_shape(&self, columns: usize) -> Vec<usize> {
+        [&self.row_shape[..], &[columns]].concat()
+    }
+
+    /// How far from 1 rounding alone may take the sum of a row of given weights: each weight's
+    /// own rounding, that of f16's subnormals, and that of the f32 sum which normalised them.
+    pub fn weight_sum_slack(&self) -> f32 {
+        let keys = self.keys as f32;
+        let storage = match self.dtype {
+            DType::F16 => half::f16::EPSILON.to_f32() + keys * 2f32.powi(-25),
+            DType::BF16 => half::bf16::EPSILON.to_f32(),
+            _ => f32::EPSILON,
+        };
+        storage + f32::EPSILON * (4.0 + keys.sqrt() / 2.0)
+    }
+
+    fn from_main_tensors(options: &Attention, inputs: &Inputs<Layout>) -> Result<Self> {
+        options.check()?;
+        let (name, first) = inputs.first().ok_or_else(|| {
+            Error::argument("q", "none", "`q` and `k`, or `scores`, or `weights`")
+        })?;
+        let (operation, ranks, form, implied) = match name {
+            "q" => {
+                (Operation::Attention, 2..=4, "[B, H, N, D], [H, N, D] or [N, D]", Stats::empty())
+            }
+            "scores" => (Operation::Softmax, 1..=usize::MAX, "at least one axis", Stats::WEIGHTS),
+            _ => (Operation::RowEntropy, 1..=usize::MAX, "at least one axis", Stats::ENTROPY),
+        };
+        let belongs = |other: &str| match other {
+            "q" | "scores" | "weights" => other == name,
+            "k" | "v" => operation == Operation::Attention,
+            _ => operation != Operation::RowEntropy,
+        };
+        if let Some((stray, layout)) = inputs.iter().find(|(other, _)| !belongs(other)) {
+            return Err(Error::argument(stray, layout, format!("no such tensor beside `{name}`")));
+        }
+        require_float(name, first)?;
+        if !ranks.contains(&first.shape().len()) {
+            return Err(Error::argument(name, first, form));
+        }
+        let options = options.clone().stats(options.stats | implied);
+        if operation == Operation::RowEntropy && options != Attention::new().stats(implied) {
+            return Err(Error::argument(name, "options", "none, since it gives only the entropy"));
+        }
+
+        let padded = pad(first.shape());
+        let (batch_shape, &[heads, queries, columns]) = padded.split_last_chunk().expect("padded");
+        let mut problem = Self {
+            operation,
+            options,
+            dtype: first.dtype(),
+            row_shape: first.shape()[..first.shape().len() - 1].to_vec(),
+            batch_shape: batch_shape.to_vec(),
+            heads,
+            kv_heads: heads,
+            queries,
+            keys: columns,
+            held_keys: 0..columns,
+            head_dim: 0,
+            value_dim: 0,
+        };
+        if operation == Operation::Attention {
+            problem.read_keys_and_values(first, inputs)?;
+        }
+        Ok(problem)
+    }
+
+    fn read_keys_and_values(&mut self, q: &Layout, inputs: &Inputs<Layout>) -> Result<()> {
+        let k = inputs.k.as_ref().ok_or_else(|| Error::argument("k", "none", "keys for `q`"))?;
+        let q_shape = pad(q.shape());
+        let shape_of = |name, tensor: &Layout| {
+            let shape = pad(tensor.shape());
+            let differs = if tensor.dtype() != q.dtype() {
+                "type"
+            } else if tensor.shape().len() != q.shape().len() {
+                "rank"
+            } else if shape[0] != q_shape[0] {
+                "batch size"
+            } else if (1..=MAX_FEATURES).contains(&shape[3]) {
+                return Ok(shape);
+            } else {
+                return Err(Error::argument(
+                    name,
+                    tensor,
+                    format!("a last axis of 1 to {MAX_FEATURES}"),
+                ));
+            };
+            Err(Error::argument(name, tensor, format!("the {differs} of `q`, which is {q}")))
+        };
+        self.head_dim = shape_of("q", q)?[3];
+        let k_shape = shape_of("k", k)?;
+        if k_shape[3] != self.head_dim {
+            return Err(Error::argument(
+                "k",
+                k,
+                format!("the head size of `q`, {}", self.head_dim),
+            ));
+        }
+        if !self.heads.is_multiple_of(k_shape[1]) {
+            let expected = format!("a number of heads that divides the {} of `q`", self.heads);
+            return Err(Error::argument("k", k, expected));
+        }
+        (self.kv_heads, self.keys, self.held_keys) = (k_shape[1], k_shape[2], 0..k_shape[2]);
+        if let Some(v) = &inputs.v {
+            let v_shape = shape_of("v", v)?;
+            if v_shape[..3] != k_shape[..3] {
+                return Err(Error::argument(
+                    "v",
+                    v,
+                    format!("the heads and length of `k`, which is {k}"),
+                ));
+            }
+            self.value_dim = v_shape[3];
+        } else if self.stats().is_empty() {
+            return Err(Error::argument("stats", "none", "at least one, since there is no `v`"));
+        }
+        Ok(())
+    }
+
+    fn check_extras(&self, inputs: &Inputs<Layout>) -> Result<()> {
+        let rows = [&self.batch_shape[..], &[self.heads, self.queries]].concat();
+        let pairs = [&rows[..], &[self.keys]].concat();
+        self.check_size(&rows)?;
+        for (name, tensor) in inputs.iter() {
+            let dtype = tensor.dtype();
+            match name {
+                "mask" if !matches!(dtype, DType::Bool | DType::I32) => {
+                    let expected = "bool, with true for visible (an additive mask goes in `bias`)";
+                    return Err(Error::argument(name, tensor, expected));
+                }
+                "key_lengths" | "query_lengths" if dtype != DType::I32 => {
+                    return Err(Error::argument(name, tensor, "i32"));
+                }
+                "bias" | "temperature" | "sink" | "alibi" => require_float(name, tensor)?,
+                _ => {}
+            }
+            match name {
+                "mask" | "bias" => require_broadcast(name, tensor, "[B, H, Nq, Nk]", &pairs)?,
+                "temperature" => require_broadcast(name, tensor, "[B, H, Nq]", &rows)?,
+                "sink" | "alibi" => require_list(name, tensor, "head", self.heads)?,
+                "key_lengths" | "query_lengths" => {
+                    require_list(name, tensor, "sequence", self.batch())?
+                }
+                _ => {}
+            }
+        }
+        if self.options.softmax_1 && inputs.sink.is_some() {
+            return Err(Error::argument(
+                "sink",
+                "a tensor and the softmax_1 option",
+                "only one of them",
+            ));
+        }
+        if self.options.temperature.is_some() && inputs.temperature.is_some() {
+            return Err(Error::argument(
+                "temperature",
+                "a tensor and an option",
+                "only one of them",
+            ));
+        }
+        Ok(())
+    }
+
+    /// After this, no product of the problem's sizes overflows.
+    fn check_size(&self, rows: &[usize]) -> Result<()> {
+        for (what, len) in
+            [("the number of queries", self.queries), ("the number of keys", self.keys)]
+        {
+            Error::check_limit(what, len as u64, "max_position", MAX_POSITION)?;
+        }
+        let weights = if self.stats().contains(Stats::WEIGHTS) { self.keys } else { 0 };
+        let widest = (self.value_dim + super::record::WORDS).max(weights) as u64;
+        let bytes =
+            rows.iter().fold(8 * widest, |bytes, &len| bytes.saturating_mul(len.max(1) as u64));
+        Error::check_limit("the result", bytes, "addressable_bytes", isize::MAX as u64)
+    }
+}
+
+/// The shape with leading axes of 1, to make at least four.
+fn pad(shape: &[usize]) -> Vec<usize> {
+    [&[1; 4][shape.len().min(4)..], shape].concat()
+}
+
+fn require_float(name: &'static str, tensor: &Layout) -> Result<()> {
+    if tensor.dtype().is_float() {
+        return Ok(());
+    }
+    Err(Error::argument(name, tensor, "f32, f16 or bf16"))
+}
+
+fn require_broadcast(name: &'static str, tensor: &Layout, axes: &str, to: &[usize]) -> Result<()> {
+    let shape = tensor.shape();
+    let mut pairs = shape.iter().rev().zip(to.iter().rev());
+    if shape.len() <= to.len() && pairs.all(|(&len, &wanted)| len == 1 || len == wanted) {
+        return Ok(());
+    }
+    Err(Error::argument(name, tensor, format!("a shape that broadcasts to {axes} = {to:?}")))
+}
+
+fn require_list(name: &'static str, tensor: &Layout, per: &str, len: usize) -> Result<()> {
+    if tensor.shape() == [len] || (tensor.shape().is_empty() && len == 1) {
+        return Ok(());
+    }
+    Err(Error::argument(name, tensor, format!("shape [{len}], one value per {per}")))
+}

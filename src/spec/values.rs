@@ -1,0 +1,54 @@
+//! Checks on the values of the small host tensors.
+
+use super::attention::{POSITIVE, is_positive};
+use super::{Attention, Inputs, Problem, Tensor};
+use crate::{Error, Result};
+use ndarray::{ArrayViewD, Dimension};
+use std::fmt::Display;
+
+/// A call on host tensors that passed every check.
+pub struct Request<'a> {
+    pub problem: Problem,
+    pub inputs: Inputs<Tensor<'a>>,
+}
+
+impl<'a> Request<'a> {
+    pub fn new(options: &Attention, inputs: &'a Inputs<Tensor<'_>>) -> Result<Self> {
+        Self::checked(Problem::new(options, &inputs.map(Tensor::layout))?, inputs)
+    }
+
+    pub fn checked(problem: Problem, inputs: &'a Inputs<Tensor<'_>>) -> Result<Self> {
+        for (name, tensor) in inputs.iter() {
+            let floats = || tensor.without_repeats().to_f32();
+            let lengths = |most: usize| {
+                let fits = |len: i32| usize::try_from(len).is_ok_and(|len| len <= most);
+                require(name, tensor.as_array()?, fits, &format!("a length from 0 to {most}"))
+            };
+            match name {
+                "temperature" => require(name, floats().view(), is_positive, POSITIVE)?,
+                "alibi" => require(name, floats().view(), f32::is_finite, "a finite slope")?,
+                "sink" => {
+                    require(name, floats().view(), |x| x < f32::INFINITY, "a finite logit or -inf")?
+                }
+                "key_lengths" => lengths(problem.keys)?,
+                "query_lengths" => lengths(problem.queries)?,
+                _ => {}
+            }
+        }
+        Ok(Self { problem, inputs: inputs.map(Tensor::view) })
+    }
+}
+
+fn require<T: Copy + Display>(
+    name: &'static str,
+    values: ArrayViewD<'_, T>,
+    is_valid: impl Fn(T) -> bool,
+    expected: &str,
+) -> Result<()> {
+    match values.indexed_iter().find(|&(_, &value)| !is_valid(value)) {
+        Some((at, value)) => {
+            Err(Error::argument(name, format!("{value} at {:?}", at.slice()), expected))
+        }
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,124 @@
+//! Holds results to the accuracy that the library promises.
+
+mod tolerance;
+mod verdict;
+
+pub use verdict::{Check, Validation};
+
+use crate::reference::{self, Precision, Results};
+use crate::spec::Request;
+use crate::{Attention, Error, Inputs, Result, Stats, Tensor};
+use ndarray::{ArrayD, ArrayViewD};
+use tolerance::Tolerances;
+
+/// The reference's f64 results for one call, and how far from them a backend may be.
+///
+/// `docs/semantics.md` has the table of tolerances.
+///
+/// ```
+/// use attnscope::{Attention, Expected, Gpu, Inputs, Stats, ndarray::Array2};
+///
+/// let x = Array2::from_shape_fn((40, 8), |(i, j)| ((i * j) as f32).sin());
+/// let (attn, inputs) = (Attention::new().stats(Stats::ENTROPY), Inputs::new(&x, &x, &x));
+/// let expected = Expected::new(&attn, &inputs)?;
+///
+/// let gpu = Gpu::new()?;
+/// for kernel in gpu.kernels_for(&attn, &inputs.map(|x| x.layout()))? {
+///     let output = attn.run(&gpu.with_kernel(kernel), &inputs)?;
+///     assert!(expected.check(output.iter())?.passed());
+/// }
+/// # Ok::<(), attnscope::Error>(())
+/// ```
+pub struct Expected<'a> {
+    request: Request<'a>,
+    exact: Results,
+    tolerances: Tolerances,
+}
+
+impl<'a> Expected<'a> {
+    /// For any tensors. Large logits make f32 itself lose accuracy, so each tolerance grows by 8
+    /// times what the reference loses when it runs in f32.
+    pub fn new(attention: &Attention, inputs: &'a Inputs<Tensor<'_>>) -> Result<Self> {
+        let mut expected = Self::strict(attention, inputs)?;
+        let in_f32 = reference::evaluate(&expected.request, Precision::F32)?;
+        expected.tolerances.allow_for_f32(&expected.exact, &in_f32);
+        Ok(expected)
+    }
+
+    /// With the table's tolerances alone, which are meant for inputs of about unit size.
+    pub fn strict(attention: &Attention, inputs: &'a Inputs<Tensor<'_>>) -> Result<Self> {
+        let mut request = Request::new(attention, inputs)?;
+        let asked = request.problem.stats();
+        if asked.contains(Stats::ARGMAX) {
+            // `argmax` is judged by its key's logit.
+            request.problem.options.stats |= Stats::MAX_LOGIT;
+        }
+        let exact = reference::evaluate(&request, Precision::F64)?;
+        let tolerances = Tolerances::new(&request, &exact)?;
+        Ok(Self { request, exact, tolerances })
+    }
+
+    /// The reference's result with this name: `"out"`, or one of [`Stats::names`].
+    pub fn get(&self, name: &str) -> Option<ArrayViewD<'_, f64>> {
+        self.exact.get(name).map(|array| array.view())
+    }
+
+    /// Compares named results, such as [`Output::iter`](crate::Output::iter) gives, or those of
+    /// any other implementation. There must be at least one.
+    pub fn check<'n, 't>(
+        &self,
+        results: impl IntoIterator<Item = (&'n str, Tensor<'t>)>,
+    ) -> Result<Validation> {
+        let checks: Vec<_> = results
+            .into_iter()
+            .map(|(name, found)| self.check_one(name, &found))
+            .collect::<Result<_>>()?;
+        if checks.is_empty() {
+            return Err(Error::argument("results", "none", "at least one to check"));
+        }
+        Ok(Validation { checks })
+    }
+
+    fn check_one(&self, name: &str, found: &Tensor<'_>) -> Result<Check> {
+        let Some((name, exact)) = self.exact.0.iter().find(|(known, _)| *known == name) else {
+            return Err(Error::argument(
+                "results",
+                format!("{name:?}"),
+                "a result that the call asks for",
+            ));
+        };
+        if found.shape() != exact.shape() {
+            return Err(Error::argument(
+                name,
+                found.layout(),
+                format!("shape {:?}", exact.shape()),
+            ));
+        }
+        if *name == "argmax" {
+            return Ok(self.check_argmax(exact, &found.as_array::<i32>()?.mapv(f64::from)));
+        }
+        let found = found.to_f32().mapv(f64::from);
+        let errors =
+            found.iter().zip(exact).map(|(&found, &exact)| tolerance::distance(found, exact));
+        Ok(Check::worst(name, &found, exact, errors, self.tolerances.of(name)))
+    }
+
+    /// The error of an `argmax` is how far its key's logit lies below the largest.
+    fn check_argmax(&self, exact: &ArrayD<f64>, found: &ArrayD<f64>) -> Check {
+        let logit = reference::logits(&self.request);
+        let errors = found.iter().zip(exact).enumerate().map(|(row, (&found, &exact))| {
+            if found == exact {
+                return 0.0;
+            }
+            let of = |key: f64| if key < 0.0 { None } else { logit(row, key as usize) };
+            of(found).zip(of(exact)).map_or(f64::INFINITY, |(a, b)| tolerance::distance(a, b))
+        });
+        Check::worst("argmax", found, exact, errors, self.tolerances.of("max_logit"))
+    }
+}
+
+impl std::fmt::Debug for Expected<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Expected").field("tolerances", &self.tolerances).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,24 @@
+//! The library's tests, as one target so that they link once and share compiled shaders.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod batches;
+mod binding_limit;
+mod determinism;
+mod device;
+mod edge_cases;
+mod engine;
+mod errors;
+mod independent_values;
+mod one_buffer;
+mod partials;
+mod properties;
+mod resources;
+mod row_entropy;
+mod scenario;
+mod shapes;
+mod validation;
+mod views;
+mod visibility;
+mod worked_figures;

@@ -1,0 +1,107 @@
+//! Rows long enough for f32 sums to drift, and for Mesa 22.3 to end a shader's loops early: it
+//! does so after 65,535 iterations, with no error.
+
+mod support;
+
+use attnscope::ndarray::{Array1, Array2, Axis};
+use attnscope::{Attention, DType, Expected, Inputs, Mask, Stats, Tensor};
+use support::inputs::{FEATURES, Shape, every_option, normal, plain, weights};
+use support::runs::{assert_accurate, assert_close, run_everywhere};
+
+const MILLION: usize = 1 << 20;
+
+#[test]
+fn sixteen_thousand_keys_meet_the_accuracy_table() {
+    for queries in [1, 130] {
+        assert_accurate(&plain(), &Shape::new(queries, 16_384).features(64, 64).qkv());
+    }
+}
+
+#[test]
+fn sixteen_thousand_f16_keys_meet_the_accuracy_table() {
+    assert_accurate(&plain(), &Shape::new(3, 16_384).features(64, 64).dtype(DType::F16).qkv());
+}
+
+#[test]
+fn a_million_keys_meet_the_accuracy_table() {
+    assert_accurate(&plain(), &Shape::new(2, MILLION).qkv());
+}
+
+/// Equal terms round the same way every time, which random ones do not.
+#[test]
+fn a_million_equal_keys_average_their_values() {
+    let keys = MILLION + 1;
+    let zeros = |rows| Array2::<f32>::zeros((rows, FEATURES));
+    let inputs = Inputs::new(zeros(1), zeros(keys), zeros(keys) + 0.7);
+    run_everywhere(&plain(), &inputs)
+        .all_are("out", 0.7)
+        .all_are("entropy", (keys as f64).ln())
+        .all_are("argmax", 0.0);
+}
+
+/// A few rows have their keys split finely, so only many rows give one invocation its longest loop.
+/// They repeat one query, to keep the reference quick.
+fn assert_many_rows_accurate(rows: usize, keys: usize, features: usize) {
+    let (attn, one_row) = (plain(), Shape::new(1, keys).features(features, features).qkv());
+    let expected = Expected::strict(&attn, &one_row).unwrap();
+    let mut inputs = one_row.clone();
+    inputs.q = inputs.q.map(|q| q.to_f32().select(Axis(2), &vec![0; rows]).into());
+    let runs = run_everywhere(&attn, &inputs);
+    for (name, bound) in [("out", 1e-5), ("entropy", 3e-5), ("lse", 3e-5), ("argmax", 0.0)] {
+        let repeated = expected.get(name).unwrap().select(Axis(2), &vec![0; rows]);
+        for (label, found) in runs.results(name) {
+            assert_close(&format!("`{name}` of {label}"), &found, &repeated, bound);
+        }
+    }
+}
+
+#[test]
+fn head_size_128_is_right_past_2048_keys() {
+    assert_accurate(&plain(), &Shape::new(33, 2048).features(128, 128).qkv());
+    assert_accurate(&plain(), &Shape::new(1, 8193).heads(8, 2).features(128, 128).qkv());
+    assert_many_rows_accurate(1024, 4100, 128);
+}
+
+#[test]
+fn head_size_512_is_right_with_many_keys() {
+    assert_accurate(&plain(), &Shape::new(3, 8200).features(512, 512).qkv());
+    assert_many_rows_accurate(256, 2100, 512);
+}
+
+#[test]
+fn every_option_and_the_weights_are_right_on_long_rows() {
+    let attn = every_option().mask(Mask::causal().window(17_000).keep_first(4));
+    assert_accurate(&attn, &Shape::new(3, 20_000).batch(2).features(128, 128).every_tensor());
+}
+
+#[test]
+fn softmax_of_millions_meets_the_accuracy_table() {
+    let attn = Attention::new().stats(Stats::all()).prefix(MILLION);
+    let inputs = Inputs::from_scores(normal(1, &[3 * MILLION + 1]));
+    let runs = run_everywhere(&attn, &inputs);
+    runs.pass(&Expected::strict(&attn, &inputs).unwrap());
+    // Nearly every weight is below the table's bound, so zeros would pass that alone.
+    runs.give("weights", |weights| weights.sum(), 1.0, 1e-4);
+}
+
+#[test]
+fn softmax_of_millions_finds_a_peak_in_the_last_entry() {
+    let keys = 2 * MILLION + 1;
+    let mut scores = Array1::<f32>::zeros(keys);
+    scores[keys - 1] = ((keys - 1) as f32).ln();
+    run_everywhere(&Attention::new().stats(Stats::all()), &Inputs::from_scores(scores))
+        .all_are("max_weight", 0.5)
+        .all_are("argmax", (keys - 1) as f64)
+        .give("weights", |weights| weights[keys - 1], 0.5, 1e-5);
+}
+
+#[test]
+fn row_entropy_of_millions_meets_the_accuracy_table() {
+    let keys = 3_000_000;
+    let uniform = Tensor::from(vec![1.0 / keys as f32; keys]);
+    run_everywhere(&Attention::new(), &Inputs::from_weights(uniform))
+        .all_are("entropy", (keys as f64).ln());
+    for total in [1.0, 0.75] {
+        assert_accurate(&Attention::new(), &Inputs::from_weights(weights(2, &[2, MILLION], total)));
+    }
+}

@@ -1,0 +1,46 @@
+//! The one list of what runs a call: the reference, and every kernel able to.
+
+use attnscope::{Attention, Backend, Gpu, Inputs, Reference, Tensor, wgpu};
+use std::sync::LazyLock;
+
+/// The process's GPU, shared so that each shader compiles once.
+pub fn gpu() -> &'static Gpu {
+    static GPU: LazyLock<Gpu> = LazyLock::new(|| Gpu::new().expect("these tests need an adapter"));
+    &GPU
+}
+
+/// A device as an engine would bring it: these limits, and no optional feature.
+pub fn borrowed_gpu(required_limits: wgpu::Limits) -> Gpu {
+    let adapter = Gpu::adapters().into_iter().next().expect("these tests need an adapter");
+    let descriptor = wgpu::DeviceDescriptor { required_limits, ..Default::default() };
+    let (device, queue) = pollster::block_on(adapter.request_device(&descriptor)).unwrap();
+    Gpu::from_wgpu(device, queue).unwrap()
+}
+
+/// `gpu` pinned to each kernel that can run the call, with that kernel's name.
+pub fn kernels(gpu: &Gpu, attn: &Attention, inputs: &Inputs<Tensor<'_>>) -> Vec<(String, Gpu)> {
+    let kernels = gpu.kernels_for(attn, &inputs.map(Tensor::layout)).unwrap();
+    assert!(!kernels.is_empty(), "no kernel runs {}", describe(attn, inputs));
+    kernels.into_iter().map(|kernel| (format!("{kernel:?}"), gpu.with_kernel(kernel))).collect()
+}
+
+/// Every way to run a valid call, by name. The reference comes first.
+pub fn backends(attn: &Attention, inputs: &Inputs<Tensor<'_>>) -> Vec<(String, Box<dyn Backend>)> {
+    with_host_backends(kernels(gpu(), attn, inputs))
+}
+
+/// Each backend with its own choice of kernel, for calls that have no list of kernels.
+pub fn default_backends() -> Vec<(String, Box<dyn Backend>)> {
+    with_host_backends(vec![("Gpu".into(), gpu().clone())])
+}
+
+fn with_host_backends(gpus: Vec<(String, Gpu)>) -> Vec<(String, Box<dyn Backend>)> {
+    let host: Vec<(String, Box<dyn Backend>)> = vec![("Reference".into(), Box::new(Reference))];
+    host.into_iter().chain(gpus.into_iter().map(|(name, gpu)| (name, Box::new(gpu) as _))).collect()
+}
+
+/// The call, for a failure's message.
+pub fn describe(attn: &Attention, inputs: &Inputs<Tensor<'_>>) -> String {
+    let tensors = inputs.iter().map(|(name, tensor)| format!("{name} {}", tensor.layout()));
+    format!("{} with {attn:?}", tensors.collect::<Vec<_>>().join(", "))
+}
