@@ -1,0 +1,44 @@
+//! `bench`, on shapes small enough to take no time.
+
+use crate::sandbox::{Sandbox, assert_mentions};
+use crate::tensors::assert_near;
+use serde_json::json;
+
+#[test]
+fn json_describes_a_custom_shape_in_each_type() {
+    let shape = "--heads 2 --kv-heads 1 --queries 4 --keys 4 --head-dim 8 --causal";
+    let printed =
+        Sandbox::new().exits(0, &format!("bench {shape} --dtype f32,f16 --runs 3 --json"));
+    let lines = printed.json_lines();
+    assert_eq!(lines.len(), 2);
+    for (line, (dtype, element_bytes)) in lines.iter().zip([("f32", 4.0), ("f16", 2.0)]) {
+        let expected = json!({
+            "case": "custom", "dtype": dtype, "stats": ["entropy"], "runs": 3, "causal": true,
+            "heads": 2, "kv_heads": 1, "queries": 4, "keys": 4, "head_dim": 8, "value_dim": 8,
+        });
+        for (key, value) in expected.as_object().unwrap() {
+            assert_eq!(&line[key], value, "{key}");
+        }
+        let number = |key: &str| line[key].as_f64().expect(key);
+        let median = number("median_ms");
+        assert!(0.0 < number("min_ms") && number("min_ms") <= median && median <= number("max_ms"));
+        // Two heads of 10 visible pairs, each with two products of 8 multiplications and additions.
+        assert_near(number("gflops") * median * 1e6, 640.0, 1e-3);
+        // q and out have 64 elements each, k and v 32 each, and there are 8 entropies.
+        assert_near(number("gb_per_s") * median * 1e6, 192.0 * element_bytes + 32.0, 1e-3);
+    }
+}
+
+#[test]
+fn the_table_has_times_and_rates() {
+    let printed =
+        Sandbox::new().exits(0, "bench --case softmax --queries 4 --keys 9 --stats none --runs 1");
+    assert_mentions(&printed.stdout, &["backend gpu", " ms ", "GFLOP/s", "GB/s"]);
+    assert_eq!(printed.row("softmax")[..5], ["B1", "H1", "4x9", "f32", "none"]);
+}
+
+#[test]
+fn unknown_cases_and_impossible_shapes_are_refused() {
+    Sandbox::new().refuses("bench --case prefil", &["prefill"]);
+    Sandbox::new().refuses("bench --heads 3 --kv-heads 2 --queries 1 --keys 1", &["divides"]);
+}

@@ -1,0 +1,81 @@
+//! `--out` holds a complete result, or whatever it held before.
+
+use crate::sandbox::Sandbox;
+use crate::tensors::Tensor;
+use safetensors::Dtype;
+use std::fs;
+
+const NAMES: [&str; 2] = ["result.npz", "result.safetensors"];
+
+/// Fails while opening the input, while checking options, and while looking for a device.
+fn fail_at_each_stage(sandbox: &Sandbox, out: &str) {
+    sandbox.exits(2, &format!("run absent.npz --out {out}"));
+    sandbox.exits(2, &format!("run qkv.safetensors --temperature 0 --out {out}"));
+    sandbox.exits_without_adapter(2, &format!("run qkv.safetensors --backend gpu --out {out}"));
+}
+
+#[test]
+fn a_failed_run_leaves_no_file() {
+    let sandbox = Sandbox::with_qkv(&[]);
+    for out in NAMES {
+        fail_at_each_stage(&sandbox, out);
+        assert_eq!(sandbox.files(), ["qkv.safetensors"]);
+    }
+}
+
+#[test]
+fn only_a_successful_run_replaces_a_file() {
+    for out in NAMES {
+        let sandbox = Sandbox::with_qkv(&[]);
+        fs::write(sandbox.path(out), "earlier").unwrap();
+        fail_at_each_stage(&sandbox, out);
+        assert_eq!(fs::read(sandbox.path(out)).unwrap(), b"earlier");
+
+        sandbox.on_gpu(&format!("run qkv.safetensors --out {out}"));
+        sandbox.load(out)["out"].assert_is(&[3, 1], &[2.0; 3], 3e-5);
+        assert_eq!(sandbox.files(), ["qkv.safetensors", out]);
+    }
+}
+
+/// The shell's limit on file size stands in for a full disk.
+#[cfg(unix)]
+#[test]
+fn a_write_that_fails_midway_keeps_the_old_file() {
+    for out in NAMES {
+        let sandbox = Sandbox::new();
+        sandbox.save("in.npy", &[("", Tensor::f32(&[10_000], vec![0.0; 10_000]))]);
+        fs::write(sandbox.path(out), "earlier").unwrap();
+        let output = std::process::Command::new("sh")
+            .args(["-c", r#"trap '' XFSZ; ulimit -f 8; exec "$@""#, "sh"])
+            .arg(env!("CARGO_BIN_EXE_attnscope"))
+            .args(["softmax", "in.npy", "--backend", "reference", "--out", out])
+            .current_dir(sandbox.path(""))
+            .output()
+            .unwrap();
+        let stderr = String::from_utf8(output.stderr).unwrap();
+        assert_eq!(output.status.code(), Some(2), "{stderr}");
+        crate::sandbox::assert_mentions(&stderr, &["cannot write --out", out]);
+        assert_eq!(fs::read(sandbox.path(out)).unwrap(), b"earlier");
+        assert_eq!(sandbox.files(), ["in.npy", out]);
+    }
+}
+
+#[test]
+fn unusable_destinations_are_refused() {
+    let sandbox = Sandbox::with_qkv(&[]);
+    let input = fs::read(sandbox.path("qkv.safetensors")).unwrap();
+    sandbox.refuses("run qkv.safetensors --out result.txt", &[".safetensors or .npz"]);
+    sandbox.refuses("run qkv.safetensors --out absent/result.npz", &["no folder"]);
+    sandbox.refuses("run qkv.safetensors --out ./qkv.safetensors", &["also an input"]);
+    assert_eq!(fs::read(sandbox.path("qkv.safetensors")).unwrap(), input);
+    assert_eq!(sandbox.files(), ["qkv.safetensors"]);
+}
+
+#[test]
+fn bf16_cannot_go_to_npz() {
+    let sandbox = Sandbox::new();
+    let one = Tensor::new(Dtype::BF16, &[1, 1], [1.0]);
+    sandbox.save("in.safetensors", &["q", "k", "v"].map(|name| (name, one.clone())));
+    sandbox.refuses("run in.safetensors --out result.npz", &["bf16", ".safetensors"]);
+    assert_eq!(sandbox.files(), ["in.safetensors"]);
+}

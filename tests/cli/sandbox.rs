@@ -1,0 +1,138 @@
+//! A folder to run the binary in, and what a run printed.
+
+use crate::tensors::{self, Tensor, Tensors};
+use serde_json::Value;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use tempfile::TempDir;
+
+pub struct Sandbox(TempDir);
+
+pub struct Printed {
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Sandbox {
+    pub fn new() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    /// Holds `qkv.safetensors`: three queries and keys whose scores are all 0, values 1, 2 and 3,
+    /// and the `extra` tensors.
+    pub fn with_qkv(extra: &[(&str, Tensor)]) -> Self {
+        let zeros = Tensor::f32(&[3, 2], [0.0; 6]);
+        let qkv =
+            [("q", zeros.clone()), ("k", zeros), ("v", Tensor::f32(&[3, 1], [1.0, 2.0, 3.0]))];
+        let sandbox = Self::new();
+        sandbox.save("qkv.safetensors", &[&qkv, extra].concat());
+        sandbox
+    }
+
+    /// Holds a copy of one of the repository's files, as `input.safetensors`.
+    pub fn with_copy_of(file: &str) -> Self {
+        let sandbox = Self::new();
+        let original = Path::new(env!("CARGO_MANIFEST_DIR")).join(file);
+        fs::copy(original, sandbox.path("input.safetensors")).expect(file);
+        sandbox
+    }
+
+    pub fn path(&self, file: &str) -> PathBuf {
+        self.0.path().join(file)
+    }
+
+    /// Every name in the folder, sorted, hidden ones included.
+    pub fn files(&self) -> Vec<String> {
+        let entries = fs::read_dir(self.0.path()).unwrap();
+        let mut names: Vec<_> =
+            entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+        names.sort();
+        names
+    }
+
+    pub fn save(&self, file: &str, tensors: &[(&str, Tensor)]) {
+        tensors::save(&self.path(file), tensors);
+    }
+
+    pub fn load(&self, file: &str) -> Tensors {
+        tensors::load(&self.path(file))
+    }
+
+    /// Runs the binary with the words of `line`, and requires this exit status.
+    #[track_caller]
+    pub fn exits(&self, status: i32, line: &str) -> Printed {
+        self.finish(binary(), status, line)
+    }
+
+    #[track_caller]
+    pub fn exits_without_adapter(&self, status: i32, line: &str) -> Printed {
+        let mut command = binary();
+        command.env("WGPU_ADAPTER_NAME", "no such adapter");
+        self.finish(command, status, line)
+    }
+
+    /// Requires success on the kernels, so that a machine with no adapter fails the test.
+    #[track_caller]
+    pub fn on_gpu(&self, line: &str) -> Printed {
+        self.exits(0, &format!("{line} --backend gpu"))
+    }
+
+    /// The tensors that a successful run on the kernels writes.
+    #[track_caller]
+    pub fn results(&self, line: &str) -> Tensors {
+        self.on_gpu(&format!("{line} --out result.safetensors"));
+        self.load("result.safetensors")
+    }
+
+    /// Requires status 2, no results, and an error with each of `phrases`.
+    #[track_caller]
+    pub fn refuses(&self, line: &str, phrases: &[&str]) {
+        let printed = self.exits(2, line);
+        assert_eq!(printed.stdout, "", "`{line}` printed results");
+        assert_mentions(&printed.stderr, &["error:"]);
+        assert_mentions(&printed.stderr, phrases);
+    }
+
+    #[track_caller]
+    fn finish(&self, mut command: Command, status: i32, line: &str) -> Printed {
+        let output = command.args(line.split_whitespace()).current_dir(&self.0).output().unwrap();
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|x| String::from_utf8(x).unwrap());
+        assert_eq!(output.status.code(), Some(status), "attnscope {line}\n{stdout}\n{stderr}");
+        Printed { stdout, stderr }
+    }
+}
+
+fn binary() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_attnscope"));
+    command.env("NO_COLOR", "1");
+    command
+}
+
+impl Printed {
+    /// The other cells of the first table line that starts with `label`.
+    #[track_caller]
+    pub fn row(&self, label: &str) -> Vec<&str> {
+        let mut lines = self.stdout.lines().map(|line| line.split_whitespace());
+        let found = lines.find_map(|mut cells| (cells.next() == Some(label)).then_some(cells));
+        found.unwrap_or_else(|| panic!("no line `{label}` in\n{}", self.stdout)).collect()
+    }
+
+    /// The number in one of the cells of `row(label)`.
+    #[track_caller]
+    pub fn number(&self, label: &str, cell: usize) -> f64 {
+        self.row(label)[cell].parse().unwrap()
+    }
+
+    pub fn json_lines(&self) -> Vec<Value> {
+        self.stdout.lines().map(|line| serde_json::from_str(line).expect(line)).collect()
+    }
+}
+
+#[track_caller]
+pub fn assert_mentions(text: &str, phrases: &[&str]) {
+    for phrase in phrases {
+        assert!(text.contains(phrase), "no {phrase:?} in\n{text}");
+    }
+}
