@@ -1,7 +1,7 @@
-// Fused attention, a thread per row.
+// Fused attention, a thread per ROWS rows.
 //
-// Each thread keeps ROWS queries and their sums of values to itself, and walks the keys TILE_KEYS
-// at a time. All threads read the same key at once, so nothing is staged and there is no barrier.
+// Each thread keeps its queries and their sums of values to itself, and walks the keys four at a
+// time. All threads read the same key at once, so nothing is staged and there is no barrier.
 // That suits a software driver, which runs threads as SIMD lanes and broadcasts such reads.
 
 #use state
@@ -9,6 +9,108 @@
 #use logits
 #use tiles
 #use results
+
+struct Held {
+    row: Row,
+    state: State,
+    q: array<vec4f, KEY_QUADS>,
+#if VALUE_DIM
+    sums: array<vec4f, VALUE_QUADS>,
+#end
+}
+
+var<private> held: array<Held, ROWS>;
+
+// Shifting lets a loop reach every register by a constant index. Unrolling the loops that load and
+// store rows instead would triple the time to compile.
+fn shift_rows() {
+#unroll r ROWS
+    held[r] = held[min(r + 1u, ROWS - 1u)];
+#end
+}
+
+fn add_dot(sum: f32, a: vec4f, b: vec4f) -> f32 {
+    return fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum))));
+}
+
+fn add_tile(work: Work, span: Span, first_key: u32) {
+    let keys = first_key + vec4u(0u, 1u, 2u, 3u);
+    if MASK || BIAS {
+        var visible = false;
+#unroll r ROWS
+        visible |= sees_any(held[r].row, keys);
+#end
+        if !visible { return; }
+    }
+    let read = min(keys, vec4u(span.last_key));
+    let k_rows = start_of(seg.k, work.batch, work.kv_head, 0u) + read * seg.k.strides.z;
+
+    // Scores, then weights.
+    var p = array<vec4f, ROWS>();
+#unroll c KEY_QUADS
+#unroll j 4
+    let k = k_quad(k_rows[j], c);
+#unroll r ROWS
+    p[r][j] = add_dot(p[r][j], held[r].q[c], k);
+#end
+#end
+#end
+
+    var factors = array<f32, ROWS>();
+#unroll r ROWS
+    let logits = logits_of(held[r].row, keys, p[r], true);
+    var state = held[r].state;
+    factors[r] = raise_state(&state, max(state.m, largest(logits)), held[r].row.sharpness);
+    p[r] = add_keys(&state, logits, keys, held[r].row.sharpness);
+    held[r].state = state;
+#end
+
+#if VALUE_DIM
+    let v_rows = start_of(seg.v, work.batch, work.kv_head, 0u) + read * seg.v.strides.z;
+#unroll c VALUE_QUADS
+    // Always true. Without a branch LLVM does all the reads first, and spills them.
+    if 4u * c < seg.value_dim {
+        var fresh = array<vec4f, ROWS>();
+#unroll j 4
+        let v = v_quad(v_rows[j], c);
+#unroll r ROWS
+        fresh[r] = fma(vec4f(p[r][j]), v, fresh[r]);
+#end
+#end
+#unroll r ROWS
+        held[r].sums[c] = fma(held[r].sums[c], vec4f(factors[r]), fresh[r]);
+#end
+    }
+#end
+#end
+}
+
+#if VALUE_DIM
+// 0 times a NaN in a hidden key's value is NaN. That is rare, so instead of guarding each product,
+// sums that came out wrong are made again from the visible keys alone.
+fn redo_sums_if_spoilt(work: Work, span: Span) {
+    var finite = true;
+#unroll c VALUE_QUADS
+    finite &= is_finite(held[0].sums[c]);
+#end
+    let begin = span.begin * TILE_KEYS;
+    for (var step = begin; step < select(span.end * TILE_KEYS, 0u, finite); step++) {
+        let key = first_key_of(span, step / TILE_KEYS) + step % TILE_KEYS;
+        let k_row = start_of(seg.k, work.batch, work.kv_head, min(key, span.last_key));
+        let v_row = start_of(seg.v, work.batch, work.kv_head, min(key, span.last_key));
+        var score = 0.0;
+#unroll c KEY_QUADS
+        score = add_dot(score, held[0].q[c], k_quad(k_row, c));
+#end
+        let logit = logits_of(held[0].row, vec4u(key), vec4f(score), true).x;
+        let p = exp2(power(logit, held[0].state.m, held[0].row.sharpness));
+#unroll c VALUE_QUADS
+        let sum = select(held[0].sums[c], vec4f(0.0), step == begin);
+        held[0].sums[c] = select(fma(vec4f(p), v_quad(v_row, c), sum), sum, logit == EMPTY);
+#end
+    }
+}
+#end
 
 @compute @workgroup_size(THREADS)
 fn main(
@@ -22,113 +124,41 @@ fn main(
     let work = work_of(segment, group);
     let span = span_of(segment, work);
 
-    var rows = array<Row, ROWS>();
-    var states = array<State, ROWS>();
-    var q = array<array<vec4f, KEY_QUADS>, ROWS>();
-#unroll r ROWS
-    let place = place_in_tile(work, r * THREADS + thread);
-    rows[r] = row_at(place);
-    states[r] = empty_state();
-    let q_row = start_of(seg.q, place.batch, place.head, place.query);
+    for (var r = 0u; r < ROWS; r++) {
+        shift_rows();
+        let place = place_in_tile(work, r * THREADS + thread);
+        held[ROWS - 1u].row = row_at(place);
+        held[ROWS - 1u].state = empty_state();
+        let q_row = start_of(seg.q, place.batch, place.head, place.query);
+        for (var quad = 0u; 4u * quad < seg.head_dim; quad++) {
 #unroll c KEY_QUADS
-    q[r][c] = q_quad(q_row, c);
+            held[ROWS - 1u].q[c] = held[ROWS - 1u].q[min(c + 1u, KEY_QUADS - 1u)];
 #end
-#end
-#if VALUE_DIM
-    var sums = array<array<vec4f, VALUE_QUADS>, ROWS>();
-#end
+            held[ROWS - 1u].q[KEY_QUADS - 1u] = q_quad(q_row, quad);
+        }
+    }
 
     for (var visit = span.begin; visit < span.end; visit++) {
-        let first_key = first_key_of(span, visit);
-
-        // Scores, then logits, then weights.
-        var p = array<array<vec4f, TILE_QUADS>, ROWS>();
-#unroll j TILE_KEYS
-        let k_row = start_of(seg.k, work.batch, work.kv_head, min(first_key + j, span.last_key));
-        var products = array<vec4f, ROWS>();
-#unroll c KEY_QUADS
-        let k = k_quad(k_row, c);
-#unroll r ROWS
-        products[r] = fma(q[r][c], k, products[r]);
-#end
-#end
-#unroll r ROWS
-        p[r][j / 4u][j % 4u] = total(products[r]);
-#end
-#end
-
-        var factors = array<f32, ROWS>();
-#unroll r ROWS
-        var state = states[r];
-        var m = state.m;
-#unroll j TILE_QUADS
-        p[r][j] = logits_of(rows[r], first_key + 4u * j + vec4u(0u, 1u, 2u, 3u), p[r][j], true);
-        m = max(m, largest(p[r][j]));
-#end
-        factors[r] = raise_state(&state, m, rows[r].sharpness);
-#unroll j TILE_QUADS
-        p[r][j] = add_keys(&state, p[r][j], first_key + 4u * j + vec4u(0u, 1u, 2u, 3u), rows[r].sharpness);
-#end
-        states[r] = state;
-#end
-
-#if VALUE_DIM
-        var v_rows = array<u32, TILE_KEYS>();
-#unroll j TILE_KEYS
-        v_rows[j] = start_of(seg.v, work.batch, work.kv_head, min(first_key + j, span.last_key));
-#end
-#unroll c VALUE_QUADS
-#unroll r ROWS
-        sums[r][c] *= factors[r];
-#end
-#unroll j TILE_KEYS
-        let v = v_quad(v_rows[j], c);
-#unroll r ROWS
-        sums[r][c] = fma(vec4f(p[r][j / 4u][j % 4u]), v, sums[r][c]);
-#end
-#end
-#end
-#end
+        add_tile(work, span, first_key_of(span, visit));
     }
 
+    for (var r = 0u; r < ROWS; r++) {
 #if VALUE_DIM
-    // 0 times a NaN in a hidden key's value is NaN. That is rare, so instead of guarding each
-    // product above, sums that came out wrong are made again from the visible keys alone.
-    var finite = true;
-#unroll r ROWS
-#unroll c VALUE_QUADS
-    finite &= is_finite(sums[r][c]);
+        redo_sums_if_spoilt(work, span);
 #end
-#end
-    for (var step = span.begin * TILE_KEYS; step < select(span.end * TILE_KEYS, 0u, finite); step++) {
-        let key = first_key_of(span, step / TILE_KEYS) + step % TILE_KEYS;
-        let k_row = start_of(seg.k, work.batch, work.kv_head, min(key, span.last_key));
-        let v_row = start_of(seg.v, work.batch, work.kv_head, min(key, span.last_key));
-#unroll r ROWS
-        var products = vec4f(0.0);
-#unroll c KEY_QUADS
-        products = fma(q[r][c], k_quad(k_row, c), products);
-#end
-        let logit = logits_of(rows[r], vec4u(key), vec4f(total(products)), true).x;
-        let p = exp2(power(logit, states[r].m, rows[r].sharpness));
-#unroll c VALUE_QUADS
-        let sum = select(sums[r][c], vec4f(0.0), step == span.begin * TILE_KEYS);
-        sums[r][c] = select(fma(vec4f(p), v_quad(v_row, c), sum), sum, logit == EMPTY);
-#end
-#end
-    }
-#end
-
-#unroll r ROWS
-    let place = rows[r].place;
-    if place.present {
-        let to = destination_of(place, work.split, states[r], temperature_of(place));
-        store_state(to);
+        let place = held[0].row.place;
+        if place.present {
+            let to = destination_of(place, work.split, held[0].state, temperature_of(place));
+            store_state(to);
 #if VALUE_DIM
+            for (var quad = 0u; 4u * quad < seg.value_dim; quad++) {
+                store_values(to, quad, held[0].sums[0]);
 #unroll c VALUE_QUADS
-        store_values(to, c, sums[r][c]);
+                held[0].sums[c] = held[0].sums[min(c + 1u, VALUE_QUADS - 1u)];
 #end
+            }
 #end
+        }
+        shift_rows();
     }
-#end
 }

@@ -48,3 +48,7 @@ pub use spec::{
 };
 pub use validate::{Check, Expected, Validation};
 pub use {half, ndarray, wgpu};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -52,6 +52,8 @@ struct Segment {
     temperature: f32,
     sink: f32,
     slack: f32,
+    head_dim: u32,
+    value_dim: u32,
 }
 
 struct Job {

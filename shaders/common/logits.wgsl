@@ -9,12 +9,13 @@ fn hides(x: vec4f) -> vec4<bool> {
     return bitcast<vec4u>(x) - 0xfe967699u <= vec4u(0xff800000u - 0xfe967699u);
 }
 
-// Drivers' own `tanh` can be NaN above 44, or good to only three digits.
-fn accurate_tanh(x: vec4f) -> vec4f {
+// cap * tanh(z / cap). Drivers' own `tanh` can be NaN above 44, or good to only three digits.
+fn softcap(z: vec4f, cap: f32) -> vec4f {
+    let x = z / cap;
     let e = exp2(max(abs(x) * (-2.0 * LOG2_E), vec4f(LOWEST_POWER)));
-    let far = sign(x) * (1.0 - e) / (1.0 + e);
+    let far = cap * sign(x) * (1.0 - e) / (1.0 + e);
     let y = x * x;
-    let near = x + x * y * (-1.0 / 3.0 + y * (2.0 / 15.0 + y * (-17.0 / 315.0 + y * (62.0 / 2835.0))));
+    let near = z + z * y * (-1.0 / 3.0 + y * (2.0 / 15.0 + y * (-17.0 / 315.0 + y * (62.0 / 2835.0))));
     return select(far, near, abs(x) < vec4f(0.3));
 }
 
@@ -26,7 +27,7 @@ fn logits_of(row: Row, keys: vec4u, scores: vec4f, on_edge: bool) -> vec4f {
     if on_edge {
         hidden = (keys >= vec4u(row.end)) | ((keys < vec4u(row.window_start)) & (keys >= vec4u(seg.keep_first)));
     }
-    if SOFTCAP { z = select(seg.softcap * accurate_tanh(z / seg.softcap), z, is_nan(z)); }
+    if SOFTCAP { z = select(softcap(z, seg.softcap), z, is_nan(z)); }
 
     let place = row.place;
     let columns = min(keys, vec4u(seg.keys - 1u));
@@ -42,6 +43,10 @@ fn logits_of(row: Row, keys: vec4u, scores: vec4f, on_edge: bool) -> vec4f {
 #end
     if ALIBI { z -= row.slope * vec4f(abs(row.position - vec4i(keys))); }
 
-    z = select(clamp(z, vec4f(LOWEST_LOGIT), vec4f(POISONED)), vec4f(POISONED), is_nan(z));
+    z = select(clamp(z, vec4f(EMPTY), vec4f(POISONED)), vec4f(POISONED), is_nan(z));
     return select(z, vec4f(EMPTY), hidden);
+}
+
+fn sees_any(row: Row, keys: vec4u) -> bool {
+    return any(logits_of(row, keys, vec4f(0.0), true) != vec4f(EMPTY));
 }

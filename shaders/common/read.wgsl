@@ -4,7 +4,16 @@
 #if $_WIDE
 // Features `4 * quad` and on of the row that starts at `row`.
 fn $_quad(row: u32, quad: u32) -> vec4f {
+#if $_PAIRED
+    let pairs = $_data[(row >> 2u) + quad];
+#if $_WORD
+    let words = vec4u(u32(pairs.x), u32(pairs.x >> 32u), u32(pairs.y), u32(pairs.y >> 32u));
+#else
+    let words = vec2u(u32(pairs), u32(pairs >> 32u));
+#end
+#else
     let words = $_data[(row >> 2u) + quad];
+#end
 #if $_F16
     return vec4f(unpack2x16float(words.x), unpack2x16float(words.y));
 #end

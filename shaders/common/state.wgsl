@@ -8,10 +8,9 @@ const LOG2_E = 1.4426950408889634;
 const LN_2 = 0.6931471805599453;
 
 // WGSL promises no infinities or NaN, so the two ends of f32 stand for a hidden key and for a NaN
-// or +inf logit. Visible logits are raised to LOWEST_LOGIT, so EMPTY never outranks one.
+// or +inf logit. A logit of -inf weighs nothing, and so becomes EMPTY too.
 const EMPTY = -3.4e38f;
 const POISONED = 3.4e38f;
-const LOWEST_LOGIT = -3.3e38f;
 
 // exp2 of this is 0, and 0 times this is not NaN.
 const LOWEST_POWER = -200.0;

@@ -77,6 +77,7 @@ impl Gpu {
         let descriptor = wgpu::DeviceDescriptor {
             label: Some("attnscope"),
             required_limits: adapter.limits(),
+            required_features: adapter.features() & wgpu::Features::SHADER_INT64,
             ..Default::default()
         };
         let (device, queue) = adapter.request_device(&descriptor).await.map_err(Error::device)?;

@@ -4,7 +4,7 @@ use super::schedule::Goal;
 use super::{Bound, DeviceTensor, Gpu};
 use crate::backend::Pending;
 use crate::spec::{Problem, record};
-use crate::{DType, Error, Inputs, Layout, Output, Result, Stats, Tensor};
+use crate::{DType, Error, Layout, Output, Result, Stats, Tensor};
 use ndarray::Axis;
 use std::collections::HashMap;
 
@@ -87,17 +87,36 @@ impl Outputs {
         }
         Ok(())
     }
+}
 
-    pub(super) fn check_apart_from(&self, inputs: &Inputs<DeviceTensor>) -> Result<()> {
-        for (name, output) in self.iter() {
-            let mut others = inputs.iter().chain(self.iter()).filter(|(other, _)| *other != name);
-            if let Some((other, _)) = others.find(|(_, tensor)| tensor.overlaps(output)) {
-                let found = format!("bytes {:?}, which overlap `{other}`", output.bytes());
-                return Err(Error::argument(name, found, "a range of its own"));
-            }
+/// Fails if a tensor that is written shares bytes with any other.
+pub(super) fn check_apart<'a>(
+    read: impl Iterator<Item = (&'static str, &'a DeviceTensor)>,
+    written: impl Iterator<Item = (&'static str, &'a DeviceTensor)>,
+) -> Result<()> {
+    let all = read.map(|named| (named, false)).chain(written.map(|named| (named, true)));
+    let mut all: Vec<_> = all.filter(|((_, tensor), _)| !tensor.bytes().is_empty()).collect();
+    all.sort_by_key(|((_, tensor), _)| (tensor.buffer(), tensor.offset()));
+    // Of those read and those written so far, the one that ends last.
+    let mut open: [Option<(&'static str, &DeviceTensor)>; 2] = [None; 2];
+    for ((name, tensor), is_written) in all {
+        let mut rivals = open[usize::from(!is_written)..].iter().flatten();
+        if let Some(&(other, _)) = rivals.find(|(_, other)| other.overlaps(tensor)) {
+            let (output, other) = if is_written { (name, other) } else { (other, name) };
+            return Err(Error::argument(
+                output,
+                format!("bytes that overlap `{other}`"),
+                "a range of its own",
+            ));
         }
-        Ok(())
+        let last = &mut open[usize::from(is_written)];
+        if last
+            .is_none_or(|(_, last)| !last.overlaps(tensor) || last.bytes().end < tensor.bytes().end)
+        {
+            *last = Some((name, tensor));
+        }
     }
+    Ok(())
 }
 
 impl Outputs<Tensor<'static>> {

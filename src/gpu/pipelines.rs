@@ -68,9 +68,14 @@ impl Gpu {
 fn compile(device: &wgpu::Device, shader: &Shader) -> Pipeline {
     let label = Some(shader.source.name);
     let source = wgpu::ShaderSource::Wgsl(shader.wgsl().into());
-    let checks = wgpu::ShaderRuntimeChecks { force_loop_bounding: false, ..Default::default() };
-    // SAFETY: only loop bounding is off, which needs every loop to end. Each one counts to a
-    // constant or to a bound that the host set; lengths read from the device are clamped first.
+    let checks = wgpu::ShaderRuntimeChecks {
+        bounds_checks: false,
+        force_loop_bounding: false,
+        ..Default::default()
+    };
+    // SAFETY: every loop counts to a constant or to a bound that the host set, and every index is
+    // made of those, of thread ids and of strides that the host checked against the buffers. The
+    // only values from memory that reach either are lengths, which are clamped first.
     let module = unsafe {
         device.create_shader_module_trusted(wgpu::ShaderModuleDescriptor { label, source }, checks)
     };

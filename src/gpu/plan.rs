@@ -2,6 +2,7 @@
 
 use super::bound::{Buffers, Workspace};
 use super::kernels::{Kernel, Launcher};
+use super::outputs::check_apart;
 use super::schedule::{self, Goal, Placed, Task};
 use super::shader::Shader;
 use super::{Bound, DeviceTensor, Gpu, Outputs};
@@ -135,10 +136,11 @@ impl Plan {
         let tasks = each_request(&calls, |((request, inputs), outputs)| {
             request.check(inputs)?;
             outputs.check(&Outputs::of(&request.problem, self.goal))?;
-            outputs.check_apart_from(inputs)?;
+
             let inputs = inputs.map(|tensor| buffers.place(tensor));
             Ok(request.task(inputs, outputs.map(|_, tensor| buffers.place(tensor))))
         })?;
+        check_apart(inputs.iter().flat_map(Inputs::iter), outputs.iter().flat_map(Outputs::iter))?;
         let schedule = schedule::lower(&self.gpu.shared.hardware, &tasks, self.goal)?;
         self.gpu.bind(&schedule, &buffers, &self.workspace)
     }

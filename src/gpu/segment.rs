@@ -81,7 +81,10 @@ pub struct Segment {
     pub sink: f32,
     /// See `Problem::weight_sum_slack`.
     pub slack: f32,
-    pub padding: [u32; 3],
+    /// As constants in the shader too; these keep compilers from unrolling.
+    pub head_dim: u32,
+    pub value_dim: u32,
+    pub padding: u32,
 }
 
 const HEADER_BYTES: usize = 16;
@@ -126,7 +129,7 @@ mod tests {
         }
         fields!(temperatures first_group batch kv_heads group queries keys first_query first_key total_queries
             total_keys splits lanes mode stat_bits key_lengths query_lengths sinks slopes bottom_right
-            query_offset ahead behind keep_first prefix scale softcap temperature sink slack);
+            query_offset ahead behind keep_first prefix scale softcap temperature sink slack head_dim value_dim);
         assert_eq!(in_shader, on_host);
         assert_eq!(*span as usize, size_of::<Segment>());
     }

@@ -2,7 +2,7 @@
 
 use super::results::RowResult;
 use super::rows::Row;
-use super::softmax::{largest, raise_lowest, surprise};
+use super::softmax::{largest, surprise};
 use crate::error::try_filled;
 use crate::spec::{Problem, record};
 use crate::{Partial, Result};
@@ -31,7 +31,7 @@ pub fn records(problem: &Problem, state_of: impl Fn(usize) -> State + Sync) -> R
 }
 
 pub fn of_row(row: &Row<'_>, problem: &Problem) -> State {
-    let logits: Vec<f64> = row.visible.iter().map(|key| raise_lowest(key.logit)).collect();
+    let logits: Vec<f64> = row.visible.iter().map(|key| key.logit).collect();
     let mut state = State::empty(row.temperature, problem.value_dim);
     match largest(&logits) {
         Err(()) => state.m = record::POISONED,

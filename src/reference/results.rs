@@ -80,7 +80,7 @@ impl Results {
             arrays
                 .push((name, ArrayD::from_shape_vec(shape, values).expect("sized from the shape")));
         }
-        let rows = problem.rows();
+        let rows = if problem.has_results() { problem.rows() } else { 0 };
         for start in (0..rows).step_by(ROWS_AT_ONCE) {
             let indices = start..rows.min(start + ROWS_AT_ONCE);
             let results: Vec<_> = indices.clone().into_par_iter().map(&row).collect();

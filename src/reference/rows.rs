@@ -117,8 +117,16 @@ impl<'a> Rows<'a> {
             }
             Key { index: j, logit, value: v.map(|v| v.index_axis_move(Axis(0), held)) }
         };
+        // A logit of -inf weighs nothing, even as the only one.
+        let has_weight = |key: &Key<'_>| key.logit as f32 != f32::NEG_INFINITY;
         Row {
-            visible: problem.held_keys.clone().filter(|&j| is_visible(j)).map(key).collect(),
+            visible: problem
+                .held_keys
+                .clone()
+                .filter(|&j| is_visible(j))
+                .map(key)
+                .filter(has_weight)
+                .collect(),
             temperature: scalar(&inputs.temperature, &place)
                 .or(options.temperature)
                 .unwrap_or(1.0)

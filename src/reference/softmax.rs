@@ -3,7 +3,7 @@
 use super::Precision;
 use super::results::RowResult;
 use super::rows::Row;
-use crate::spec::{Problem, Stats, record};
+use crate::spec::{Problem, Stats};
 
 /// The key with the largest logit, the first on a tie, or `Err` if a logit is NaN or +inf.
 pub fn largest(logits: &[f64]) -> Result<Option<usize>, ()> {
@@ -13,17 +13,10 @@ pub fn largest(logits: &[f64]) -> Result<Option<usize>, ()> {
     Ok((0..logits.len()).reduce(|best, key| if logits[key] > logits[best] { key } else { best }))
 }
 
-/// A visible logit of -inf has no weight beside any other, but its key stays visible.
-pub fn raise_lowest(logit: f64) -> f64 {
-    if logit < record::LOWEST_LOGIT.into() { record::LOWEST_LOGIT.into() } else { logit }
-}
-
 pub fn attend(row: &Row<'_>, problem: &Problem, precision: Precision) -> RowResult {
     let keys = &row.visible;
-    let logits: Vec<f64> = keys
-        .iter()
-        .map(|key| precision.stored(raise_lowest(key.logit) / row.temperature))
-        .collect();
+    let logits: Vec<f64> =
+        keys.iter().map(|key| precision.stored(key.logit / row.temperature)).collect();
     let Ok(best) = largest(&logits) else {
         return RowResult::not_a_number(problem.value_dim, problem.keys);
     };

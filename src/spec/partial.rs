@@ -20,14 +20,13 @@ pub(crate) mod record {
     pub const EMPTY: f32 = -3.4e38;
     /// `m` of a row with a NaN or +inf logit.
     pub const POISONED: f32 = 3.4e38;
-    /// Visible logits are raised to this, so that none is taken for `EMPTY`.
-    pub const LOWEST_LOGIT: f32 = -3.3e38;
 }
 
 /// Attention over some of the keys, from [`Attention::partial`](crate::Attention::partial).
 ///
 /// It is f32 whatever the inputs' type, lives on the host, and belongs to no backend: parts made
-/// on different devices [`merge`](crate::merge) on any of them.
+/// on different devices [`merge`](crate::merge) on any of them. It cannot be serialised, or made
+/// by a [`Plan`](crate::Plan).
 #[derive(Clone, Debug)]
 pub struct Partial {
     /// Its `held_keys` is empty; `keys` stands in for it.

@@ -81,6 +81,11 @@ impl Problem {
         self.row_shape.iter().product()
     }
 
+    /// Whether any result has an element. Rows of no keys can be countless and yet have none.
+    pub fn has_results(&self) -> bool {
+        self.rows() > 0 && (self.keys + self.value_dim > 0 || !self.stats().per_row().is_empty())
+    }
+
     /// Query heads that share one KV head.
     pub fn group(&self) -> usize {
         self.heads.checked_div(self.kv_heads).unwrap_or(1).max(1)

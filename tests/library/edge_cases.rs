@@ -319,3 +319,26 @@ fn argmax_is_the_lowest_index_on_a_tie() {
         }
     }
 }
+
+#[test]
+fn a_logit_of_minus_infinity_weighs_nothing_even_alone() {
+    let [q, k, v] = [1.0, -INFINITY, 3.0].map(|x| Array2::from_elem((1, 1), x));
+    let runs = run_everywhere(&Attention::new().stats(Stats::LSE), &Inputs::new(q, k, v));
+    runs.all_are("out", 0.0).all_are("lse", f64::NEG_INFINITY);
+}
+
+#[test]
+fn the_largest_softcap_changes_nothing() {
+    let inputs = Inputs::from_scores(vec![0.1f32, 0.5]);
+    run_everywhere(&Attention::new().softcap(1e38), &inputs)
+        .are("weights", &[0.401_312, 0.598_688]);
+}
+
+#[test]
+fn countless_rows_of_no_keys_cost_nothing() {
+    let shape = [1 << 40, 1, 1, 1, 0];
+    let inputs = Inputs::from_scores(attnscope::ndarray::ArrayD::<f32>::zeros(&shape[..]));
+    for (label, weights) in run_everywhere(&Attention::new(), &inputs).results("weights") {
+        assert_eq!(weights.shape(), shape, "{label}");
+    }
+}

@@ -158,3 +158,18 @@ fn a_tensor_must_lie_within_its_buffer_on_a_whole_element() {
         assert!(matches!(tensor(offset), Err(Error::Argument { .. })), "offset {offset}");
     }
 }
+
+#[test]
+fn requests_of_a_batch_may_not_write_over_each_other() {
+    let gpu = engine_gpu();
+    let mut inputs = [0, 1].map(|_| upload(gpu, &Shape::new(3, 5).qkv()));
+    let plan = gpu.plan_batch(&plain(), &inputs).unwrap();
+    let outputs = plan.allocate_batch_outputs().unwrap();
+    assert!(plan.bind_batch(&inputs, &outputs).is_ok());
+
+    let twice = [outputs[0].clone(), outputs[0].clone()];
+    let error = plan.bind_batch(&inputs, &twice).unwrap_err();
+    assert!(error.to_string().contains("overlap"), "{error}");
+    inputs[1].q = outputs[0].out.clone();
+    assert_names(&plan.bind_batch(&inputs, &outputs).unwrap_err(), "out", "overlap `q`");
+}

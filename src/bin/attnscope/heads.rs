@@ -60,6 +60,9 @@ pub fn head_table(inputs: &Inputs<Tensor<'_>>, output: &Output) -> Result<String
     if rows.total == 0 || rows.of_head(0).next().is_none() {
         return Ok("There are no queries to sum up.".into());
     }
+    if output.iter().all(|(_, tensor)| tensor.shape().contains(&0)) {
+        return Ok("There are no keys, and so no weights to sum up.".into());
+    }
     let mut results: Vec<_> =
         output.iter().map(|(name, tensor)| (name, per_row(name, &tensor, &rows))).collect();
     // The statistics are what people read, so they come first.

@@ -1,130 +1,142 @@
 //! The kernels, what each can run, and which one a device gets.
 
+mod decode;
+mod hardware;
+mod launcher;
 pub(super) mod merge;
+mod prefill;
 mod rows;
 pub(super) mod softmax;
+mod weigh;
+
+pub(super) use hardware::Hardware;
+pub(super) use launcher::{Division, Launcher};
 
 use super::Gpu;
-use super::shader::{Constants, Source};
 use crate::spec::{Operation, Problem};
 use crate::{Attention, Error, Inputs, Layout, Result};
 use std::{fmt, str::FromStr};
 
-/// What decides the choice of kernels on a device.
-#[derive(Clone, Debug)]
-pub struct Hardware {
-    pub is_software: bool,
-    pub limits: wgpu::Limits,
-}
-
-impl Hardware {
-    pub fn new(device: &wgpu::Device, is_software: bool) -> Result<Self> {
-        let limits = device.limits();
-        macro_rules! require {
-            ($($limit:ident >= $needed:expr),*) => {$(
-                Error::check_limit("attnscope", $needed, stringify!($limit), limits.$limit.into())?;
-            )*};
-        }
-        require!(
-            max_storage_buffers_per_shader_stage >= 8,
-            max_compute_workgroup_storage_size >= 16_352,
-            max_compute_invocations_per_workgroup >= 256,
-            max_compute_workgroup_size_x >= 256,
-            max_compute_workgroups_per_dimension >= 65_535,
-            max_storage_buffer_binding_size >= 1024
-        );
-        Ok(Self { is_software, limits })
-    }
-
-    /// Bindings start at multiples of this.
-    pub fn alignment(&self) -> u64 {
-        u64::from(self.limits.min_storage_buffer_offset_alignment).max(16)
-    }
-
-    /// The largest binding. Past 2 GiB a shader's indices could overflow.
-    pub fn binding_bytes(&self) -> u64 {
-        self.limits.max_storage_buffer_binding_size.min(self.limits.max_buffer_size).min(1 << 31)
-            / 4
-            * 4
-    }
-
-    /// Keys are split until there are about this many workgroups.
-    pub fn groups_to_fill(&self) -> u64 {
-        if self.is_software { 16 } else { 1024 }
-    }
-}
-
-/// A kernel made ready for one problem.
-#[derive(Clone, Debug)]
-pub struct Launcher {
-    pub source: Source,
-    pub constants: Constants,
-    pub division: Division,
-    /// The most keys that one workgroup may take.
-    pub most_keys: usize,
-}
-
-/// How a kernel's workgroups divide the rows.
-#[derive(Clone, Copy, Debug)]
-pub enum Division {
-    /// As `shaders/common/tiles.wgsl` does.
-    Tiles { rows: usize, keys: usize },
-    /// As `shaders/common/lanes.wgsl` does, each thread taking up to `held` keys.
-    Lanes { threads: usize, held: usize },
-}
-
-/// One of the WGSL kernels. It prints as its name, and parses from it.
+/// One of the WGSL kernels. It prints as its name, and parses from it. `NAME/N` also sets its tile
+/// size, for tuning.
 ///
-/// The set of kernels is tuning, and may differ between versions: get them from
+/// The set of kernels is tuning too, and may differ between versions: get them from
 /// [`Gpu::kernels_for`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Kernel(Design);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Design {
-    Rows,
-    Softmax,
-    Entropy,
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Kernel {
+    /// In `DESIGNS`.
+    design: usize,
+    tile: Option<usize>,
 }
 
-const ALL: [Kernel; 3] = [Kernel(Design::Rows), Kernel(Design::Softmax), Kernel(Design::Entropy)];
+struct Design {
+    name: &'static str,
+    summary: &'static str,
+    operation: Operation,
+    /// None for a problem, device or tile size that it cannot run.
+    launcher: fn(&Hardware, &Problem, Option<usize>) -> Option<Launcher>,
+}
+
+const DESIGNS: &[Design] = &[
+    Design {
+        name: "prefill",
+        summary: "attention for many queries, in register tiles",
+        operation: Operation::Attention,
+        launcher: prefill::launcher,
+    },
+    Design {
+        name: "decode",
+        summary: "attention for a few queries, with the keys split",
+        operation: Operation::Attention,
+        launcher: decode::launcher,
+    },
+    Design {
+        name: "rows",
+        summary: "attention for software drivers, a thread per four rows",
+        operation: Operation::Attention,
+        launcher: |_, problem, rows| rows::launcher(problem, rows.unwrap_or(4)),
+    },
+    Design {
+        name: "row",
+        summary: "attention for software drivers, a thread per row",
+        operation: Operation::Attention,
+        launcher: |_, problem, rows| rows::launcher(problem, rows.unwrap_or(1)),
+    },
+    Design {
+        name: "softmax",
+        summary: "softmax, with the row held in registers",
+        operation: Operation::Softmax,
+        launcher: |hardware, _, _| Some(softmax::launcher(hardware)),
+    },
+    Design {
+        name: "entropy",
+        summary: "row entropy of given weights",
+        operation: Operation::RowEntropy,
+        launcher: |hardware, _, _| Some(softmax::entropy_launcher(hardware)),
+    },
+];
+
+/// The kernels that a device prefers for a problem, best first. The first that can run it does.
+fn preferences(hardware: &Hardware, problem: &Problem) -> &'static [&'static str] {
+    let rows_a_kv_head = problem.queries * problem.group();
+    match (hardware.is_software, rows_a_kv_head) {
+        (true, ..=16) => &["row", "decode"],
+        (true, _) => &["rows", "prefill"],
+        (false, ..=32) => &["decode"],
+        (false, _) => &["prefill"],
+    }
+}
 
 impl Kernel {
     /// What it computes and how, in a line.
     pub fn summary(self) -> &'static str {
-        match self.0 {
-            Design::Rows => "attention, a thread per row",
-            Design::Softmax => "softmax, with the row held in registers",
-            Design::Entropy => "row entropy of given weights",
-        }
+        self.design().summary
     }
 
-    pub(super) fn launcher(self, hardware: &Hardware, problem: &Problem) -> Option<Launcher> {
-        match (self.0, problem.operation) {
-            (Design::Rows, Operation::Attention) => Some(rows::launcher(problem)),
-            (Design::Softmax, Operation::Softmax) => Some(softmax::launcher(hardware)),
-            (Design::Entropy, Operation::RowEntropy) => Some(softmax::entropy_launcher(hardware)),
-            _ => None,
-        }
+    fn all() -> impl Iterator<Item = Self> {
+        (0..DESIGNS.len()).map(|design| Self { design, tile: None })
+    }
+
+    fn design(self) -> &'static Design {
+        &DESIGNS[self.design]
+    }
+
+    fn launcher(self, hardware: &Hardware, problem: &Problem) -> Option<Launcher> {
+        let design = Some(self.design()).filter(|design| design.operation == problem.operation)?;
+        (design.launcher)(hardware, problem, self.tile)
     }
 }
 
 impl fmt::Display for Kernel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self.0 {
-            Design::Rows => "rows",
-            Design::Softmax => "softmax",
-            Design::Entropy => "entropy",
-        })
+        let name = self.design().name;
+        f.pad(&self.tile.map_or(name.into(), |tile| format!("{name}/{tile}")))
+    }
+}
+
+impl fmt::Debug for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Kernel({self})")
     }
 }
 
 impl FromStr for Kernel {
     type Err = Error;
 
-    fn from_str(name: &str) -> Result<Self> {
-        let known = ALL.into_iter().find(|kernel| kernel.to_string() == name);
-        known.ok_or_else(|| Error::argument("kernel", format!("{name:?}"), one_of(&ALL)))
+    fn from_str(text: &str) -> Result<Self> {
+        let (name, tile) =
+            text.split_once('/').map_or((text, None), |(name, tile)| (name, Some(tile)));
+        match (
+            Self::all().find(|kernel| kernel.design().name == name),
+            tile.map(str::parse).transpose(),
+        ) {
+            (Some(kernel), Ok(tile)) => Ok(Self { tile, ..kernel }),
+            _ => Err(Error::argument(
+                "kernel",
+                format!("{text:?}"),
+                one_of(&Self::all().collect::<Vec<_>>()),
+            )),
+        }
     }
 }
 
@@ -135,7 +147,7 @@ fn one_of(kernels: &[Kernel]) -> String {
 impl Gpu {
     /// Every kernel that this device can run.
     pub fn kernels(&self) -> Vec<Kernel> {
-        ALL.to_vec()
+        Kernel::all().collect()
     }
 
     /// The kernels that can run this call on this device, the default first.
@@ -164,8 +176,13 @@ impl Gpu {
     }
 
     fn candidates(&self, problem: &Problem) -> Vec<Kernel> {
-        ALL.into_iter()
-            .filter(|kernel| kernel.launcher(&self.shared.hardware, problem).is_some())
-            .collect()
+        let hardware = &self.shared.hardware;
+        let preferred = preferences(hardware, problem);
+        let mut able: Vec<_> =
+            Kernel::all().filter(|kernel| kernel.launcher(hardware, problem).is_some()).collect();
+        able.sort_by_key(|kernel| {
+            preferred.iter().position(|name| *name == kernel.design().name).unwrap_or(usize::MAX)
+        });
+        able
     }
 }

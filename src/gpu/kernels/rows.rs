@@ -1,26 +1,21 @@
 //! Launches `shaders/rows.wgsl`.
 
-use super::{Division, Launcher};
-use crate::gpu::shader::{Constant::Count, source};
+use super::Launcher;
+use crate::gpu::shader::source;
 use crate::spec::Problem;
 
-pub fn launcher(problem: &Problem) -> Launcher {
-    let env = |n: &str, d: u32| std::env::var(n).map_or(d, |v| v.parse().unwrap());
-    let (threads, rows, keys) = (
-        env("T", 8),
-        env("R", 1),
-        env("K", if problem.head_dim + problem.value_dim > 256 { 4 } else { 8 }),
-    );
-    Launcher {
-        source: source!("rows"),
-        constants: vec![
-            ("THREADS", Count(threads)),
-            ("ROWS", Count(rows)),
-            ("TILE_ROWS", Count(threads * rows)),
-            ("TILE_KEYS", Count(keys)),
-            ("TILE_QUADS", Count(keys / 4)),
-        ],
-        division: Division::Tiles { rows: (threads * rows) as usize, keys: keys as usize },
-        most_keys: 8192,
-    }
+/// One SIMD vector of lavapipe.
+const THREADS: usize = 8;
+/// The shader is unrolled over features, and past this it takes a minute to compile.
+const MOST_FEATURES: usize = 256;
+/// Few enough for f32 sums to meet the accuracy table, and for Mesa 22.3's loop limit.
+const MOST_KEYS: usize = 2048;
+
+pub fn launcher(problem: &Problem, rows_a_thread: usize) -> Option<Launcher> {
+    let fits =
+        problem.head_dim + problem.value_dim <= MOST_FEATURES && (1..=8).contains(&rows_a_thread);
+    let tile = [THREADS * rows_a_thread, 4];
+    fits.then(|| {
+        Launcher::tiled(source!("rows"), THREADS, tile, MOST_KEYS).with([("ROWS", rows_a_thread)])
+    })
 }

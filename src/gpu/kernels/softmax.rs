@@ -19,10 +19,5 @@ pub fn entropy_launcher(hardware: &Hardware) -> Launcher {
 
 /// The dot products that a softmax in place turns into attention's weights.
 pub fn scores_launcher() -> Launcher {
-    Launcher {
-        source: source!("scores"),
-        constants: vec![("TILE_ROWS", Count(32)), ("TILE_KEYS", Count(32))],
-        division: Division::Tiles { rows: 32, keys: 32 },
-        most_keys: 32,
-    }
+    Launcher::tiled(source!("scores"), 64, [32, 32], 32)
 }

@@ -237,6 +237,8 @@ impl<'a> Call<'a> {
             softcap: options.softcap.unwrap_or(1.0),
             temperature: options.temperature.unwrap_or(1.0),
             sink: if options.softmax_1 { 0.0 } else { f32::NEG_INFINITY },
+            head_dim: problem.head_dim as u32,
+            value_dim: self.value_dim as u32,
             slack: problem.weight_sum_slack(),
             ..Segment::default()
         }

@@ -40,7 +40,7 @@ pub fn lower(hardware: &Hardware, tasks: &[Task<'_>], goal: Goal) -> Result<Sche
 
     // Each call with its kernel, and the weights that attention may have to give as well.
     let mut calls: Vec<(Call<'_>, &Launcher, Option<Operand>)> = Vec::new();
-    for task in tasks.iter().filter(|task| task.problem.rows() > 0) {
+    for task in tasks.iter().filter(|task| task.problem.has_results()) {
         let Task { problem, launcher, inputs, outputs } = task;
         for (flat, outer) in ndarray::indices(outer_shape(task)).into_iter().enumerate() {
             let small = small::gather(&mut queue, problem, inputs, outer.slice(), flat)?;

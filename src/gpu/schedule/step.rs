@@ -37,6 +37,10 @@ impl Slot {
         Self { role, operand, in_fours: true }
     }
 
+    fn is_wide(&self) -> bool {
+        self.in_fours && self.operand.is_wide()
+    }
+
     fn range(&self, alignment: u64) -> (BufferId, Range<u64>) {
         let Operand { buffer, start, .. } = self.operand;
         match self.operand.bytes() {
@@ -73,7 +77,8 @@ impl Step {
             role: slot.role,
             dtype: slot.operand.dtype,
             features: if slot.in_fours { slot.operand.shape[3] as u32 } else { 0 },
-            wide: slot.in_fours && slot.operand.is_wide(),
+            wide: slot.is_wide(),
+            paired: slot.is_wide() && !slot.role.is_written() && hardware.reads_word_pairs(),
             writable: is_written(*buffer),
         };
         let bindings = operands.iter().zip(&ranges).map(binding).collect();

@@ -37,13 +37,14 @@ pub(crate) use source;
 /// Every shader has this.
 const JOB: Source = source!("common/job");
 /// A kernel names those that it needs, each in a line `#use NAME`.
-const PIECES: [Source; 6] = [
+const PIECES: [Source; 7] = [
     source!("common/state"),
     source!("common/row"),
     source!("common/logits"),
     source!("common/tiles"),
     source!("common/lanes"),
     source!("common/results"),
+    source!("common/weigh"),
 ];
 const READ: Source = source!("common/read");
 const WRITE: Source = source!("common/write");
@@ -86,6 +87,8 @@ pub struct Binding {
     pub features: u32,
     /// Whether each four are adjacent and aligned.
     pub wide: bool,
+    /// Whether a wide tensor is read in 64-bit words.
+    pub paired: bool,
     /// An input that shares a buffer with an output must be declared writable too.
     pub writable: bool,
 }
@@ -160,6 +163,8 @@ impl Shader {
 impl Binding {
     fn element(&self) -> &'static str {
         match (self.wide, self.dtype.size()) {
+            (true, 4) if self.paired => "vec2<u64>",
+            (true, _) if self.paired => "u64",
             (true, 4) => "vec4u",
             (true, _) => "vec2u",
             (false, 2) if self.role == Role::Out => "atomic<u32>",
@@ -167,10 +172,11 @@ impl Binding {
         }
     }
 
-    fn constants(&self) -> [(String, Constant); 6] {
+    fn constants(&self) -> [(String, Constant); 7] {
         [
             ("FEATURES", Constant::Count(self.features)),
             ("WIDE", Constant::Flag(self.wide)),
+            ("PAIRED", Constant::Flag(self.paired)),
             ("WORD", Constant::Flag(self.dtype.size() == 4)),
             ("F16", Constant::Flag(self.dtype == DType::F16)),
             ("BF16", Constant::Flag(self.dtype == DType::BF16)),

@@ -1,0 +1,158 @@
+// Fused attention for many queries, as two register-tiled matrix products.
+//
+// A workgroup takes TILE_ROWS rows, 64 keys at a time. Its threads form a grid 16 wide. For the
+// scores a thread takes ROWS rows by 4 keys, while Q and K pass through workgroup memory in chunks
+// of features. For the values it takes the same rows by 4 features of every 64, while V passes in
+// chunks of keys. Each 16-byte load from workgroup memory feeds 8 or more multiply-adds.
+
+#use state
+#use row
+#use logits
+#use tiles
+#use results
+#use weigh
+
+// First Q's and K's chunks, then the weights and V's chunk. Odd strides spread them over the banks.
+var<workgroup> tile: array<vec4u, SHARED_QUADS>;
+const CHUNK_STRIDE = TILE_ROWS + TILE_KEYS + 1u;
+const WEIGHT_STRIDE = TILE_QUADS + 2u;
+const VALUES_AT = TILE_ROWS * WEIGHT_STRIDE;
+
+// Set once any staged value is not finite.
+var<workgroup> spoilt: atomic<u32>;
+
+fn tile_scores(row: u32, quad: u32) -> vec4f {
+    return bitcast<vec4f>(tile[row * WEIGHT_STRIDE + quad]);
+}
+
+fn set_tile_weights(row: u32, quad: u32, bits: vec4u) {
+    tile[row * WEIGHT_STRIDE + quad] = bits;
+}
+
+fn four_staged(first: u32) -> mat4x4f {
+    return mat4x4f(
+        bitcast<vec4f>(tile[first]),
+        bitcast<vec4f>(tile[first + 16u]),
+        bitcast<vec4f>(tile[first + 32u]),
+        bitcast<vec4f>(tile[first + 48u]),
+    );
+}
+
+fn stage_queries_and_keys(work: Work, span: Span, first_key: u32, first_quad: u32, thread: u32) {
+    let c = thread % CHUNK_QUADS;
+    let quad = min(first_quad + c, KEY_QUADS - 1u);
+#unroll i ROW_PASSES
+    let row = (thread + i * THREADS) / CHUNK_QUADS;
+    if row < TILE_ROWS { tile[c * CHUNK_STRIDE + row] = bitcast<vec4u>(q_quad(q_rows[row], quad)); }
+#end
+#unroll i KEY_PASSES
+    let key = (thread + i * THREADS) / CHUNK_QUADS;
+    let start = start_of(seg.k, work.batch, work.kv_head, min(first_key + key, span.last_key));
+    if key < TILE_KEYS { tile[c * CHUNK_STRIDE + TILE_ROWS + key % 4u * 16u + key / 4u] = bitcast<vec4u>(k_quad(start, quad)); }
+#end
+}
+
+fn score_tile(work: Work, span: Span, first_key: u32, thread: u32) {
+    let first_row = thread / 16u * ROWS;
+    var scores = array<vec4f, ROWS>();
+    for (var first_quad = 0u; first_quad < KEY_QUADS; first_quad += CHUNK_QUADS) {
+        stage_queries_and_keys(work, span, first_key, first_quad, thread);
+        workgroupBarrier();
+        for (var c = 0u; c < min(CHUNK_QUADS, KEY_QUADS - first_quad); c++) {
+            let k = transpose(four_staged(c * CHUNK_STRIDE + TILE_ROWS + thread % 16u));
+#unroll r ROWS
+            scores[r] = add_columns(scores[r], tile[c * CHUNK_STRIDE + first_row + r], k);
+#end
+        }
+        workgroupBarrier();
+    }
+#unroll r ROWS
+    set_tile_weights(first_row + r, thread % 16u, bitcast<vec4u>(scores[r]));
+#end
+    workgroupBarrier();
+}
+
+#if VALUE_DIM
+fn stage_values(work: Work, span: Span, first_key: u32, quad: u32, thread: u32) {
+    var probe = vec4f(0.0);
+#unroll i VALUE_PASSES
+    let key = min(first_key + (thread + i * THREADS) / 16u, span.last_key);
+    let v = v_quad(start_of(seg.v, work.batch, work.kv_head, key), min(quad, VALUE_QUADS - 1u));
+    tile[VALUES_AT + thread + i * THREADS] = bitcast<vec4u>(v);
+    probe += v;
+#end
+    if !is_finite(probe) { atomicStore(&spoilt, 1u); }
+}
+
+// One quad of features of the tile's weighted values. Summing a tile apart keeps long rows accurate.
+fn weighted_values(work: Work, span: Span, first_key: u32, quad: u32, thread: u32) -> array<vec4f, ROWS> {
+    var sums = array<vec4f, ROWS>();
+    for (var chunk = 0u; chunk < TILE_KEYS; chunk += CHUNK_KEYS) {
+        stage_values(work, span, first_key + chunk, quad, thread);
+        workgroupBarrier();
+        let weights = thread / 16u * ROWS * WEIGHT_STRIDE + chunk / 4u;
+        let fast_quads = select(0u, CHUNK_KEYS / 4u, atomicLoad(&spoilt) == 0u);
+        for (var j = 0u; j < fast_quads; j++) {
+            let v = four_staged(VALUES_AT + j * 64u + thread % 16u);
+#unroll r ROWS
+            sums[r] = add_columns(sums[r], tile[weights + r * WEIGHT_STRIDE + j], v);
+#end
+        }
+        for (var j = fast_quads; j < CHUNK_KEYS / 4u; j++) {
+            let v = four_staged(VALUES_AT + j * 64u + thread % 16u);
+#unroll r ROWS
+            sums[r] = add_visible_values(sums[r], tile[weights + r * WEIGHT_STRIDE + j], v);
+#end
+        }
+        workgroupBarrier();
+    }
+    return sums;
+}
+#end
+
+@compute @workgroup_size(THREADS)
+fn main(
+    @builtin(workgroup_id) id: vec3u,
+    @builtin(num_workgroups) grid: vec3u,
+    @builtin(local_invocation_index) thread: u32,
+) {
+    let group = group_index(id, grid);
+    if group >= job.groups { return; }
+    let segment = open_segment(group);
+    let work = work_of(segment, group);
+    let span = span_of(segment, work);
+    if thread == 0u { atomicStore(&spoilt, 0u); }
+    open_rows(work, thread);
+
+#if VALUE_DIM
+    var sums = array<array<vec4f, ROWS>, VALUE_CHUNKS>();
+#end
+    for (var visit = span.begin; visit < span.end; visit++) {
+        let first_key = first_key_of(span, visit);
+        if is_all_hidden(visit, first_key, thread) { continue; }
+        score_tile(work, span, first_key, thread);
+        weigh_tile(span, first_key, thread);
+#unroll c VALUE_CHUNKS
+        let fresh = weighted_values(work, span, first_key, 16u * c + thread % 16u, thread);
+#unroll r ROWS
+        sums[c][r] = fma(sums[c][r], vec4f(factors[thread / 16u * ROWS + r]), fresh[r]);
+#end
+#end
+#if !VALUE_DIM
+        workgroupBarrier();
+#end
+    }
+
+    close_rows(work, thread);
+#if VALUE_DIM
+    // Shifting the sums along keeps this a loop, which compiles much faster.
+    for (var i = 0u; i < div_ceil(seg.value_dim, 64u) * ROWS; i++) {
+        store_row_values(thread / 16u * ROWS + i % ROWS, 16u * (i / ROWS) + thread % 16u, sums[0][0]);
+#unroll c VALUE_CHUNKS
+#unroll r ROWS
+        sums[c][r] = sums[min(c + (r + 1u) / ROWS, VALUE_CHUNKS - 1u)][(r + 1u) % ROWS];
+#end
+#end
+    }
+#end
+}

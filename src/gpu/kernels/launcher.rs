@@ -1,0 +1,44 @@
+//! A kernel's shader and geometry for one problem.
+
+use crate::gpu::shader::{Constant::Count, Constants, Source};
+
+/// A kernel made ready for one problem.
+#[derive(Clone, Debug)]
+pub struct Launcher {
+    pub source: Source,
+    pub constants: Constants,
+    pub division: Division,
+    /// The most keys that one workgroup may take.
+    pub most_keys: usize,
+}
+
+/// How a kernel's workgroups divide the rows.
+#[derive(Clone, Copy, Debug)]
+pub enum Division {
+    /// As `shaders/common/tiles.wgsl` does.
+    Tiles { rows: usize, keys: usize },
+    /// As `shaders/common/lanes.wgsl` does, each thread taking up to `held` keys.
+    Lanes { threads: usize, held: usize },
+}
+
+impl Launcher {
+    pub fn tiled(
+        source: Source,
+        threads: usize,
+        [rows, keys]: [usize; 2],
+        most_keys: usize,
+    ) -> Self {
+        let launcher = Self {
+            source,
+            constants: Vec::new(),
+            division: Division::Tiles { rows, keys },
+            most_keys,
+        };
+        launcher.with([("THREADS", threads), ("TILE_ROWS", rows), ("TILE_KEYS", keys)])
+    }
+
+    pub fn with(mut self, counts: impl IntoIterator<Item = (&'static str, usize)>) -> Self {
+        self.constants.extend(counts.into_iter().map(|(name, count)| (name, Count(count as u32))));
+        self
+    }
+}
