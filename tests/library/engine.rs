@@ -136,7 +136,7 @@ fn binding_tensors_other_than_those_planned_is_an_error() {
     let (gpu, shape) = (engine_gpu(), Shape::new(3, 5));
     let inputs = upload(gpu, &shape.qkv());
     let (plan, outputs, _) = prepare(gpu, &plain(), &inputs);
-    let error = |inputs, outputs| plan.bind(inputs, outputs).err().expect("an error");
+    let error = |inputs, outputs| plan.bind(inputs, outputs).expect_err("an error");
 
     let longer = upload(gpu, &Shape::new(3, 6).qkv());
     assert_names(&error(&longer, &outputs), "k", "[1, 1, 6, 16]");

@@ -1,12 +1,27 @@
 //! The one list of what runs a call: the reference, and every kernel able to.
 
 use attnscope::{Attention, Backend, Gpu, Inputs, Reference, Tensor, wgpu};
-use std::sync::LazyLock;
+use std::sync::Mutex;
 
-/// The process's GPU, shared so that each shader compiles once.
+/// A GPU that no other running test has, since lavapipe compiles on one thread a device. It is
+/// passed on afterwards, with the shaders that it compiled.
 pub fn gpu() -> &'static Gpu {
-    static GPU: LazyLock<Gpu> = LazyLock::new(|| Gpu::new().expect("these tests need an adapter"));
-    &GPU
+    static IDLE: Mutex<Vec<&'static Gpu>> = Mutex::new(Vec::new());
+    struct Lease(&'static Gpu);
+    impl Drop for Lease {
+        fn drop(&mut self) {
+            IDLE.lock().unwrap().push(self.0);
+        }
+    }
+    thread_local!(static LEASE: Lease = {
+        let idle = IDLE.lock().unwrap().pop();
+        Lease(idle.unwrap_or_else(|| Box::leak(Box::new(open()))))
+    });
+    LEASE.with(|lease| lease.0)
+}
+
+fn open() -> Gpu {
+    Gpu::new().expect("these tests need an adapter")
 }
 
 /// A device as an engine would bring it: these limits, and no optional feature.

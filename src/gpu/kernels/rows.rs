@@ -12,8 +12,10 @@ const MOST_FEATURES: usize = 256;
 const MOST_KEYS: usize = 2048;
 
 pub fn launcher(problem: &Problem, rows_a_thread: usize) -> Option<Launcher> {
-    let fits =
-        problem.head_dim + problem.value_dim <= MOST_FEATURES && (1..=8).contains(&rows_a_thread);
+    // Other sizes are read an element at a time.
+    let cost = |features: usize| if features.is_multiple_of(4) { features } else { 4 * features };
+    let fits = cost(problem.head_dim) + cost(problem.value_dim) <= MOST_FEATURES
+        && (1..=8).contains(&rows_a_thread);
     let tile = [THREADS * rows_a_thread, 4];
     fits.then(|| {
         Launcher::tiled(source!("rows"), THREADS, tile, MOST_KEYS).with([("ROWS", rows_a_thread)])

@@ -10,6 +10,8 @@ use std::ops::Range;
 /// Each role has a range of its own in the stand-in buffers, since writable ones may not overlap.
 pub const STAND_IN_BYTES: u64 = 256 * Role::COUNT as u64;
 
+type BufferRange = (BufferId, Range<u64>);
+
 /// One kernel on one box of rows and keys.
 pub struct Dispatch {
     pub source: Source,
@@ -41,7 +43,7 @@ impl Slot {
         self.in_fours && self.operand.is_wide()
     }
 
-    fn range(&self, alignment: u64) -> (BufferId, Range<u64>) {
+    fn range(&self, alignment: u64) -> BufferRange {
         let Operand { buffer, start, .. } = self.operand;
         match self.operand.bytes() {
             0 => {
@@ -58,7 +60,7 @@ impl Slot {
 pub struct Step {
     pub shader: Shader,
     /// In the order of the shader's bindings.
-    pub ranges: Vec<(BufferId, Range<u64>)>,
+    pub ranges: Vec<BufferRange>,
     pub groups: u32,
     /// How many segments its uniform has room for.
     pub capacity: usize,
@@ -93,12 +95,11 @@ impl Step {
         if self.parts.len() == self.capacity || self.shader != other.shader {
             return false;
         }
-        let join =
-            |((buffer, a), (other, b)): (&(BufferId, Range<u64>), &(BufferId, Range<u64>))| {
-                let both = a.start.min(b.start)..a.end.max(b.end);
-                (buffer == other && both.end - both.start <= hardware.binding_bytes())
-                    .then_some((*buffer, both))
-            };
+        let join = |((buffer, a), (other, b)): (&BufferRange, &BufferRange)| {
+            let both = a.start.min(b.start)..a.end.max(b.end);
+            (buffer == other && both.end - both.start <= hardware.binding_bytes())
+                .then_some((*buffer, both))
+        };
         let Some(ranges) = self.ranges.iter().zip(&other.ranges).map(join).collect() else {
             return false;
         };
