@@ -12,8 +12,9 @@
 fn main(
     @builtin(workgroup_id) id: vec3u,
     @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) thread: u32,
+    me: Thread,
 ) {
+    let thread = index_of(me);
     let group = group_index(id, grid);
     if group >= job.groups { return; }
     let lanes = open_segment(group).lanes;
@@ -38,6 +39,6 @@ fn main(
         own.t += total(p * log2(max(p, vec4f(1e-37))));
     }
 
-    let state = merge_lanes(own, 1.0, thread, lanes);
+    let state = merge_lanes(own, 1.0, me, lanes);
     if lane == 0u && place.present { store_state(destination_of(place, split, state, 1.0)); }
 }

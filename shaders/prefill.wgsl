@@ -11,6 +11,7 @@
 #use tiles
 #use results
 #use weigh
+#use sums
 
 // First Q's and K's chunks, then the weights and V's chunk. Odd strides spread them over the banks.
 var<workgroup> tile: array<vec4u, SHARED_QUADS>;
@@ -84,9 +85,9 @@ fn stage_values(work: Work, span: Span, first_key: u32, quad: u32, thread: u32) 
     if !is_finite(probe) { atomicStore(&spoilt, 1u); }
 }
 
-// One quad of features of the tile's weighted values. Summing a tile apart keeps long rows accurate.
+// One quad of features of the tile's weighted values.
 fn weighted_values(work: Work, span: Span, first_key: u32, quad: u32, thread: u32) -> array<vec4f, ROWS> {
-    var sums = array<vec4f, ROWS>();
+    var fresh = array<vec4f, ROWS>();
     for (var chunk = 0u; chunk < TILE_KEYS; chunk += CHUNK_KEYS) {
         stage_values(work, span, first_key + chunk, quad, thread);
         workgroupBarrier();
@@ -95,18 +96,18 @@ fn weighted_values(work: Work, span: Span, first_key: u32, quad: u32, thread: u3
         for (var j = 0u; j < fast_quads; j++) {
             let v = four_staged(VALUES_AT + j * 64u + thread % 16u);
 #unroll r ROWS
-            sums[r] = add_columns(sums[r], tile[weights + r * WEIGHT_STRIDE + j], v);
+            fresh[r] = add_columns(fresh[r], tile[weights + r * WEIGHT_STRIDE + j], v);
 #end
         }
         for (var j = fast_quads; j < CHUNK_KEYS / 4u; j++) {
             let v = four_staged(VALUES_AT + j * 64u + thread % 16u);
 #unroll r ROWS
-            sums[r] = add_visible_values(sums[r], tile[weights + r * WEIGHT_STRIDE + j], v);
+            fresh[r] = add_visible_values(fresh[r], tile[weights + r * WEIGHT_STRIDE + j], v);
 #end
         }
         workgroupBarrier();
     }
-    return sums;
+    return fresh;
 }
 #end
 
@@ -124,35 +125,17 @@ fn main(
     if thread == 0u { atomicStore(&spoilt, 0u); }
     open_rows(work, thread);
 
-#if VALUE_DIM
-    var sums = array<array<vec4f, ROWS>, VALUE_CHUNKS>();
-#end
     for (var visit = span.begin; visit < span.end; visit++) {
         let first_key = first_key_of(span, visit);
         if is_all_hidden(visit, first_key, thread) { continue; }
         score_tile(work, span, first_key, thread);
         weigh_tile(span, first_key, thread);
 #unroll c VALUE_CHUNKS
-        let fresh = weighted_values(work, span, first_key, 16u * c + thread % 16u, thread);
-#unroll r ROWS
-        sums[c][r] = fma(sums[c][r], vec4f(factors[thread / 16u * ROWS + r]), fresh[r]);
-#end
+        sums[c] = with_tile_added(sums[c], weighted_values(work, span, first_key, 16u * c + thread % 16u, thread), thread);
 #end
 #if !VALUE_DIM
         workgroupBarrier();
 #end
     }
-
-    close_rows(work, thread);
-#if VALUE_DIM
-    // Shifting the sums along keeps this a loop, which compiles much faster.
-    for (var i = 0u; i < div_ceil(seg.value_dim, 64u) * ROWS; i++) {
-        store_row_values(thread / 16u * ROWS + i % ROWS, 16u * (i / ROWS) + thread % 16u, sums[0][0]);
-#unroll c VALUE_CHUNKS
-#unroll r ROWS
-        sums[c][r] = sums[min(c + (r + 1u) / ROWS, VALUE_CHUNKS - 1u)][(r + 1u) % ROWS];
-#end
-#end
-    }
-#end
+    store_tile(work, thread);
 }

@@ -23,8 +23,9 @@ fn scores_at(start: u32, columns: vec4u) -> vec4f {
 fn main(
     @builtin(workgroup_id) id: vec3u,
     @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) thread: u32,
+    me: Thread,
 ) {
+    let thread = index_of(me);
     let group = group_index(id, grid);
     if group >= job.groups { return; }
     let lanes = open_segment(group).lanes;
@@ -60,7 +61,7 @@ fn main(
     if i < quads { held[i] = add_keys(&own, held[i], keys + i * step, row.sharpness); }
 #end
 
-    var state = merge_lanes(own, row.sharpness, thread, lanes);
+    var state = merge_lanes(own, row.sharpness, me, lanes);
     if !place.present { return; }
     if seg.mode == MODE_NORMALISE {
         let record = start_of(seg.stats, place.batch, place.head, place.query);

@@ -4,6 +4,9 @@
 #if $_WIDE
 // Features `4 * quad` and on of the row that starts at `row`.
 fn $_quad(row: u32, quad: u32) -> vec4f {
+#if $_NATIVE
+    return vec4f($_data[(row >> 2u) + quad]);
+#else
 #if $_PAIRED
     let pairs = $_data[(row >> 2u) + quad];
 #if $_WORD
@@ -22,6 +25,7 @@ fn $_quad(row: u32, quad: u32) -> vec4f {
 #end
 #if $_WORD
     return bitcast<vec4f>(words);
+#end
 #end
 }
 #else

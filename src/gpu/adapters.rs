@@ -2,7 +2,7 @@
 
 use super::Gpu;
 use crate::{Error, Result};
-use wgpu::{Adapter, DeviceType, PowerPreference};
+use wgpu::{Adapter, DeviceType, Features, PowerPreference};
 
 impl Gpu {
     /// Opens the best adapter: a hardware one if there is one, else a software one.
@@ -74,15 +74,65 @@ impl Gpu {
 
     /// [`from_adapter`](Self::from_adapter) without blocking.
     pub async fn from_adapter_async(adapter: &Adapter) -> Result<Self> {
-        let descriptor = wgpu::DeviceDescriptor {
-            label: Some("attnscope"),
-            required_limits: adapter.limits(),
-            required_features: adapter.features() & wgpu::Features::SHADER_INT64,
-            ..Default::default()
-        };
+        let descriptor = device_descriptor(adapter, Features::empty());
         let (device, queue) = adapter.request_device(&descriptor).await.map_err(Error::device)?;
         Self::from_wgpu(device, queue)
     }
+
+    /// [`from_adapter`](Self::from_adapter), adding the kernels for f16 on cooperative matrices
+    /// (tensor cores) if the adapter has them. Hardware then uses those for many queries.
+    ///
+    /// # Safety
+    ///
+    /// It turns on an experimental feature of wgpu, which may have bugs that are undefined
+    /// behaviour: see [`wgpu::ExperimentalFeatures::enabled`]. Run `attnscope validate --matrices`
+    /// on a device before relying on it.
+    #[cfg(not(target_family = "wasm"))]
+    pub unsafe fn from_adapter_with_matrices(adapter: &Adapter) -> Result<Self> {
+        let needed =
+            Features::EXPERIMENTAL_COOPERATIVE_MATRIX | Features::SHADER_F16 | Features::SUBGROUP;
+        let sizes = matrix_sizes(adapter);
+        if sizes.is_empty() || !adapter.features().contains(needed) {
+            return Self::from_adapter(adapter);
+        }
+        // SAFETY: the caller accepts the same terms.
+        let experimental_features = unsafe { wgpu::ExperimentalFeatures::enabled() };
+        let descriptor =
+            wgpu::DeviceDescriptor { experimental_features, ..device_descriptor(adapter, needed) };
+        let (device, queue) =
+            pollster::block_on(adapter.request_device(&descriptor)).map_err(Error::device)?;
+        Self::with_matrix_sizes(device, queue, sizes)
+    }
+}
+
+fn device_descriptor(adapter: &Adapter, needed: Features) -> wgpu::DeviceDescriptor<'static> {
+    let useful = Features::SUBGROUP
+        | Features::SHADER_F16
+        | Features::SHADER_INT64
+        | Features::TIMESTAMP_QUERY;
+    wgpu::DeviceDescriptor {
+        label: Some("attnscope"),
+        required_limits: adapter.limits(),
+        required_features: adapter.features() & useful | needed,
+        ..Default::default()
+    }
+}
+
+/// wgpu does not check a shader's matrices against what the adapter offers.
+#[cfg(not(target_family = "wasm"))]
+fn matrix_sizes(adapter: &Adapter) -> Vec<usize> {
+    use wgpu::CooperativeScalarType::{F16, F32};
+    let (info, offered) = (adapter.get_info(), adapter.cooperative_matrix_properties());
+    let is_offered = |size: u32| {
+        offered.iter().any(|m| {
+            [m.m_size, m.n_size, m.k_size] == [size; 3] && (m.ab_type, m.cr_type) == (F16, F32)
+        })
+    };
+    if is_software(&info) {
+        // lavapipe offers 8 and runs 16 too, but crashes on both unless its subgroups are 8 wide.
+        return if is_offered(8) && info.subgroup_max_size == 8 { vec![8, 16] } else { Vec::new() };
+    }
+    [8, 16].into_iter().filter(|&size| is_offered(size)).map(|size| size as usize).collect()
 }
 
 /// A virtual machine may pass llvmpipe on under another device type.

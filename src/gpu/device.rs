@@ -31,8 +31,16 @@ impl Gpu {
     /// WebGPU's default limits are enough. Kernels are chosen from the features and limits that
     /// the device was opened with, and its error and loss handlers are left alone.
     pub fn from_wgpu(device: wgpu::Device, queue: wgpu::Queue) -> Result<Self> {
+        Self::with_matrix_sizes(device, queue, Vec::new())
+    }
+
+    pub(super) fn with_matrix_sizes(
+        device: wgpu::Device,
+        queue: wgpu::Queue,
+        sizes: Vec<usize>,
+    ) -> Result<Self> {
         let info = device.adapter_info();
-        let hardware = Hardware::new(&device, super::adapters::is_software(&info))?;
+        let hardware = Hardware::new(&device, super::adapters::is_software(&info), sizes)?;
         let shared = Shared { device, queue, info, hardware, pipelines: Pipelines::default() };
         Ok(Self { shared: Arc::new(shared), forced: None })
     }

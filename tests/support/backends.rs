@@ -21,12 +21,15 @@ pub fn gpu() -> &'static Gpu {
 }
 
 fn open() -> Gpu {
-    Gpu::new().expect("these tests need an adapter")
+    // SAFETY: these tests are how the experimental kernels get checked.
+unsafe { Gpu::from_adapter_with_matrices(&adapter()) }.unwrap() }
+
+fn adapter() -> wgpu::Adapter { Gpu::adapters().into_iter().next().expect("these tests need an adapter")
 }
 
 /// A device as an engine would bring it: these limits, and no optional feature.
 pub fn borrowed_gpu(required_limits: wgpu::Limits) -> Gpu {
-    let adapter = Gpu::adapters().into_iter().next().expect("these tests need an adapter");
+    let adapter = adapter();
     let descriptor = wgpu::DeviceDescriptor { required_limits, ..Default::default() };
     let (device, queue) = pollster::block_on(adapter.request_device(&descriptor)).unwrap();
     Gpu::from_wgpu(device, queue).unwrap()

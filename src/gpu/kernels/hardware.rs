@@ -1,17 +1,22 @@
 //! What a device offers.
 
-use crate::{Error, Result};
+use crate::gpu::shader::Words;
+use crate::{DType, Error, Result};
+use wgpu::Features;
 
 /// What decides the choice of kernels on a device.
 #[derive(Clone, Debug)]
 pub struct Hardware {
     pub is_software: bool,
     pub limits: wgpu::Limits,
-    pub features: wgpu::Features,
+    features: Features,
+    widest_subgroup: usize,
+    /// Of the cooperative matrices that multiply f16 into f32. Empty unless the caller opted in.
+    pub matrix_sizes: Vec<usize>,
 }
 
 impl Hardware {
-    pub fn new(device: &wgpu::Device, is_software: bool) -> Result<Self> {
+    pub fn new(device: &wgpu::Device, is_software: bool, matrix_sizes: Vec<usize>) -> Result<Self> {
         let limits = device.limits();
         macro_rules! require {
             ($($limit:ident >= $needed:expr),*) => {$(
@@ -26,12 +31,33 @@ impl Hardware {
             max_compute_workgroups_per_dimension >= 65_535,
             max_storage_buffer_binding_size >= 1024
         );
-        Ok(Self { is_software, limits, features: device.features() })
+        Ok(Self {
+            is_software,
+            limits,
+            features: device.features(),
+            widest_subgroup: device.adapter_info().subgroup_max_size as usize,
+            matrix_sizes,
+        })
     }
 
-    /// lavapipe checks the bounds of each word that it reads, so longer words are faster.
-    pub fn reads_word_pairs(&self) -> bool {
-        self.is_software && self.features.contains(wgpu::Features::SHADER_INT64)
+    /// How to declare an input that is read four elements at a time.
+    pub fn fastest_words(&self, dtype: DType) -> Words {
+        // lavapipe checks the bounds of each word that it reads, so longer words are faster.
+        if self.is_software && self.features.contains(Features::SHADER_INT64) {
+            Words::Paired
+        } else if dtype == DType::F16 && self.features.contains(Features::SHADER_F16) {
+            Words::NativeF16
+        } else {
+            Words::Plain
+        }
+    }
+
+    /// Whether a workgroup of `threads` can use subgroups, all of them full.
+    pub fn has_subgroups(&self, threads: usize) -> bool {
+        // Browsers want a directive for them that naga refuses.
+        let usable =
+            self.features.contains(Features::SUBGROUP) && cfg!(not(target_family = "wasm"));
+        usable && threads.is_multiple_of(self.widest_subgroup)
     }
 
     /// Bindings start at multiples of this.

@@ -18,7 +18,8 @@ pub enum Division {
     /// As `shaders/common/tiles.wgsl` does.
     Tiles { rows: usize, keys: usize },
     /// As `shaders/common/lanes.wgsl` does, each thread taking up to `held` keys.
-    Lanes { threads: usize, held: usize },
+    /// At least `neighbours` share a row that is long enough.
+    Lanes { threads: usize, held: usize, neighbours: usize },
 }
 
 impl Launcher {

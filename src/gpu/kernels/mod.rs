@@ -3,6 +3,7 @@
 mod decode;
 mod hardware;
 mod launcher;
+mod matrix;
 pub(super) mod merge;
 mod prefill;
 mod rows;
@@ -51,6 +52,18 @@ const DESIGNS: &[Design] = &[
         launcher: decode::launcher,
     },
     Design {
+        name: "matrix-16",
+        summary: "attention for many f16 queries, on 16 x 16 cooperative matrices",
+        operation: Operation::Attention,
+        launcher: |hardware, problem, rows| matrix::launcher(hardware, problem, 16, rows),
+    },
+    Design {
+        name: "matrix-8",
+        summary: "attention for many f16 queries, on 8 x 8 cooperative matrices",
+        operation: Operation::Attention,
+        launcher: |hardware, problem, rows| matrix::launcher(hardware, problem, 8, rows),
+    },
+    Design {
         name: "rows",
         summary: "attention for software drivers, a thread per four rows",
         operation: Operation::Attention,
@@ -66,7 +79,13 @@ const DESIGNS: &[Design] = &[
         name: "softmax",
         summary: "softmax, with the row held in registers",
         operation: Operation::Softmax,
-        launcher: |hardware, _, _| Some(softmax::launcher(hardware)),
+        launcher: |hardware, _, threads| softmax::launcher(hardware, softmax::STANDARD, threads),
+    },
+    Design {
+        name: "softmax-long",
+        summary: "softmax, with rows of up to 32,768 held in registers",
+        operation: Operation::Softmax,
+        launcher: |hardware, _, threads| softmax::launcher(hardware, softmax::LONG, threads),
     },
     Design {
         name: "entropy",
@@ -79,11 +98,19 @@ const DESIGNS: &[Design] = &[
 /// The kernels that a device prefers for a problem, best first. The first that can run it does.
 fn preferences(hardware: &Hardware, problem: &Problem) -> &'static [&'static str] {
     let rows_a_kv_head = problem.queries * problem.group();
+    if problem.operation == Operation::Softmax {
+        let fits_only_there = (8193..=32_768).contains(&problem.keys);
+        return if fits_only_there && !hardware.is_software {
+            &["softmax-long"]
+        } else {
+            &["softmax"]
+        };
+    }
     match (hardware.is_software, rows_a_kv_head) {
         (true, ..=16) => &["row", "decode"],
         (true, _) => &["rows", "prefill"],
         (false, ..=32) => &["decode"],
-        (false, _) => &["prefill"],
+        (false, _) => &["matrix-16", "matrix-8", "prefill"],
     }
 }
 
@@ -147,7 +174,12 @@ fn one_of(kernels: &[Kernel]) -> String {
 impl Gpu {
     /// Every kernel that this device can run.
     pub fn kernels(&self) -> Vec<Kernel> {
-        Kernel::all().collect()
+        let runs_here = |kernel: &Kernel| {
+            kernel.design().name.strip_prefix("matrix-").is_none_or(|size| {
+                self.shared.hardware.matrix_sizes.iter().any(|offered| offered.to_string() == size)
+            })
+        };
+        Kernel::all().filter(runs_here).collect()
     }
 
     /// The kernels that can run this call on this device, the default first.

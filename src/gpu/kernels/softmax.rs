@@ -1,20 +1,48 @@
 //! Launches `shaders/softmax.wgsl`, and the two kernels that work with it.
 
 use super::{Division, Hardware, Launcher};
-use crate::gpu::shader::{Constant::Count, source};
+use crate::gpu::shader::{Constant::Flag, source};
 
-pub fn launcher(_hardware: &Hardware) -> Launcher {
-    let (threads, held) = (256, 32);
-    Launcher {
+/// Threads, and the logits that each holds.
+pub type Geometry = (usize, usize);
+
+pub const STANDARD: Geometry = (256, 32);
+/// Holds 32,768 logits, at the price of one workgroup to a core.
+pub const LONG: Geometry = (512, 64);
+
+pub fn launcher(
+    hardware: &Hardware,
+    (usual, held): Geometry,
+    threads: Option<usize>,
+) -> Option<Launcher> {
+    let threads = threads.unwrap_or(usual);
+    let limits = &hardware.limits;
+    let most_threads =
+        limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x);
+    let fits = threads <= most_threads as usize
+        && 20 * threads <= limits.max_compute_workgroup_storage_size as usize;
+    let launcher = Launcher {
         source: source!("softmax"),
-        constants: vec![("THREADS", Count(threads as u32)), ("HELD_QUADS", Count(held as u32 / 4))],
-        division: Division::Lanes { threads, held },
+        constants: vec![("SUBGROUPS", Flag(hardware.has_subgroups(threads)))],
+        // A GPU reads fastest where 32 neighbours read one run of memory.
+        division: Division::Lanes {
+            threads,
+            held,
+            neighbours: if hardware.is_software { 1 } else { 32 },
+        },
         most_keys: threads * held,
-    }
+    };
+    (fits && threads.is_power_of_two() && threads >= 32)
+        .then(|| launcher.with([("THREADS", threads), ("HELD_QUADS", held / 4)]))
+}
+
+/// One that any device can run.
+pub fn standard(hardware: &Hardware) -> Launcher {
+    launcher(hardware, STANDARD, None).expect("within the limits that every device has")
 }
 
 pub fn entropy_launcher(hardware: &Hardware) -> Launcher {
-    Launcher { source: source!("entropy"), ..launcher(hardware) }
+    Launcher { source: source!("entropy"), ..standard(hardware) }
 }
 
 /// The dot products that a softmax in place turns into attention's weights.

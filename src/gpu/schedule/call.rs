@@ -155,7 +155,11 @@ impl<'a> Call<'a> {
             Some(self.small_slot()),
         ];
         let mut constants = self.state_constants();
-        constants.extend([("ALIBI", Flag(false)), ("THREADS", Count(merge::THREADS as u32))]);
+        constants.extend([
+            ("ALIBI", Flag(false)),
+            ("SUBGROUPS", Flag(false)),
+            ("THREADS", Count(merge::THREADS as u32)),
+        ]);
         let items = block.rows() * self.value_dim.div_ceil(4).max(1);
         Dispatch {
             source: merge::SOURCE,

@@ -115,7 +115,9 @@ impl Division {
     pub(super) fn lanes(self, keys: usize) -> usize {
         match self {
             Self::Tiles { .. } => 1,
-            Self::Lanes { threads, held } => keys.div_ceil(held).next_power_of_two().min(threads),
+            Self::Lanes { threads, held, neighbours } => {
+                keys.div_ceil(held).max(neighbours.min(keys / 4)).next_power_of_two().min(threads)
+            }
         }
     }
 

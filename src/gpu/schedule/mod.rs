@@ -75,7 +75,7 @@ pub fn lower(hardware: &Hardware, tasks: &[Task<'_>], goal: Goal) -> Result<Sche
 
     for (call, _, weights) in calls.iter().filter(|(.., weights)| weights.is_some()) {
         let in_place = Call { first: None, k: None, ..for_weights(call, *weights) };
-        passes::reduce(&mut queue, &in_place, &softmax::launcher(hardware), 1, Goal::Results)?;
+        passes::reduce(&mut queue, &in_place, &softmax::standard(hardware), 1, Goal::Results)?;
     }
     Ok(queue.finish())
 }

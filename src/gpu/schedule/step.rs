@@ -4,7 +4,7 @@ use super::operand::{BufferId, Operand};
 use crate::gpu::kernels::Hardware;
 use crate::gpu::segment::{Segment, View, most_segments};
 use crate::gpu::shader::Constant::{Count, Flag};
-use crate::gpu::shader::{Binding, Constants, Role, Shader, Source};
+use crate::gpu::shader::{Binding, Constants, Role, Shader, Source, Words};
 use std::ops::Range;
 
 /// Each role has a range of its own in the stand-in buffers, since writable ones may not overlap.
@@ -80,7 +80,11 @@ impl Step {
             dtype: slot.operand.dtype,
             features: if slot.in_fours { slot.operand.shape[3] as u32 } else { 0 },
             wide: slot.is_wide(),
-            paired: slot.is_wide() && !slot.role.is_written() && hardware.reads_word_pairs(),
+            words: if slot.is_wide() && !slot.role.is_written() {
+                hardware.fastest_words(slot.operand.dtype)
+            } else {
+                Words::Plain
+            },
             writable: is_written(*buffer),
         };
         let bindings = operands.iter().zip(&ranges).map(binding).collect();

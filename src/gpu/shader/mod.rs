@@ -37,7 +37,7 @@ pub(crate) use source;
 /// Every shader has this.
 const JOB: Source = source!("common/job");
 /// A kernel names those that it needs, each in a line `#use NAME`.
-const PIECES: [Source; 7] = [
+const PIECES: [Source; 8] = [
     source!("common/state"),
     source!("common/row"),
     source!("common/logits"),
@@ -45,6 +45,7 @@ const PIECES: [Source; 7] = [
     source!("common/lanes"),
     source!("common/results"),
     source!("common/weigh"),
+    source!("common/sums"),
 ];
 const READ: Source = source!("common/read");
 const WRITE: Source = source!("common/write");
@@ -87,10 +88,18 @@ pub struct Binding {
     pub features: u32,
     /// Whether each four are adjacent and aligned.
     pub wide: bool,
-    /// Whether a wide tensor is read in 64-bit words.
-    pub paired: bool,
+    pub words: Words,
     /// An input that shares a buffer with an output must be declared writable too.
     pub writable: bool,
+}
+
+/// What a tensor's storage is declared as.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Words {
+    /// 32-bit words, which need no device feature.
+    Plain,
+    Paired,
+    NativeF16,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -141,6 +150,13 @@ impl Shader {
 
     fn prelude(&self, constants: &[(String, Constant)]) -> Result<String, std::fmt::Error> {
         let mut wgsl = String::new();
+        let has_matrices = self.source.text.contains("coop_mat");
+        if has_matrices || self.bindings.iter().any(|binding| binding.words == Words::NativeF16) {
+            writeln!(wgsl, "enable f16;")?;
+        }
+        if has_matrices {
+            writeln!(wgsl, "enable wgpu_cooperative_matrix;")?;
+        }
         for (name, value) in constants {
             match value {
                 Constant::Count(count) => writeln!(wgsl, "const {name} = {count}u;")?,
@@ -163,8 +179,9 @@ impl Shader {
 impl Binding {
     fn element(&self) -> &'static str {
         match (self.wide, self.dtype.size()) {
-            (true, 4) if self.paired => "vec2<u64>",
-            (true, _) if self.paired => "u64",
+            (true, 4) if self.words == Words::Paired => "vec2<u64>",
+            (true, _) if self.words == Words::Paired => "u64",
+            (true, _) if self.words == Words::NativeF16 => "vec4h",
             (true, 4) => "vec4u",
             (true, _) => "vec2u",
             (false, 2) if self.role == Role::Out => "atomic<u32>",
@@ -172,11 +189,12 @@ impl Binding {
         }
     }
 
-    fn constants(&self) -> [(String, Constant); 7] {
+    fn constants(&self) -> [(String, Constant); 8] {
         [
             ("FEATURES", Constant::Count(self.features)),
             ("WIDE", Constant::Flag(self.wide)),
-            ("PAIRED", Constant::Flag(self.paired)),
+            ("PAIRED", Constant::Flag(self.words == Words::Paired)),
+            ("NATIVE", Constant::Flag(self.words == Words::NativeF16)),
             ("WORD", Constant::Flag(self.dtype.size() == 4)),
             ("F16", Constant::Flag(self.dtype == DType::F16)),
             ("BF16", Constant::Flag(self.dtype == DType::BF16)),
