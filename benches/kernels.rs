@@ -6,17 +6,17 @@
 mod options;
 #[path = "../src/bin/attnscope/random.rs"]
 mod random;
-#[allow(dead_code)]
+#[allow(dead_code, unused_imports)]
 #[path = "../src/bin/attnscope/workload/mod.rs"]
 mod workload;
 
-use attnscope::{DType, Gpu, Stats};
+use attnscope::{DType, Gpu, Layout, Stats};
 use criterion::{
     BenchmarkId, Criterion, SamplingMode, Throughput, criterion_group, criterion_main,
 };
 use options::Options;
 use std::cell::LazyCell;
-use workload::{Case, Resident, named_cases};
+use workload::{Case, Operation, Resident, data, default_cases, large_cases_hint};
 
 const VARIANTS: [(DType, Stats); 4] = [
     (DType::F32, Stats::ENTROPY),
@@ -24,6 +24,19 @@ const VARIANTS: [(DType, Stats); 4] = [
     (DType::F16, Stats::ENTROPY),
     (DType::BF16, Stats::ENTROPY),
 ];
+
+/// Tries for the case's memory alone: criterion cannot skip a benchmark once it has begun, and
+/// setting up those that its filter leaves out would compile their shaders.
+fn find_room(gpu: &Gpu, case: &Case) -> anyhow::Result<()> {
+    let layouts: Vec<_> = case.requests().iter().map(Case::layouts).collect();
+    let _inputs = data::allocate(gpu, &layouts)?;
+    let rows: usize = case.requests().iter().map(|r| r.batch * r.heads * r.queries).sum();
+    gpu.zeros(match case.operation {
+        Operation::Attention { value_dim, .. } => Layout::new(case.dtype, &[rows, value_dim]),
+        Operation::Softmax => Layout::new(DType::F32, &[rows, case.keys]),
+    })?;
+    Ok(())
+}
 
 fn checked(gpu: &Gpu, case: &Case) -> Resident {
     let resident = Resident::new(gpu, case).expect("the case fits the device");
@@ -36,12 +49,19 @@ fn kernels(criterion: &mut Criterion) {
     let gpu = Gpu::new().unwrap_or_else(|error| panic!("{error}"));
     let kind = if gpu.is_software() { ", a software driver" } else { "" };
     eprintln!("on {}{kind}", gpu.info().name);
-    for named in named_cases() {
+    if let Some(hint) = large_cases_hint(&gpu) {
+        eprintln!("{hint}");
+    }
+    for named in default_cases(&gpu) {
         let mut group = criterion.benchmark_group(named.name);
         group.sample_size(10).sampling_mode(SamplingMode::Flat);
         for (dtype, stats) in VARIANTS {
             let case =
                 Case { dtype, options: Options { stats: Some(stats), ..named.options }, ..named };
+            if let Err(error) = find_room(&gpu, &case) {
+                eprintln!("skipped {} in {dtype}: {error:#}", case.name);
+                continue;
+            }
             // Cases that the filter leaves out are never set up.
             let resident = LazyCell::new(|| checked(&gpu, &case));
             let (elements, bytes) = (case.flops() as u64, case.bytes() as u64);
@@ -49,7 +69,7 @@ fn kernels(criterion: &mut Criterion) {
             group.bench_function(BenchmarkId::new(dtype.to_string(), stats), |bencher| {
                 let resident = &*resident;
                 bencher.iter_custom(|runs| {
-                    (0..runs).map(|_| resident.time().expect("it ran before")).sum()
+                    (0..runs).map(|_| resident.time().expect("it ran before").host).sum()
                 });
             });
         }

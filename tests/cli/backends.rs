@@ -12,9 +12,24 @@ fn devices_describes_each_adapter() {
         assert!(adapter["backend"].is_string() && adapter["driver"].is_string(), "{adapter}");
         assert!(adapter["software"].is_boolean() && adapter["features"].is_array(), "{adapter}");
         assert!(adapter["limits"]["max_storage_buffer_binding_size"].as_u64().unwrap() > 0);
+        for case in ["prefill", "decode", "softmax"] {
+            let kernels = adapter["kernels"].as_array().unwrap();
+            assert!(kernels.contains(&adapter["default_kernels"][case]), "{adapter}");
+        }
         let kernel = adapter["kernels"][0].as_str().unwrap();
         assert_mentions(&text.stdout, &[adapter["name"].as_str().unwrap(), kernel]);
     }
+    assert_mentions(&text.stdout, &["default kernel"]);
+}
+
+#[test]
+fn matrices_are_opened_or_said_to_be_missing() {
+    let sandbox = Sandbox::with_qkv(&[]);
+    let best = &sandbox.exits(0, "devices --matrices --json").json_lines()[0];
+    let has_them = best["features"].to_string().contains("cooperative_matrix");
+    let printed = sandbox.exits(0, "run qkv.safetensors --causal --matrices");
+    assert_eq!(printed.stderr.contains("no cooperative matrices"), !has_them, "{}", printed.stderr);
+    sandbox.refuses("run qkv.safetensors --matrices --backend reference", &["--matrices"]);
 }
 
 #[test]
@@ -34,6 +49,7 @@ fn commands_that_need_an_adapter_say_how_to_get_a_driver() {
     let sandbox = Sandbox::with_qkv(&[]);
     for line in [
         "run qkv.safetensors --backend gpu",
+        "run qkv.safetensors --matrices",
         "demo --backend gpu",
         "devices --json",
         "validate",

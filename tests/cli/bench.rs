@@ -14,6 +14,7 @@ fn json_describes_a_custom_shape_in_each_type() {
     for (line, (dtype, element_bytes)) in lines.iter().zip([("f32", 4.0), ("f16", 2.0)]) {
         let expected = json!({
             "case": "custom", "dtype": dtype, "stats": ["entropy"], "runs": 3, "causal": true,
+            "ragged": false,
             "heads": 2, "kv_heads": 1, "queries": 4, "keys": 4, "head_dim": 8, "value_dim": 8,
         });
         for (key, value) in expected.as_object().unwrap() {
@@ -26,6 +27,19 @@ fn json_describes_a_custom_shape_in_each_type() {
         assert_near(number("gflops") * median * 1e6, 640.0, 1e-3);
         // q and out have 64 elements each, k and v 32 each, and there are 8 entropies.
         assert_near(number("gb_per_s") * median * 1e6, 192.0 * element_bytes + 32.0, 1e-3);
+
+        let tightest = line["device_ms"].as_f64().unwrap_or(median);
+        assert!(line.get("device_ms").is_some() && 0.0 < tightest && tightest <= median, "{line}");
+        for (share, peak, rate) in [
+            ("share_of_copy", "copy_gb_per_s", "gb_per_s"),
+            ("share_of_fma", "fma_gflops", "gflops"),
+        ] {
+            assert_near(
+                number(share) * number(peak) * tightest / (number(rate) * median),
+                1.0,
+                1e-6,
+            );
+        }
     }
 }
 
@@ -34,7 +48,34 @@ fn the_table_has_times_and_rates() {
     let printed =
         Sandbox::new().exits(0, "bench --case softmax --queries 4 --keys 9 --stats none --runs 1");
     assert_mentions(&printed.stdout, &["backend gpu", " ms ", "GFLOP/s", "GB/s"]);
+    assert_mentions(&printed.stdout, &["The device copies", "device ms", "of FMA", "of copy"]);
     assert_eq!(printed.row("softmax")[..5], ["B1", "H1", "4x9", "f32", "none"]);
+}
+
+#[test]
+fn a_ragged_case_counts_the_work_of_its_own_lengths() {
+    let shape = "--batch 5 --heads 1 --queries 1 --keys 40 --head-dim 8";
+    let printed = Sandbox::new().exits(0, &format!("bench --case ragged {shape} --runs 1 --json"));
+    let line = &printed.json_lines()[0];
+    assert_eq!((&line["ragged"], &line["causal"]), (&json!(true), &json!(true)));
+    let flops = line["gflops"].as_f64().unwrap() * line["median_ms"].as_f64().unwrap() * 1e6;
+    let pairs = (flops / 32.0).round();
+    assert!(5.0 * 2.0 < pairs && pairs < 5.0 * 40.0, "{pairs} pairs");
+}
+
+#[test]
+fn a_case_that_does_not_fit_is_skipped_and_the_rest_run() {
+    // Terabytes of queries, and a softmax that has no head size.
+    let flags = "--case decode-128k,softmax --queries 4 --keys 9 --head-dim 4000000000 \
+        --kv-heads 1 --heads 512 --stats none --runs 1";
+    let lines = Sandbox::new().exits(0, &format!("bench {flags} --json")).json_lines();
+    let reason = lines[0]["skipped"].as_str().unwrap();
+    assert_mentions(reason, &["max_buffer_size"]);
+    assert_eq!(
+        lines[0],
+        json!({"case": "decode-128k", "dtype": "f32", "stats": [], "skipped": reason})
+    );
+    assert!(lines[1]["median_ms"].is_number() && lines[1].get("skipped").is_none());
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Chooses where a command runs, and says so.
 
+use crate::matrices::Matrices;
 use crate::terminal;
 use anyhow::{Result, bail};
 use attnscope::{Attention, Backend, Error, Gpu, Inputs, Kernel, Output, Reference, Tensor, wgpu};
@@ -11,9 +12,12 @@ pub struct BackendFlags {
     /// Where to compute
     #[arg(long, value_enum, default_value_t = Choice::Auto, ignore_case = true)]
     backend: Choice,
-    /// Force one of the GPU kernels that `attnscope devices` lists
+    /// Force one of the GPU kernels that `attnscope devices` lists; NAME/N also sets its tile size
     #[arg(long, value_name = "NAME")]
     pub kernel: Option<Kernel>,
+    /// Allow the kernels that use cooperative matrices, which are experimental in wgpu
+    #[arg(long)]
+    matrices: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -33,9 +37,14 @@ pub enum Selected {
 
 impl BackendFlags {
     pub fn select(&self) -> Result<Selected> {
-        match (self.backend, self.kernel) {
-            (Choice::Reference, None) => Ok(Selected::Reference),
-            (Choice::Auto, None) => match Gpu::new() {
+        if self.kernel.is_some() || self.matrices {
+            let flag = if self.matrices { "--matrices" } else { "--kernel" };
+            return self.gpu(flag).map(Selected::Gpu);
+        }
+        match self.backend {
+            Choice::Reference => Ok(Selected::Reference),
+            Choice::Gpu => Ok(Selected::Gpu(Gpu::new()?)),
+            Choice::Auto => match Gpu::new() {
                 Err(error @ Error::NoAdapter { .. }) => {
                     terminal::note(error);
                     terminal::note("running on the CPU with the reference backend, which is slow");
@@ -43,18 +52,27 @@ impl BackendFlags {
                 }
                 gpu => Ok(Selected::Gpu(gpu?)),
             },
-            _ => self.gpu("--kernel").map(Selected::Gpu),
         }
     }
 
     /// For work about the kernels themselves, where the reference cannot stand in.
     pub fn gpu(&self, needed_by: &str) -> Result<Gpu> {
+        self.open(needed_by, Matrices::Never)
+    }
+
+    /// [`gpu`](Self::gpu) with as many kernels as it is safe to try unasked.
+    pub fn gpu_to_validate(&self) -> Result<Gpu> {
+        self.open("`validate`", Matrices::OnSoftware)
+    }
+
+    fn open(&self, needed_by: &str, unasked: Matrices) -> Result<Gpu> {
         if self.backend == Choice::Reference {
             bail!(
                 "{needed_by} is about the GPU's kernels, so it cannot go with --backend reference"
             );
         }
-        let gpu = Gpu::new()?;
+        let implied = self.kernel.is_some_and(|kernel| kernel.to_string().starts_with("matrix"));
+        let gpu = if self.matrices || implied { Matrices::Asked } else { unasked }.open_best()?;
         Ok(match self.kernel {
             Some(kernel) => gpu.with_kernel(kernel),
             None => gpu,

@@ -5,6 +5,7 @@ mod commands;
 mod files;
 mod heads;
 mod inputs;
+mod matrices;
 mod options;
 mod random;
 mod table;

@@ -1,7 +1,10 @@
 //! The shapes and options of the benchmark cases.
 
 use crate::options::Options;
-use attnscope::{DType, Inputs, Layout};
+use attnscope::{DType, Gpu, Inputs, Layout};
+
+/// How many times longer a ragged case's longest request may be than its shortest.
+const RAGGED_SPREAD: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Operation {
@@ -18,12 +21,41 @@ pub struct Case {
     pub heads: usize,
     pub queries: usize,
     pub keys: usize,
+    /// Whether each sequence is a request of its own length, of at most `queries` and `keys`.
+    pub ragged: bool,
     pub options: Options,
 }
 
 pub fn named_cases() -> Vec<Case> {
-    let attention =
-        |kv_heads, head_dim| Operation::Attention { kv_heads, head_dim, value_dim: head_dim };
+    [small_cases(), large_cases()].concat()
+}
+
+/// The cases that run when none is named.
+pub fn default_cases(gpu: &Gpu) -> Vec<Case> {
+    if gpu.is_software() { small_cases() } else { named_cases() }
+}
+
+/// How to get the cases that [`default_cases`] leaves out, if it leaves any out.
+pub fn large_cases_hint(gpu: &Gpu) -> Option<String> {
+    let names: Vec<_> = large_cases().iter().map(|case| case.name).collect();
+    gpu.is_software().then(|| {
+        format!(
+            "the cases sized for hardware are left out on a software driver; to run them, use \
+             `attnscope bench --case {}`",
+            names.join(",")
+        )
+    })
+}
+
+pub fn small_case(name: &str) -> Case {
+    small_cases().into_iter().find(|case| case.name == name).expect("a small case's name")
+}
+
+fn attention(kv_heads: usize, head_dim: usize) -> Operation {
+    Operation::Attention { kv_heads, head_dim, value_dim: head_dim }
+}
+
+fn small_cases() -> Vec<Case> {
     let prefill = Case {
         name: "prefill",
         operation: attention(8, 64),
@@ -32,11 +64,14 @@ pub fn named_cases() -> Vec<Case> {
         heads: 8,
         queries: 1024,
         keys: 1024,
+        ragged: false,
         options: Options::default(),
     };
+    let causal =
+        Case { name: "causal", options: Options { causal: true, ..prefill.options }, ..prefill };
     vec![
         prefill,
-        Case { name: "causal", options: Options { causal: true, ..prefill.options }, ..prefill },
+        causal,
         Case {
             name: "decode",
             operation: attention(8, 128),
@@ -53,10 +88,53 @@ pub fn named_cases() -> Vec<Case> {
             keys: 4096,
             ..prefill
         },
+        Case { name: "ragged", batch: 256, queries: 512, keys: 512, ragged: true, ..causal },
+    ]
+}
+
+/// Sized for hardware: a software driver takes minutes over them.
+fn large_cases() -> Vec<Case> {
+    let causal = small_case("causal").options;
+    let prefill = Case {
+        name: "prefill-4k",
+        operation: attention(16, 128),
+        batch: 4,
+        heads: 16,
+        queries: 4096,
+        keys: 4096,
+        ..small_case("prefill")
+    };
+    vec![
+        prefill,
+        Case { name: "causal-4k", options: causal, ..prefill },
+        Case {
+            name: "window-32k",
+            batch: 1,
+            queries: 32_768,
+            keys: 32_768,
+            options: Options { window: Some(1024), keep_first: Some(4), ..causal },
+            ..prefill
+        },
+        Case { name: "decode-128k", keys: 131_072, ..small_case("decode") },
+        Case { name: "softmax-32k", queries: 8192, keys: 32_768, ..small_case("softmax") },
     ]
 }
 
 impl Case {
+    /// The calls that it makes, none of them ragged, and the same on every run.
+    pub fn requests(&self) -> Vec<Self> {
+        if !self.ragged {
+            return vec![*self];
+        }
+        let mut rng = fastrand::Rng::with_seed(0);
+        let request = |_| {
+            let keys = rng.usize(self.keys.div_ceil(RAGGED_SPREAD)..=self.keys);
+            Self { batch: 1, queries: self.queries.min(keys), keys, ragged: false, ..*self }
+        };
+        (0..self.batch).map(request).collect()
+    }
+
+    /// The inputs of a case that is not ragged.
     pub fn layouts(&self) -> Inputs<Layout> {
         let layout =
             |heads, rows, columns| Layout::new(self.dtype, &[self.batch, heads, rows, columns]);

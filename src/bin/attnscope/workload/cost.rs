@@ -9,6 +9,15 @@ const SOFTMAX_FLOPS_PER_PAIR: f64 = 5.0;
 impl Case {
     /// Counts visible pairs only, and for attention only its two matrix products.
     pub fn flops(&self) -> f64 {
+        self.requests().iter().map(Self::request_flops).sum()
+    }
+
+    /// Every input that matters read once, and every result written once.
+    pub fn bytes(&self) -> f64 {
+        self.requests().iter().map(Self::request_bytes).sum()
+    }
+
+    fn request_flops(&self) -> f64 {
         self.visible_pairs()
             * match self.operation {
                 Operation::Attention { head_dim, value_dim, .. } => {
@@ -18,8 +27,7 @@ impl Case {
             }
     }
 
-    /// Every input that matters read once, and every result written once.
-    pub fn bytes(&self) -> f64 {
+    fn request_bytes(&self) -> f64 {
         let (stats, element) = (self.options.stats(), self.dtype.size() as f64);
         let rows = self.batch as f64 * self.heads as f64 * self.queries as f64;
         let weights = 4.0 * rows * self.keys as f64;

@@ -1,8 +1,12 @@
 //! What `attnscope bench` and the criterion benches both time.
 
 mod case;
+pub mod clock;
 mod cost;
+pub mod data;
+pub mod device;
 mod resident;
+mod sample;
 
-pub use case::{Case, Operation, named_cases};
+pub use case::{Case, Operation, default_cases, large_cases_hint, named_cases, small_case};
 pub use resident::Resident;

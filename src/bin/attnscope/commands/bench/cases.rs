@@ -2,15 +2,16 @@
 
 use crate::options::Options;
 use crate::terminal;
-use crate::workload::{Case, Operation, named_cases};
-use attnscope::DType;
+use crate::workload::{Case, Operation, default_cases, large_cases_hint, named_cases, small_case};
+use attnscope::{DType, Gpu};
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 
 const FLOAT_TYPES: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
 
 #[derive(clap::Args)]
 pub struct CaseFlags {
-    /// The cases to run [default: all; with a shape flag, one case made from prefill]
+    /// The cases to run [default: all, or the first five on a software driver; with a shape flag,
+    /// one case made from prefill]
     #[arg(long, value_name = "NAME", value_delimiter = ',', ignore_case = true)]
     #[arg(value_parser = one_of(named_cases(), |case| case.name.into()))]
     case: Vec<Case>,
@@ -33,7 +34,7 @@ pub struct CaseFlags {
 #[derive(clap::Args, Default, PartialEq)]
 #[command(next_help_heading = "Shape, in place of the case's own")]
 struct Shape {
-    /// Sequences
+    /// Sequences, or the requests of a ragged case
     #[arg(long, value_name = "B", value_parser = size())]
     batch: Option<usize>,
     /// Query heads
@@ -57,13 +58,14 @@ struct Shape {
 }
 
 impl CaseFlags {
-    pub fn cases(&self) -> Vec<Case> {
+    pub fn cases(&self, gpu: &Gpu) -> Vec<Case> {
         let chosen = if !self.case.is_empty() {
             self.case.clone()
         } else if self.shape == Shape::default() {
-            named_cases()
+            large_cases_hint(gpu).into_iter().for_each(terminal::note);
+            default_cases(gpu)
         } else {
-            vec![Case { name: "custom", ..named_cases()[0] }]
+            vec![Case { name: "custom", ..small_case("prefill") }]
         };
         let changed = |case: Case| Case {
             options: overlay(self.options, case.options),

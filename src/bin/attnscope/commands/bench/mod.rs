@@ -2,23 +2,28 @@
 
 mod cases;
 mod measurement;
+mod peaks;
+mod report;
 
 use super::Verdict;
 use crate::backend::{BackendFlags, describe_adapter};
 use crate::terminal::{self, print};
+use crate::workload::device::does_not_fit;
 use crate::workload::{Case, Resident};
 use anyhow::{Context, Result, anyhow};
-use attnscope::Plan;
+use attnscope::{Gpu, Plan};
 use cases::CaseFlags;
 use measurement::Measurement;
+use peaks::Peaks;
 use std::fs;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 /// Time the kernels on random data that is already on the device
 ///
-/// Sampled rows are checked against the reference first. The clock runs from submission to
-/// completion.
+/// Sampled rows are checked against the reference first. Each case is timed from submission to
+/// completion, and by the device's timestamps. Its rates are set against the device's own copy
+/// bandwidth and multiply-add rate. A case that does not fit the device is skipped.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  attnscope bench\n  \
     attnscope bench --case decode --dtype f16 --json\n  \
@@ -39,33 +44,43 @@ pub struct Bench {
     backend: BackendFlags,
 }
 
+enum Outcome {
+    Timed(Box<Measurement>),
+    /// A line for each result that differs from the reference.
+    Wrong(Vec<String>),
+}
+
 impl Bench {
     pub fn execute(self) -> Result<Verdict> {
-        let cases = self.cases.cases();
         let gpu = self.backend.gpu("`bench`")?;
-        let (mut measurements, mut passed) = (Vec::new(), true);
+        let cases = self.cases.cases(&gpu);
+        let peaks = terminal::while_busy("measuring the device", || Peaks::measure(&gpu))?;
+        let (mut measurements, mut skipped, mut passed) = (Vec::new(), Vec::new(), true);
         let bar = terminal::progress_bar(cases.len());
+        let print_json = |line| if self.json { bar.suspend(|| print(line)) } else { Ok(()) };
         for case in &cases {
             bar.set_message(case.name);
-            let about = || format!("case {}", case.name);
-            let resident = Resident::new(&gpu, case).with_context(about)?;
-            if let Some(folder) = &self.wgsl {
-                write_shaders(folder, case, &resident.plan)
-                    .with_context(|| format!("cannot write shaders to {}", folder.display()))?;
-            }
-            let mismatches = resident.mismatches().with_context(about)?;
-            for mismatch in &mismatches {
-                let error = anyhow!("case {} is wrong, so it was not timed: {mismatch}", case.name);
-                bar.suspend(|| terminal::error(&error));
-                passed = false;
-            }
-            if mismatches.is_empty() {
-                let measurement =
-                    Measurement::take(case, &resident, self.runs).with_context(about)?;
-                if self.json {
-                    bar.suspend(|| print(measurement.to_json(&gpu)))?;
+            match self.run(&gpu, case) {
+                Ok(Outcome::Timed(measurement)) => {
+                    print_json(report::to_json(&measurement, &peaks, &gpu))?;
+                    measurements.push(*measurement);
                 }
-                measurements.push(measurement);
+                Ok(Outcome::Wrong(mismatches)) => {
+                    for mismatch in mismatches {
+                        let error =
+                            anyhow!("case {} is wrong, so it was not timed: {mismatch}", case.name);
+                        bar.suspend(|| terminal::error(&error));
+                    }
+                    passed = false;
+                }
+                Err(error) if does_not_fit(&error) => {
+                    print_json(report::skipped_json(case, &format!("{error:#}")))?;
+                    skipped.push(format!(
+                        "Skipped {} in {}, which does not fit the device: {error:#}",
+                        case.name, case.dtype
+                    ));
+                }
+                Err(error) => return Err(error.context(format!("case {}", case.name))),
             }
             bar.inc(1);
         }
@@ -75,9 +90,28 @@ impl Bench {
             if gpu.is_software() {
                 print("These are CPU times: they say little about a hardware GPU.")?;
             }
-            print(format!("\n{}", measurement::to_table(&measurements)))?;
+            print(report::describe_peaks(&peaks))?;
+            if !measurements.is_empty() {
+                print(format!("\n{}", report::to_table(&measurements, &peaks)))?;
+            }
+            if !skipped.is_empty() {
+                print(format!("\n{}", skipped.join("\n")))?;
+            }
         }
         Ok(Verdict::of(passed))
+    }
+
+    fn run(&self, gpu: &Gpu, case: &Case) -> Result<Outcome> {
+        let resident = Resident::new(gpu, case)?;
+        if let Some(folder) = &self.wgsl {
+            write_shaders(folder, case, &resident.plan)
+                .with_context(|| format!("cannot write shaders to {}", folder.display()))?;
+        }
+        let mismatches = resident.mismatches()?;
+        if !mismatches.is_empty() {
+            return Ok(Outcome::Wrong(mismatches));
+        }
+        Ok(Outcome::Timed(Box::new(Measurement::take(case, &resident, self.runs)?)))
     }
 }
 

@@ -1,6 +1,6 @@
 //! One case of the built-in suite, and how it is run on each kernel.
 
-use attnscope::{Attention, Check, Expected, Gpu, Inputs, Kernel, Output, Result, Tensor};
+use attnscope::{Attention, Check, Error, Expected, Gpu, Inputs, Kernel, Output, Result, Tensor};
 
 pub type Request = Inputs<Tensor<'static>>;
 
@@ -36,7 +36,10 @@ impl Case {
         let mut kernels = only.map_or_else(|| gpu.kernels(), |kernel| vec![kernel]);
         for request in &self.requests {
             let able = gpu.kernels_for(&self.attention, &request.map(Tensor::layout))?;
-            kernels.retain(|kernel| able.contains(kernel));
+            kernels.retain(|kernel| able.iter().any(|able| design(*able) == design(*kernel)));
+        }
+        if kernels.is_empty() {
+            return Ok(Vec::new());
         }
         let expected =
             self.requests.iter().map(|request| Expected::strict(&self.attention, request));
@@ -48,7 +51,15 @@ impl Case {
             }
             Ok(checks)
         };
-        Ok(kernels.into_iter().map(|kernel| (kernel, check(kernel))).collect())
+        let mut outcomes: Vec<_> =
+            kernels.into_iter().map(|kernel| (kernel, check(kernel))).collect();
+        if only.is_some() {
+            // A forced tile size may suit only some of the cases that its kernel can run.
+            outcomes.retain(|(_, outcome)| {
+                !matches!(outcome, Err(Error::Argument { name: "kernel", .. }))
+            });
+        }
+        Ok(outcomes)
     }
 
     fn run(&self, gpu: &Gpu) -> Result<Vec<Output>> {
@@ -74,4 +85,9 @@ impl Case {
         let middle = parts.remove(1);
         attnscope::finish(gpu, &[middle, attnscope::merge(gpu, &parts)?])
     }
+}
+
+/// A kernel's name without its tile size.
+fn design(kernel: Kernel) -> String {
+    kernel.to_string().chars().take_while(|&c| c != '/').collect()
 }

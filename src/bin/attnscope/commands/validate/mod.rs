@@ -49,7 +49,7 @@ impl Validate {
             Operation::RowEntropy,
         ])?;
         let inputs = catalog.load(operation, &self.options)?;
-        let (attention, gpu) = (self.options.attention(), self.backend.gpu("`validate`")?);
+        let (attention, gpu) = (self.options.attention(), self.backend.gpu_to_validate()?);
         let kernels = match self.backend.kernel {
             Some(kernel) => vec![kernel],
             None => gpu.kernels_for(&attention, &inputs.map(Tensor::layout))?,
@@ -87,7 +87,7 @@ impl Validate {
         if self.options != Options::default() || self.input.layout != AxisOrder::Bhnd {
             terminal::note("the attention options and --layout have no effect without an INPUT");
         }
-        let gpu = self.backend.gpu("`validate`")?;
+        let gpu = self.backend.gpu_to_validate()?;
         let cases = suite::cases()?;
         let (mut lines, mut failures, mut passes) = (Vec::new(), Vec::new(), Vec::new());
         let bar = terminal::progress_bar(cases.len());

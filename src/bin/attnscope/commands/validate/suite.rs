@@ -99,6 +99,8 @@ impl Suite {
         }
         let inputs = self.qkv(F32, [1, 2, 5, 2100], [512, 512])?;
         self.add("head size 512", causal(), inputs);
+        let inputs = self.qkv(F16, [1, 2, 150, 200], [128, 128])?;
+        self.add("f16, head size 128, causal", causal(), inputs);
         let inputs = self.qkv(F16, [33_000, 2, 1, 2], [1, 3])?;
         self.add("f16, head size 1, 66,000 heads", causal(), inputs);
         Ok(())
@@ -138,6 +140,14 @@ impl Suite {
             Inputs::new(q, k, v).key_lengths(vec![70]),
         );
 
+        // In a matrix product a weight of 0 does not hide a NaN. These start inside a tile, so that
+        // rows which must stay finite share it with rows which see them.
+        let mut inputs = self.qkv(F16, [1, 2, 100, 100], [128, 128])?;
+        let mut v = self.random.normal(&[1, 1, 100, 128])?;
+        v.slice_mut(s![.., .., 70.., ..]).fill(f32::NAN);
+        inputs.v = Some(Tensor::from(v).cast(F16));
+        self.add("f16, NaN in values that causal hides", causal(), inputs);
+
         let inputs = Inputs::new(
             array![[1.0f32], [-1.0]],
             array![[-60_000f32], [-60_001.0]],
@@ -173,6 +183,7 @@ impl Suite {
             ("rows of 1", [3, 1]),
             ("rows of 257", [9, 257]),
             ("rows of 8,193", [3, 8193]),
+            ("rows of 32,768", [3, 32_768]),
             ("a row of 300,000", [1, 300_000]),
         ] {
             let inputs = Inputs::from_scores(self.random.tensor(F32, &shape)?);

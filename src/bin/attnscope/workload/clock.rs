@@ -1,0 +1,100 @@
+//! Times commands by the host's clock and, where it has one, by the device's.
+
+use super::device::{self, catching};
+use anyhow::Result;
+use attnscope::{Gpu, wgpu};
+use std::time::Duration;
+use wgpu::BufferUsages;
+
+#[derive(Clone, Copy)]
+pub struct Timing {
+    /// From submission to completion.
+    pub host: Duration,
+    /// Between timestamps on either side of the commands.
+    pub device: Option<Duration>,
+}
+
+impl Timing {
+    /// The nearest that is known to the time of the commands alone.
+    pub fn tightest(self) -> Duration {
+        self.device.unwrap_or(self.host)
+    }
+}
+
+pub struct Clock {
+    gpu: Gpu,
+    timestamps: Option<Timestamps>,
+}
+
+impl Clock {
+    pub fn new(gpu: &Gpu) -> Result<Self> {
+        let has_timestamps = gpu.device().features().contains(wgpu::Features::TIMESTAMP_QUERY);
+        let timestamps =
+            catching(gpu, || Ok(has_timestamps.then(|| Timestamps::new(gpu.device()))))?;
+        Ok(Self { gpu: gpu.clone(), timestamps })
+    }
+
+    pub fn time(&self, record: impl FnOnce(&mut wgpu::CommandEncoder)) -> Result<Timing> {
+        let Some(timestamps) = &self.timestamps else {
+            return Ok(Timing { host: device::run(&self.gpu, record)?, device: None });
+        };
+        let host = device::run(&self.gpu, |encoder| {
+            timestamps.write(0, encoder);
+            record(encoder);
+            timestamps.write(1, encoder);
+        })?;
+        Ok(Timing { host, device: timestamps.elapsed(&self.gpu)? })
+    }
+}
+
+struct Timestamps {
+    queries: wgpu::QuerySet,
+    resolved: wgpu::Buffer,
+    readable: wgpu::Buffer,
+}
+
+impl Timestamps {
+    fn new(device: &wgpu::Device) -> Self {
+        let label = Some("timestamps");
+        let buffer = |usage| {
+            let size = size_of::<[u64; 2]>() as u64;
+            let descriptor =
+                wgpu::BufferDescriptor { label, size, usage, mapped_at_creation: false };
+            device.create_buffer(&descriptor)
+        };
+        let queries = wgpu::QuerySetDescriptor { label, ty: wgpu::QueryType::Timestamp, count: 2 };
+        Self {
+            queries: device.create_query_set(&queries),
+            resolved: buffer(BufferUsages::QUERY_RESOLVE | BufferUsages::COPY_SRC),
+            readable: buffer(BufferUsages::MAP_READ | BufferUsages::COPY_DST),
+        }
+    }
+
+    /// In an empty pass, since a timestamp outside any pass needs a further feature.
+    fn write(&self, index: u32, encoder: &mut wgpu::CommandEncoder) {
+        let timestamp_writes = Some(wgpu::ComputePassTimestampWrites {
+            query_set: &self.queries,
+            beginning_of_pass_write_index: None,
+            end_of_pass_write_index: Some(index),
+        });
+        encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes });
+    }
+
+    /// In a submission of its own, which the host's time leaves out.
+    fn elapsed(&self, gpu: &Gpu) -> Result<Option<Duration>> {
+        device::run(gpu, |encoder| {
+            encoder.resolve_query_set(&self.queries, 0..2, &self.resolved, 0);
+            encoder.copy_buffer_to_buffer(&self.resolved, 0, &self.readable, 0, None);
+            encoder.map_buffer_on_submit(&self.readable, wgpu::MapMode::Read, .., drop);
+        })?;
+        let [start, end]: [u64; 2] =
+            bytemuck::pod_read_unaligned(&self.readable.get_mapped_range(..)?);
+        self.readable.unmap();
+        // A driver may leave a timestamp unwritten, or reset its counter between the two.
+        if start == 0 || end <= start {
+            return Ok(None);
+        }
+        let nanoseconds = (end - start) as f64 * f64::from(gpu.queue().get_timestamp_period());
+        Ok(Some(Duration::from_nanos(nanoseconds.ceil() as u64)))
+    }
+}
