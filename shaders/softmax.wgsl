@@ -10,12 +10,20 @@
 #use lanes
 #use results
 
-fn scores_at(start: u32, columns: vec4u) -> vec4f {
+// The scores of `keys`. Those past `last` are not read, and come out as anything.
+fn scores_at(start: u32, keys: vec4u, last: u32) -> vec4f {
+#if out_WIDE
 #if IN_PLACE
-    let index = start + columns * seg.out.strides.w;
-    return bitcast<vec4f>(vec4u(out_data[index.x], out_data[index.y], out_data[index.z], out_data[index.w]));
+    return out_quad(start, min(keys.x, last) / 4u);
 #else
-    return bitcast<vec4f>(q_gather(start + columns * seg.q.strides.w));
+    return q_quad(start, min(keys.x, last) / 4u);
+#end
+#else
+#if IN_PLACE
+    return bitcast<vec4f>(out_gather(start + min(keys, vec4u(last)) * seg.out.strides.w));
+#else
+    return bitcast<vec4f>(q_gather(start + min(keys, vec4u(last)) * seg.q.strides.w));
+#end
 #end
 }
 
@@ -33,11 +41,13 @@ fn main(
     let split = index % seg.splits;
     let place = place_of(index / seg.splits * (THREADS / lanes) + thread / lanes);
     let row = row_at(place);
-    let lane = thread % lanes;
-    let first_key = split * lanes * HELD_QUADS * 4u;
-    let keys = first_key + lane + lanes * vec4u(0u, 1u, 2u, 3u);
-    let step = 4u * lanes;
-    let quads = div_ceil(seg.keys - min(first_key, seg.keys), step);
+    let lane = thread & (lanes - 1u);
+    // Each NEIGHBOURS threads go through one run of memory together.
+    let near = min(lanes, NEIGHBOURS);
+    let first_key = (split * lanes + (lane & ~(near - 1u))) * HELD_QUADS * 4u;
+    let own_keys = lane & (near - 1u);
+    let keys = first_key + select(own_keys + near * vec4u(0u, 1u, 2u, 3u), 4u * own_keys + vec4u(0u, 1u, 2u, 3u), out_WIDE);
+    let step = 4u * near;
 
 #if IN_PLACE
     let start = start_of(seg.out, place.batch, place.head, place.query);
@@ -49,8 +59,8 @@ fn main(
     var held = array<vec4f, HELD_QUADS>();
     var own = empty_state();
 #unroll i HELD_QUADS
-    if i < quads {
-        let scores = scores_at(start, min(keys + i * step, vec4u(max(row.end, 1u) - 1u)));
+    if first_key + i * step < seg.keys {
+        let scores = scores_at(start, keys + i * step, max(row.end, 1u) - 1u);
         held[i] = logits_of(row, keys + i * step, scores, true);
         // In place, the scores are dot products, which hide nothing however low.
         if !IN_PLACE { held[i] = select(held[i], vec4f(EMPTY), hides(scores)); }
@@ -58,7 +68,7 @@ fn main(
     }
 #end
 #unroll i HELD_QUADS
-    if i < quads { held[i] = add_keys(&own, held[i], keys + i * step, row.sharpness); }
+    if first_key + i * step < seg.keys { held[i] = add_keys(&own, held[i], keys + i * step, row.sharpness); }
 #end
 
     var state = merge_lanes(own, row.sharpness, me, lanes);
@@ -74,11 +84,15 @@ fn main(
 
     let factor = exp2(power(own.m, state.m, row.sharpness));
 #unroll i HELD_QUADS
-    if i < quads {
+    if first_key + i * step < seg.keys {
         let bits = normalise(to.ending, held[i] * factor);
+#if out_WIDE
+        if keys.x + i * step < seg.keys { out_write_quad(to.out, (keys.x + i * step) / 4u, bits); }
+#else
 #unroll j 4
         let key = keys[j] + i * step;
         if key < seg.keys { out_write(to.out + key * seg.out.strides.w, bits[j]); }
+#end
 #end
     }
 #end

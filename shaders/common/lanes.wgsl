@@ -20,33 +20,33 @@ fn index_of(me: Thread) -> u32 {
     return me.subgroup * me.subgroup_size + me.in_subgroup;
 }
 
-// Every lane gets the state of the whole row.
-fn merge_lanes(own: State, sharpness: f32, me: Thread, lanes: u32) -> State {
-    let near = min(lanes, me.subgroup_size);
+fn merge_in_subgroup(own: State, sharpness: f32, lanes: u32) -> State {
     var state = own;
     var m = own.m;
-    for (var bit = 1u; bit < near; bit *= 2u) { m = max(m, subgroupShuffleXor(m, bit)); }
+    for (var bit = 1u; bit < lanes; bit *= 2u) { m = max(m, subgroupShuffleXor(m, bit)); }
     raise_state(&state, m, sharpness);
-    for (var bit = 1u; bit < near; bit *= 2u) {
+    for (var bit = 1u; bit < lanes; bit *= 2u) {
         state.l += subgroupShuffleXor(state.l, bit);
-        if ENTROPY || GIVEN_WEIGHTS { state.t += subgroupShuffleXor(state.t, bit); }
+        if ENTROPY { state.t += subgroupShuffleXor(state.t, bit); }
         if PREFIX_MASS { state.prefix += subgroupShuffleXor(state.prefix, bit); }
         if ARGMAX { state.argmax = min(state.argmax, subgroupShuffleXor(state.argmax, bit)); }
     }
-    if lanes == near { return state; }
+    return state;
+}
+
+// Every lane gets the state of the whole row.
+fn merge_lanes(own: State, sharpness: f32, me: Thread, lanes: u32) -> State {
+    let width = me.subgroup_size;
+    var state = merge_in_subgroup(own, sharpness, min(lanes, width));
+    if lanes <= width { return state; }
 
     if me.in_subgroup == 0u { lane_states[me.subgroup] = state; }
     workgroupBarrier();
-    let count = lanes / near;
-    let first = me.subgroup / count * count;
-    for (var i = 0u; i < count; i++) { m = max(m, lane_states[first + i].m); }
-    var whole = State(m, 0.0, 0.0, 0.0, NONE);
-    for (var i = 0u; i < count; i++) {
-        var part = lane_states[first + i];
-        raise_state(&part, m, sharpness);
-        whole = sum_states(whole, part);
-    }
-    return whole;
+    let count = lanes / width;
+    let first = (me.subgroup & ~(count - 1u)) + (me.in_subgroup & (count - 1u));
+    state = lane_states[first];
+    for (var i = width; i < count; i += width) { state = merge_states(state, lane_states[first + i], sharpness); }
+    return merge_in_subgroup(state, sharpness, min(count, width));
 }
 #else
 var<workgroup> lane_states: array<State, THREADS>;

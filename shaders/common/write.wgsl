@@ -18,7 +18,11 @@ fn narrow(bits: u32) -> u32 {
 #if out_WIDE
 fn out_write_quad(row: u32, quad: u32, bits: vec4u) {
 #if out_WORD
+#if out_PAIRED
+    out_data[(row >> 2u) + quad] = vec2<u64>(bits.xz) | (vec2<u64>(bits.yw) << vec2u(32u));
+#else
     out_data[(row >> 2u) + quad] = bits;
+#end
 #else
     let low = vec2u(narrow(bits.x), narrow(bits.z));
     let high = vec2u(narrow(bits.y), narrow(bits.w));

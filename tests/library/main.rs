@@ -18,6 +18,7 @@ mod resources;
 mod row_entropy;
 mod scenario;
 mod shapes;
+mod tuning;
 mod validation;
 mod views;
 mod visibility;

@@ -22,15 +22,27 @@ pub fn gpu() -> &'static Gpu {
 
 fn open() -> Gpu {
     // SAFETY: these tests are how the experimental kernels get checked.
-unsafe { Gpu::from_adapter_with_matrices(&adapter()) }.unwrap() }
+    unsafe { Gpu::from_adapter_with_matrices(&adapter()) }.unwrap()
+}
 
-fn adapter() -> wgpu::Adapter { Gpu::adapters().into_iter().next().expect("these tests need an adapter")
+fn adapter() -> wgpu::Adapter {
+    Gpu::adapters().into_iter().next().expect("these tests need an adapter")
 }
 
 /// A device as an engine would bring it: these limits, and no optional feature.
 pub fn borrowed_gpu(required_limits: wgpu::Limits) -> Gpu {
+    borrow(wgpu::DeviceDescriptor { required_limits, ..Default::default() })
+}
+
+/// A device with the adapter's limits, and those of these features that it has.
+pub fn gpu_with(features: wgpu::Features) -> Gpu {
     let adapter = adapter();
-    let descriptor = wgpu::DeviceDescriptor { required_limits, ..Default::default() };
+    let (required_limits, required_features) = (adapter.limits(), features & adapter.features());
+    borrow(wgpu::DeviceDescriptor { required_limits, required_features, ..Default::default() })
+}
+
+fn borrow(descriptor: wgpu::DeviceDescriptor<'_>) -> Gpu {
+    let adapter = adapter();
     let (device, queue) = pollster::block_on(adapter.request_device(&descriptor)).unwrap();
     Gpu::from_wgpu(device, queue).unwrap()
 }

@@ -100,7 +100,7 @@ fn preferences(hardware: &Hardware, problem: &Problem) -> &'static [&'static str
     let rows_a_kv_head = problem.queries * problem.group();
     if problem.operation == Operation::Softmax {
         let fits_only_there = (8193..=32_768).contains(&problem.keys);
-        return if fits_only_there && !hardware.is_software {
+        return if fits_only_there || hardware.is_software {
             &["softmax-long"]
         } else {
             &["softmax"]

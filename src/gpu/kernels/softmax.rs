@@ -21,19 +21,18 @@ pub fn launcher(
         limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x);
     let fits = threads <= most_threads as usize
         && 20 * threads <= limits.max_compute_workgroup_storage_size as usize;
+    // As many as run in step.
+    let neighbours = if hardware.is_software { 8 } else { 32 };
     let launcher = Launcher {
         source: source!("softmax"),
         constants: vec![("SUBGROUPS", Flag(hardware.has_subgroups(threads)))],
-        // A GPU reads fastest where 32 neighbours read one run of memory.
-        division: Division::Lanes {
-            threads,
-            held,
-            neighbours: if hardware.is_software { 1 } else { 32 },
-        },
+
+        division: Division::Lanes { threads, held, neighbours },
         most_keys: threads * held,
     };
-    (fits && threads.is_power_of_two() && threads >= 32)
-        .then(|| launcher.with([("THREADS", threads), ("HELD_QUADS", held / 4)]))
+    (fits && threads.is_power_of_two() && threads >= 32).then(|| {
+        launcher.with([("THREADS", threads), ("NEIGHBOURS", neighbours), ("HELD_QUADS", held / 4)])
+    })
 }
 
 /// One that any device can run.

@@ -82,6 +82,10 @@ impl<'a> Call<'a> {
         }
     }
 
+    pub fn is_softmax(&self) -> bool {
+        self.k.is_none() && self.out.is_some()
+    }
+
     pub fn record_words(&self) -> usize {
         record::WORDS + self.value_dim
     }
@@ -139,7 +143,12 @@ impl<'a> Call<'a> {
         ];
         let constants = [&launcher.constants[..], &self.state_constants(), &options].concat();
         let groups = launcher.division.groups(block, keys.len()) * splits as u64;
-        Dispatch { source: launcher.source, constants, operands, segment, groups }
+        let dispatch = Dispatch { source: launcher.source, constants, operands, segment, groups };
+        if !self.is_softmax() {
+            return dispatch;
+        }
+        let wide = dispatch.has_wide_rows();
+        dispatch.with_wide_rows(wide)
     }
 
     /// Merges each row's `records` into the results, or into one record.

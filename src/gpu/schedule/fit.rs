@@ -103,7 +103,7 @@ fn longest_axis(call: &Call<'_>, slot: &Slot) -> Option<usize> {
     let axes = match slot.role {
         Role::K | Role::V => [Some(0), Some(1), Some(KEYS), None],
         Role::Stats => [Some(0), Some(1), Some(2), None],
-        _ => [Some(0), Some(1), Some(2), (has_keys && !slot.in_fours).then_some(KEYS)],
+        _ => [Some(0), Some(1), Some(2), (has_keys && !slot.has_features).then_some(KEYS)],
     };
     let reaches =
         axes.into_iter().zip(slot.operand.reach()).filter_map(|(axis, reach)| Some((axis?, reach)));

@@ -30,7 +30,7 @@ pub fn reduce(
     let (hardware, words) = (queue.hardware, call.record_words());
     let splits = |keys: usize| launcher.division.splits(call, keys, launcher.most_keys, to_fill);
     // A softmax reads its scores again, once each row's total is known.
-    let normalises = call.k.is_none() && call.out.is_some();
+    let normalises = call.is_softmax();
     let records_a_row = |piece: &Piece| match (
         piece.round_keys < call.problem.held_keys.len(),
         splits(piece.round_keys),
@@ -52,6 +52,12 @@ pub fn reduce(
     for piece in pieces {
         let (block, rounds, counts) = (&piece.block, piece.rounds(call), records_a_row(&piece));
         let record = call.stats.filter(|_| goal == Goal::Record).map(|stats| block.rows_of(stats));
+        if normalises {
+            let sample = call.dispatch(launcher, block, &rounds[0], 1, None);
+            [false, true]
+                .into_iter()
+                .for_each(|wide| queue.keep_ready(sample.clone().with_wide_rows(wide)));
+        }
         if counts[0] == 0 {
             queue.push([call.dispatch(
                 launcher,

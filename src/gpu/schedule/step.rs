@@ -13,6 +13,7 @@ pub const STAND_IN_BYTES: u64 = 256 * Role::COUNT as u64;
 type BufferRange = (BufferId, Range<u64>);
 
 /// One kernel on one box of rows and keys.
+#[derive(Clone)]
 pub struct Dispatch {
     pub source: Source,
     pub constants: Constants,
@@ -22,25 +23,45 @@ pub struct Dispatch {
     pub groups: u64,
 }
 
+impl Dispatch {
+    /// Sets whether a softmax moves its scores and weights four at a time.
+    pub fn with_wide_rows(mut self, wide: bool) -> Self {
+        let rows = self.operands.iter_mut().filter(|slot| matches!(slot.role, Role::Q | Role::Out));
+        rows.for_each(|slot| slot.wide = wide);
+        self
+    }
+
+    pub fn has_wide_rows(&self) -> bool {
+        self.operands
+            .iter()
+            .all(|slot| !matches!(slot.role, Role::Q | Role::Out) || slot.operand.is_wide())
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Slot {
     pub role: Role,
     pub operand: Operand,
-    /// Whether rows are read or written four features at a time.
-    pub in_fours: bool,
+    /// Whether its columns are features, whose count is part of the shader.
+    pub has_features: bool,
+    /// Whether each four columns are read or written as one.
+    pub wide: bool,
 }
 
 impl Slot {
     pub fn new(role: Role, operand: Operand) -> Self {
-        Self { role, operand, in_fours: false }
+        Self { role, operand, has_features: false, wide: false }
     }
 
     pub fn in_fours(role: Role, operand: Operand) -> Self {
-        Self { role, operand, in_fours: true }
+        Self { role, operand, has_features: true, wide: operand.is_wide() }
     }
 
-    fn is_wide(&self) -> bool {
-        self.in_fours && self.operand.is_wide()
+    fn words(&self, hardware: &Hardware) -> Words {
+        let dtype = self.operand.dtype;
+        // 16-bit results are rounded by the shader, into plain words.
+        let is_free = self.wide && (dtype.size() == 4 || !self.role.is_written());
+        if is_free { hardware.fastest_words(dtype) } else { Words::Plain }
     }
 
     fn range(&self, alignment: u64) -> BufferRange {
@@ -78,13 +99,9 @@ impl Step {
         let binding = |(slot, (buffer, _)): (&Slot, &(BufferId, _))| Binding {
             role: slot.role,
             dtype: slot.operand.dtype,
-            features: if slot.in_fours { slot.operand.shape[3] as u32 } else { 0 },
-            wide: slot.is_wide(),
-            words: if slot.is_wide() && !slot.role.is_written() {
-                hardware.fastest_words(slot.operand.dtype)
-            } else {
-                Words::Plain
-            },
+            features: if slot.has_features { slot.operand.shape[3] as u32 } else { 0 },
+            wide: slot.wide,
+            words: slot.words(hardware),
             writable: is_written(*buffer),
         };
         let bindings = operands.iter().zip(&ranges).map(binding).collect();

@@ -138,6 +138,10 @@ impl Shader {
         let common = [&JOB].into_iter().chain(pieces).map(|piece| piece.text.to_owned());
         let accessors = self.bindings.iter().filter_map(|binding| match binding.role {
             Role::Stats | Role::Small => None,
+            // A softmax in place reads its f32 output too.
+            Role::Out if binding.dtype == DType::F32 => {
+                Some(READ.text.replace('$', "out") + WRITE.text)
+            }
             Role::Out => Some(WRITE.text.to_owned()),
             role => Some(READ.text.replace('$', role.name())),
         });

@@ -1,0 +1,46 @@
+//! The kernels that use subgroups, at row lengths that take from one lane to a whole workgroup.
+//! CI runs these at subgroup widths of 4, 8 and 16.
+
+mod support;
+
+use attnscope::{Attention, Expected, Inputs, Stats, wgpu};
+use support::backends::{gpu, gpu_with, kernels};
+use support::inputs::{Shape, weights};
+use support::runs::{assert_accurate, assert_passes};
+
+const LENGTHS: [usize; 12] = [1, 4, 33, 68, 130, 260, 516, 1025, 4096, 8196, 32_768, 40_001];
+
+#[test]
+fn lavapipe_has_the_width_that_was_asked_for() {
+    let info = gpu().info();
+    match std::env::var("LP_NATIVE_VECTOR_WIDTH") {
+        Ok(bits) => assert_eq!(info.subgroup_max_size * 32, bits.parse::<u32>().unwrap()),
+        Err(_) => assert!(info.subgroup_min_size <= info.subgroup_max_size),
+    }
+}
+
+#[test]
+fn softmax_is_right_at_every_row_length() {
+    for keys in LENGTHS {
+        assert_accurate(&Attention::new().stats(Stats::all()), &Shape::new(11, keys).scores());
+    }
+}
+
+#[test]
+fn row_entropy_is_right_at_every_row_length() {
+    for keys in LENGTHS {
+        assert_accurate(&Attention::new(), &Inputs::from_weights(weights(1, &[11, keys], 0.9)));
+    }
+}
+
+#[test]
+fn softmax_is_right_with_no_subgroups() {
+    let (attn, bare) = (Attention::new().stats(Stats::all()), gpu_with(wgpu::Features::empty()));
+    for keys in LENGTHS {
+        let inputs = Shape::new(11, keys).scores();
+        let expected = Expected::strict(&attn, &inputs).unwrap();
+        for (name, gpu) in kernels(&bare, &attn, &inputs) {
+            assert_passes(&name, &attn.run(&gpu, &inputs).unwrap(), &expected);
+        }
+    }
+}
