@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -26,3 +28,8 @@ class Case:
     causal: bool
     window: int | None
     keep_first: int | None
+    ragged: bool = False
+
+    @classmethod
+    def from_report(cls, report: Mapping[str, Any]) -> Case:
+        return cls(**{key.name: report[key.name] for key in fields(cls) if key.name in report})

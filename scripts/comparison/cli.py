@@ -10,7 +10,7 @@ from pathlib import Path
 from . import ours, report
 from .peers import PEERS
 from .process import Failure
-from .rounds import Contest
+from .rounds import Comparison, Contest
 
 DEFAULT_CASES = ["prefill", "causal", "decode", "softmax"]
 
@@ -19,7 +19,8 @@ def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description="Times other libraries' kernels beside attnscope's, on the same driver, in "
         "alternating rounds. Peers are installed on demand under "
-        "${XDG_CACHE_HOME:-~/.cache}/attnscope.",
+        "${XDG_CACHE_HOME:-~/.cache}/attnscope; Burn takes about ten CPU-minutes to build. PyTorch "
+        "is never installed: it runs if this Python has it, with CUDA.",
         epilog="Exit status: 0 done, 1 a peer failed or gave a wrong result, 2 bad input or "
         "attnscope failed. Example: scripts/compare --case prefill --rounds 5",
     )
@@ -32,6 +33,9 @@ def _parse() -> argparse.Namespace:
     parser.add_argument("--peer", action="append", choices=PEERS, help="repeatable (default: all)")
     parser.add_argument(
         "--dtype", choices=["f32", "f16", "bf16"], default="f32", help="(default: f32)"
+    )
+    parser.add_argument(
+        "--matrices", action="store_true", help="let attnscope use cooperative matrices"
     )
     parser.add_argument("--rounds", type=int, default=3, metavar="N", help="(default: 3)")
     parser.add_argument("--json", action="store_true", help="print one JSON object per case")
@@ -51,15 +55,20 @@ def _compare(args: argparse.Namespace) -> int:
     binary = args.binary.resolve() if args.binary else ours.build()
     env = ours.driver_environment(binary, lavapipe=args.lavapipe)
     contest = Contest({name: PEERS[name] for name in args.peer or PEERS}, env)
-    results = []
+    flags = ["--dtype", args.dtype, *(["--matrices"] if args.matrices else [])]
+    results: list[Comparison] = []
+    skipped: dict[str, str] = {}
     try:
         for name in args.case or DEFAULT_CASES:
-            bench = partial(ours.bench, binary, env, name, args.dtype)
-            results.append(contest.compare(bench, args.rounds))
+            bench = partial(ours.bench, binary, ["--case", name, *flags], env)
+            try:
+                results.append(contest.compare(bench, args.rounds))
+            except ours.Skipped as reason:
+                skipped[name] = str(reason)
     finally:
         # Finished cases are worth printing even if a later one fails or is interrupted.
-        if results:
-            print("\n".join(map(report.json_line, results)) if args.json else report.table(results))
+        for line in (report.json_lines if args.json else report.text_lines)(results, skipped):
+            print(line)
     return int(any(peer.error for result in results for peer in result.peers.values()))
 
 

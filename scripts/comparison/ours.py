@@ -4,11 +4,26 @@ from __future__ import annotations
 
 import json
 import sys
-from dataclasses import fields
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from .case import Case
 from .process import SCRIPTS, Environment, Failure, run
+
+
+class Skipped(Exception):
+    """The case does not fit the device. Reported, but not an error."""
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """One line of `attnscope bench --json`: all of it, and the parts that peers are held to."""
+
+    line: dict[str, Any]
+    case: Case
+    median_ms: float
 
 
 def build() -> Path:
@@ -32,12 +47,15 @@ def driver_environment(binary: Path, *, lavapipe: bool) -> Environment:
     return env
 
 
-def bench(binary: Path, env: Environment, name: str, dtype: str) -> tuple[Case, float]:
-    """Runs one case. Returns its description and the median time in ms."""
-    output = run([binary, "bench", "--case", name, "--dtype", dtype, "--json"], env, quiet=True)
+def bench(
+    binary: Path, flags: Sequence[str], env: Environment, timeout: float | None = None
+) -> Measurement:
+    """Runs the one case that the flags select."""
+    output = run([binary, "bench", "--json", *flags], env, quiet=True, timeout=timeout)
     try:
-        report = json.loads(output)
-        case = Case(**{field.name: report[field.name] for field in fields(Case)})
-        return case, float(report["median_ms"])
+        line = json.loads(output)
+        if line.get("skipped"):
+            raise Skipped(line["skipped"])
+        return Measurement(line, Case.from_report(line), float(line["median_ms"]))
     except (ValueError, KeyError, TypeError) as error:
         raise Failure(f"cannot read the report of bench ({error!r}): {output.strip()}") from error

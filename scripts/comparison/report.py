@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from statistics import median
 
@@ -24,19 +24,24 @@ def _peer_object(ours: Timings, peer: Timings) -> dict[str, object]:
         return {"error": peer.error}
     if peer.unsupported:
         return {"unsupported": peer.unsupported}
-    return {**_times(peer), "ratio": median(_ratios(ours, peer))}
+    note = {"note": peer.note} if peer.note else {}
+    return {**_times(peer), "ratio": median(_ratios(ours, peer)), **note}
 
 
-def json_line(result: Comparison) -> str:
-    peers = {name: _peer_object(result.ours, peer) for name, peer in result.peers.items()}
-    return json.dumps({**asdict(result.case), **_times(result.ours), "peers": peers})
+def json_lines(results: Sequence[Comparison], skipped: Mapping[str, str]) -> Iterator[str]:
+    for result in results:
+        ours = {**asdict(result.case), **_times(result.ours), **result.device_figures}
+        peers = {name: _peer_object(result.ours, peer) for name, peer in result.peers.items()}
+        yield json.dumps({**ours, "peers": peers})
+    for case, reason in skipped.items():
+        yield json.dumps({"case": case, "skipped": reason})
 
 
-def _row(result: Comparison) -> list[str]:
+def _row(result: Comparison, names: Sequence[str]) -> list[str]:
     case = result.case
     stats = ",".join(case.stats) or "none"
     row = [case.case, case.kernel, stats, f"{median(result.ours.rounds_ms):.3f}"]
-    for peer in result.peers.values():
+    for peer in (result.peers[name] for name in names):
         if peer.problem:
             row += ["failed" if peer.error else "-", "-"]
         else:
@@ -57,30 +62,41 @@ def _align(rows: Sequence[Sequence[str]], text_columns: int) -> list[str]:
     ]
 
 
-def table(results: Sequence[Comparison]) -> str:
+def _remarks(results: Sequence[Comparison]) -> Iterator[str]:
+    """Each peer's notes and problems, once for all the cases that share one."""
+    for name in results[0].peers:
+        cases: dict[str, list[str]] = {}
+        for result in results:
+            if remark := result.peers[name].problem or result.peers[name].note:
+                cases.setdefault(remark, []).append(result.case.case)
+        for remark, names in cases.items():
+            yield f"{name} ({', '.join(names)}): {remark}"
+
+
+def _table(results: Sequence[Comparison]) -> list[str]:
     first = results[0]
     software = " (software: these times say little about a GPU)" if first.case.software else ""
+    names = [n for n in first.peers if not all(each.peers[n].unsupported for each in results)]
     labels = ["case", "kernel", "stats"]
     header = [*labels, f"{OURS} ms"]
-    for name in first.peers:
+    for name in names:
         header += [f"{name} ms", f"{name} / {OURS}"]
-    problems = [
-        f"{name}, {result.case.case}: {peer.problem}"
-        for result in results
-        for name, peer in result.peers.items()
-        if peer.problem
+    return [
+        f"adapter  {first.case.adapter}",
+        f"driver   {first.case.driver}{software}",
+        f"dtype    {first.case.dtype}",
+        f"rounds   {len(first.ours.rounds_ms)}",
+        "",
+        *_align([header, *(_row(result, names) for result in results)], len(labels)),
+        "",
+        f"Medians over the rounds, and each ratio's range. Above 1, {OURS} is faster.",
+        "Peers compute no statistics unless it says so below.",
+        *_remarks(results),
     ]
-    return "\n".join(
-        [
-            f"adapter  {first.case.adapter}",
-            f"driver   {first.case.driver}{software}",
-            f"dtype    {first.case.dtype}",
-            f"rounds   {len(first.ours.rounds_ms)}",
-            "",
-            *_align([header, *map(_row, results)], len(labels)),
-            "",
-            f"Medians over the rounds, and each ratio's range. Above 1, {OURS} is faster.",
-            "Peers compute no statistics.",
-            *problems,
-        ]
-    )
+
+
+def text_lines(results: Sequence[Comparison], skipped: Mapping[str, str]) -> Iterator[str]:
+    if results:
+        yield from _table(results)
+    for case, reason in skipped.items():
+        yield f"{case} was skipped: {reason}"

@@ -6,12 +6,15 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from statistics import median
 
 from .case import Case
-from .peer import Peer, Unsupported
+from .ours import Measurement
+from .peer import Peer, Unsupported, require_plain
 from .process import Environment, Failure
 
 OURS = "attnscope"
+DEVICE_FIGURES = ["device_ms", "share_of_copy", "share_of_fma"]
 
 
 @dataclass
@@ -19,6 +22,7 @@ class Timings:
     """One contender's median ms in each round, or why it dropped out."""
 
     rounds_ms: list[float] = field(default_factory=list)
+    note: str = ""
     unsupported: str | None = None
     error: str | None = None
 
@@ -41,6 +45,8 @@ class Timings:
 class Comparison:
     case: Case
     ours: Timings
+    #: Medians over the rounds of those of `DEVICE_FIGURES` that the device gave.
+    device_figures: dict[str, float | None]
     peers: dict[str, Timings]
 
 
@@ -55,17 +61,25 @@ class Contest:
             with self._installs[name].noting_problems():
                 peer.install()
 
-    def compare(self, bench_ours: Callable[[], tuple[Case, float]], rounds: int) -> Comparison:
-        ours = Timings()
+    def compare(self, bench_ours: Callable[[], Measurement], rounds: int) -> Comparison:
+        ours = []
         peers = {name: replace(start, rounds_ms=[]) for name, start in self._installs.items()}
         for number in range(1, rounds + 1):
-            case, ms = bench_ours()
-            ours.rounds_ms.append(ms)
-            progress = [f"{OURS} {ms:.3f} ms"]
+            ours.append(bench_ours())
+            case = ours[-1].case
+            progress = [f"{OURS} {ours[-1].median_ms:.3f} ms"]
             for name, timings in peers.items():
                 if timings.problem is None:
                     with timings.noting_problems():
-                        timings.rounds_ms.append(self._peers[name].median_ms(case, self._env))
-                        progress.append(f"{name} {timings.rounds_ms[-1]:.3f} ms")
+                        require_plain(case)
+                        ms, timings.note = self._peers[name].measure(case, self._env)
+                        timings.rounds_ms.append(ms)
+                        progress.append(f"{name} {ms:.3f} ms")
             print(f"{case.case} {number}/{rounds}: {', '.join(progress)}", file=sys.stderr)
-        return Comparison(case, ours, peers)
+        figures = {key: _median_of(key, ours) for key in DEVICE_FIGURES}
+        return Comparison(case, Timings([each.median_ms for each in ours]), figures, peers)
+
+
+def _median_of(key: str, rounds: list[Measurement]) -> float | None:
+    values: list[float] = [each.line[key] for each in rounds if each.line.get(key) is not None]
+    return median(values) if values else None

@@ -1,6 +1,13 @@
-"""The peers. Each is one module with the two functions of `Peer`, and a line here."""
+"""The peers. Each is a module or an object with the functions of `Peer`, and a line here."""
 
 from ..peer import Peer
-from . import ggml
+from . import burn, ggml, ort
+from .pytorch import PyTorch
 
-PEERS: dict[str, Peer] = {"ggml": ggml}
+PEERS: dict[str, Peer] = {
+    "ggml": ggml,
+    "burn": burn,
+    "onnxruntime": ort,
+    "pytorch": PyTorch("fused", device="cuda"),
+    "pytorch-eager": PyTorch("eager", device="cuda"),
+}

@@ -1,5 +1,5 @@
-// Checks ggml's Vulkan attention or softmax on one shape, then prints its median time in ms.
-// Run by ggml.py. Exit status: 0 done, 1 failed, 3 ggml has no kernel for the case.
+// Checks ggml's Vulkan attention or softmax on one shape, then prints its median time in ms and
+// the matrix extension in use. Run by ggml.py. Exit status: 0 done, 1 failed, 3 ggml cannot run it.
 
 #include <math.h>
 #include <stdio.h>
@@ -13,9 +13,12 @@
 #include <ggml.h>
 
 enum { EXIT_UNSUPPORTED = 3, CHECKED_ROWS = 16, MIN_RUNS = 5, MAX_RUNS = 1000 };
+// Drawing each value of a large input would outlast the timing. A prime period keeps rows distinct.
+enum { RANDOM_PERIOD = 1000003 };
 static const double WARM_UP_MS = 200, TIMED_MS = 1000;
 
-#define FAIL(...) (fprintf(stderr, __VA_ARGS__), fputc('\n', stderr), exit(EXIT_FAILURE))
+#define STOP(status, ...) (fprintf(stderr, __VA_ARGS__), fputc('\n', stderr), exit(status))
+#define FAIL(...) STOP(EXIT_FAILURE, __VA_ARGS__)
 
 typedef struct {
     bool softmax, causal;
@@ -44,6 +47,15 @@ static bool visible(const Case *c, int64_t query, int64_t key) {
     int64_t position = query + c->keys - c->queries;
     if (c->causal && key > position) return false;
     return !c->window || key > position - c->window || key < c->keep_first;
+}
+
+// ggml names a device's matrix extension only in its log, when it lists the devices.
+static char matrix_cores[32] = "unknown";
+
+static void watch_log(enum ggml_log_level level, const char *text, void *adapter) {
+    const char *found = strstr(text, "matrix cores:");
+    if (found && strstr(text, adapter)) sscanf(found, "matrix cores: %31s", matrix_cores);
+    if (level != GGML_LOG_LEVEL_DEBUG) fputs(text, stderr);
 }
 
 static ggml_backend_t open_device(const char *adapter) {
@@ -83,7 +95,8 @@ static void upload_unit_normal(Input *input) {
     int64_t count = ggml_nelements(tensor);
     float *values = input->values = zeroed(count, sizeof(float));
     for (int64_t i = 0; i < count; i++)
-        values[i] = sqrt(-2 * log(1 - drand48())) * cos(2 * M_PI * drand48());
+        values[i] = i < RANDOM_PERIOD ? sqrt(-2 * log(1 - drand48())) * cos(2 * M_PI * drand48())
+                                      : values[i - RANDOM_PERIOD];
     if (tensor->type == GGML_TYPE_F32) {
         ggml_backend_tensor_set(tensor, values, 0, ggml_nbytes(tensor));
         return;
@@ -211,19 +224,20 @@ int main(int argc, char **argv) {
         .window = atoll(argv[11]),
         .keep_first = atoll(argv[12]),
     };
-    if (!c.softmax && strcmp(argv[2], "attention") != 0) return EXIT_UNSUPPORTED;
 
+    ggml_log_set(watch_log, argv[1]);
     ggml_backend_t backend = open_device(argv[1]);
     struct ggml_context *ctx = ggml_init((struct ggml_init_params){
         .mem_size = 8 * ggml_tensor_overhead() + ggml_graph_overhead(),
         .no_alloc = true,
     });
     Operation op = describe(ctx, &c);
-    if (!ggml_backend_supports_op(backend, op.out)) return EXIT_UNSUPPORTED;
+    if (!ggml_backend_supports_op(backend, op.out))
+        STOP(EXIT_UNSUPPORTED, "no %s %s kernel for this shape", argv[3], argv[2]);
     struct ggml_cgraph *graph = ggml_new_graph(ctx);
     ggml_build_forward_expand(graph, op.out);
     ggml_backend_buffer_t buffer = ggml_backend_alloc_ctx_tensors(ctx, backend);
-    if (!buffer) FAIL("out of device memory");
+    if (!buffer) STOP(EXIT_UNSUPPORTED, "out of device memory");
 
     Input *inputs[] = {&op.q, &op.k, &op.v, &op.scores};
     for (size_t i = 0; i < sizeof inputs / sizeof *inputs; i++) upload_unit_normal(inputs[i]);
@@ -235,7 +249,7 @@ int main(int argc, char **argv) {
     check_row(&op, &c, rows - 1);
     for (int i = 2; i < CHECKED_ROWS; i++) check_row(&op, &c, drand48() * rows);
 
-    printf("%.6f\n", median_ms(backend, graph));
+    printf("%.6f %s\n", median_ms(backend, graph), matrix_cores);
     ggml_backend_buffer_free(buffer);
     ggml_free(ctx);
     ggml_backend_free(backend);
