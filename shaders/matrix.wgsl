@@ -118,13 +118,14 @@ fn weighted_values(work: Work, span: Span, first_key: u32, quad: u32, thread: u3
     return fresh;
 }
 
-// Makes this thread's products again, keeping hidden keys' values out.
+// Makes this thread's products again, keeping out the values of keys with no weight. The sign
+// that marks a hidden key may not survive f16.
 fn redo_products(thread: u32) {
     for (var row = thread / 16u * ROWS; row < (thread / 16u + 1u) * ROWS; row++) {
         var sum = vec4f(0.0);
         for (var key = 0u; key < TILE_KEYS; key++) {
             let p = f32(halves[WEIGHTS_AT + row * WEIGHT_STRIDE + key]);
-            if bitcast<u32>(p) != HIDDEN_WEIGHT { sum += p * get_halves(KEYS_AT + key * VALUE_STRIDE + thread % 16u * 4u); }
+            if p != 0.0 { sum += p * get_halves(KEYS_AT + key * VALUE_STRIDE + thread % 16u * 4u); }
         }
 #unroll i 4
         products[row * PRODUCT_STRIDE + thread % 16u * 4u + i] = sum[i];

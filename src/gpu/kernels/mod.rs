@@ -73,7 +73,7 @@ const DESIGNS: &[Design] = &[
         name: "row",
         summary: "attention for software drivers, a thread per row",
         operation: Operation::Attention,
-        launcher: |_, problem, rows| rows::launcher(problem, rows.unwrap_or(1)),
+        launcher: |_, problem, tile| rows::launcher(problem, 1).filter(|_| tile.is_none()),
     },
     Design {
         name: "softmax",
@@ -91,7 +91,7 @@ const DESIGNS: &[Design] = &[
         name: "entropy",
         summary: "row entropy of given weights",
         operation: Operation::RowEntropy,
-        launcher: |hardware, _, _| Some(softmax::entropy_launcher(hardware)),
+        launcher: |hardware, _, tile| tile.is_none().then(|| softmax::entropy_launcher(hardware)),
     },
 ];
 

@@ -21,8 +21,9 @@ pub fn launcher(
         limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x);
     let fits = threads <= most_threads as usize
         && 20 * threads <= limits.max_compute_workgroup_storage_size as usize;
-    // As many as run in step.
-    let neighbours = if hardware.is_software { 8 } else { 32 };
+    // As many as run in step. Software drivers keep a GPU's in the kernel that they do not prefer,
+    // so that it is tested as hardware runs it.
+    let neighbours = if hardware.is_software && held > STANDARD.1 { 8 } else { 32 };
     let launcher = Launcher {
         source: source!("softmax"),
         constants: vec![("SUBGROUPS", Flag(hardware.has_subgroups(threads)))],
