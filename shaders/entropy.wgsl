@@ -27,7 +27,7 @@ fn main(
     let start = start_of(seg.q, place.batch, place.head, place.query);
     let share = lanes * HELD_QUADS * 4u;
     let end = min(seg.keys, (split + 1u) * share);
-    var own = State(0.0, 0.0, 0.0, 0.0, NONE);
+    var own = State(0.0, 0.0, 0.0, 0.0, NONE, 0.0);
     for (var first = split * share + lane; first < end; first += 4u * lanes) {
         let keys = first + lanes * vec4u(0u, 1u, 2u, 3u);
         let read = q_gather(start + min(keys, vec4u(end - 1u)) * seg.q.strides.w);

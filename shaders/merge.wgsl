@@ -39,10 +39,10 @@ fn main(
     var own = empty_state();
     var sums = vec4f(0.0);
     for (var split = lane; split < seg.splits; split += lanes) {
-        let record = records + split * (RECORD_WORDS + VALUE_DIM);
+        let record = records + split * (RECORD_WORDS + seg.value_dim);
         let last = record + RECORD_WORDS + VALUE_DIM - 1u;
         let words = record_floats(record, last);
-        var other = State(words.x, words.y, words.z, words.w, q_bits(record + 4u));
+        var other = State(words.x, words.y, words.z, words.w, q_bits(record + 4u), bitcast<f32>(q_bits(record + 6u)));
         let m = max(own.m, other.m);
         let values = record_floats(record + RECORD_WORDS + 4u * quad, last);
         sums = sums * raise_state(&own, m, sharpness) + values * raise_state(&other, m, sharpness);

@@ -29,10 +29,6 @@ fn shift_rows() {
 #end
 }
 
-fn add_dot(sum: f32, a: vec4f, b: vec4f) -> f32 {
-    return fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum))));
-}
-
 fn add_tile(work: Work, span: Span, first_key: u32) {
     let keys = first_key + vec4u(0u, 1u, 2u, 3u);
     if MASK || BIAS {

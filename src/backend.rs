@@ -1,7 +1,8 @@
 //! What every backend does with a call that passed the checks.
 
 use crate::Result;
-use crate::spec::{Output, Partial, Request};
+use crate::spec::{Output, Partial, Probe, Request};
+use ndarray::ArrayD;
 use std::pin::Pin;
 
 /// Results that may still be on their way from a device.
@@ -18,6 +19,9 @@ pub trait Backend: Execute + wgpu::WasmNotSendSync {}
 /// Starting a call may fail, and so may waiting for it.
 pub trait Execute {
     fn run(&self, requests: &[Request<'_>]) -> Result<Pending<Vec<Output>>>;
+
+    /// In the shape that [`Probe::shape`] gives.
+    fn probe(&self, request: &Request<'_>, probe: &Probe) -> Result<Pending<ArrayD<f32>>>;
 
     /// Each row's record over the request's keys.
     fn partial(&self, request: &Request<'_>) -> Result<Pending<Vec<f32>>>;

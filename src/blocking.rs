@@ -1,7 +1,8 @@
 //! The calls that wait for their results. A browser cannot block, so it has none of them.
 
 use crate::{
-    Attention, Backend, Expected, Float, Gpu, Inputs, Output, Partial, Result, Tensor, Validation,
+    Attention, Backend, Expected, Float, Gpu, Inputs, Measure, Output, Partial, Result,
+    Temperatures, Tensor, Validation,
 };
 use ndarray::{Array, ArrayD, ArrayRef, Dimension};
 use pollster::block_on;
@@ -126,6 +127,49 @@ impl Attention {
         batch: &[Inputs<Tensor<'_>>],
     ) -> Result<Vec<Output>> {
         block_on(self.run_batch_async(backend, batch))
+    }
+
+    /// Looks at the weights without storing them all. `v` and the statistics play no part.
+    ///
+    /// ```
+    /// use attnscope::{Attention, Gpu, Inputs, Mask, Measure, ndarray::Array2};
+    ///
+    /// let x = Array2::<f32>::zeros((4, 8));
+    /// let window = Measure::TotalVariation(Attention::new().mask(Mask::causal().window(1)));
+    /// let causal = Attention::new().mask(Mask::causal());
+    /// let cost = causal.measure(&Gpu::new()?, &Inputs::from_qk(&x, &x), &window)?;
+    /// // The last query loses three of its four equal keys.
+    /// assert!((cost[3] - 0.75).abs() < 1e-5);
+    /// # Ok::<(), attnscope::Error>(())
+    /// ```
+    pub fn measure(
+        &self,
+        backend: &dyn Backend,
+        inputs: &Inputs<Tensor<'_>>,
+        measure: &Measure,
+    ) -> Result<ArrayD<f32>> {
+        block_on(self.measure_async(backend, inputs, measure))
+    }
+
+    /// Finds the temperature at which each row's keys, without the sink, have this entropy.
+    ///
+    /// A row that cannot reach it gets the nearer end of 1e-4 to 1e4. No temperature may be given.
+    ///
+    /// ```
+    /// use attnscope::{Attention, Gpu, Inputs};
+    ///
+    /// let inputs = Inputs::from_scores(vec![3.0f32, 2.1, -0.8]);
+    /// let solved = Attention::new().solve_temperature(&Gpu::new()?, &inputs, 0.5)?;
+    /// assert!(solved.unreached == 0 && solved.temperature[[]] < 1.0);
+    /// # Ok::<(), attnscope::Error>(())
+    /// ```
+    pub fn solve_temperature(
+        &self,
+        backend: &dyn Backend,
+        inputs: &Inputs<Tensor<'_>>,
+        target_entropy: f32,
+    ) -> Result<Temperatures> {
+        block_on(self.solve_temperature_async(backend, inputs, target_entropy))
     }
 
     /// Attention over a shard: `k` and `v` hold the keys from `first_key` on, of `total_keys`.

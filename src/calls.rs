@@ -1,7 +1,8 @@
 //! The calls on host tensors: check, then hand over to a backend.
 
 use crate::spec::{Problem, Request};
-use crate::{Attention, Backend, Inputs, Output, Partial, Result, Tensor};
+use crate::{Attention, Backend, Inputs, Measure, Output, Partial, Result, Temperatures, Tensor};
+use ndarray::{ArrayD, Axis};
 
 impl Attention {
     /// [`run`](Self::run) without blocking.
@@ -21,6 +22,33 @@ impl Attention {
     ) -> Result<Vec<Output>> {
         let requests = crate::error::each_request(batch, |inputs| Request::new(self, inputs))?;
         backend.run(&requests)?.await
+    }
+
+    /// [`measure`](Self::measure) without blocking.
+    pub async fn measure_async(
+        &self,
+        backend: &dyn Backend,
+        inputs: &Inputs<Tensor<'_>>,
+        measure: &Measure,
+    ) -> Result<ArrayD<f32>> {
+        let request = Request::for_probe(self, inputs)?;
+        let result = backend.probe(&request, &request.probe(measure)?)?.await?;
+        Ok(match measure {
+            Measure::TotalVariation(_) => result.remove_axis(Axis(request.problem.row_shape.len())),
+            _ => result,
+        })
+    }
+
+    /// [`solve_temperature`](Self::solve_temperature) without blocking.
+    pub async fn solve_temperature_async(
+        &self,
+        backend: &dyn Backend,
+        inputs: &Inputs<Tensor<'_>>,
+        target_entropy: f32,
+    ) -> Result<Temperatures> {
+        let request = Request::for_probe(self, inputs)?;
+        let solved = backend.probe(&request, &request.search(target_entropy)?)?.await?;
+        Ok(Temperatures::new(&request, target_entropy, &solved))
     }
 
     /// [`partial`](Self::partial) without blocking.

@@ -3,9 +3,10 @@
 mod support;
 
 use attnscope::ndarray::Axis;
-use attnscope::{Attention, DType, Inputs, Mask, Stats, Tensor};
+use attnscope::{Attention, DType, Inputs, Mask, Tensor};
 use support::Owned;
 use support::files::{read_f32, read_f64};
+use support::inputs::WITH_WEIGHTS;
 use support::runs::{assert_accurate, assert_close, run_everywhere};
 
 const GPT2: &str = "assets/gpt2_layer5.safetensors";
@@ -13,7 +14,7 @@ const SMOLLM2: &str = "assets/smollm2-135m_layer20.safetensors";
 const BOUND: f64 = 1e-4;
 
 fn causal() -> Attention {
-    Attention::new().mask(Mask::causal()).stats(Stats::all())
+    Attention::new().mask(Mask::causal()).stats(WITH_WEIGHTS)
 }
 
 fn capture(file: &str) -> Owned {

@@ -4,8 +4,8 @@
 mod support;
 
 use attnscope::ndarray::{Array1, Array2, Axis};
-use attnscope::{Attention, DType, Expected, Inputs, Mask, Stats, Tensor};
-use support::inputs::{FEATURES, Shape, every_option, normal, plain, weights};
+use attnscope::{Attention, DType, Expected, Inputs, Mask, Tensor};
+use support::inputs::{FEATURES, Shape, WITH_WEIGHTS, every_option, normal, plain, weights};
 use support::runs::{assert_accurate, assert_close, run_everywhere};
 
 const MILLION: usize = 1 << 20;
@@ -76,7 +76,7 @@ fn every_option_and_the_weights_are_right_on_long_rows() {
 
 #[test]
 fn softmax_of_millions_meets_the_accuracy_table() {
-    let attn = Attention::new().stats(Stats::all()).prefix(MILLION);
+    let attn = Attention::new().stats(WITH_WEIGHTS).prefix(MILLION);
     let inputs = Inputs::from_scores(normal(1, &[3 * MILLION + 1]));
     let runs = run_everywhere(&attn, &inputs);
     runs.pass(&Expected::strict(&attn, &inputs).unwrap());
@@ -89,7 +89,7 @@ fn softmax_of_millions_finds_a_peak_in_the_last_entry() {
     let keys = 2 * MILLION + 1;
     let mut scores = Array1::<f32>::zeros(keys);
     scores[keys - 1] = ((keys - 1) as f32).ln();
-    run_everywhere(&Attention::new().stats(Stats::all()), &Inputs::from_scores(scores))
+    run_everywhere(&Attention::new().stats(WITH_WEIGHTS), &Inputs::from_scores(scores))
         .all_are("max_weight", 0.5)
         .all_are("argmax", (keys - 1) as f64)
         .give("weights", |weights| weights[keys - 1], 0.5, 1e-5);
@@ -104,4 +104,10 @@ fn row_entropy_of_millions_meets_the_accuracy_table() {
     for total in [1.0, 0.75] {
         assert_accurate(&Attention::new(), &Inputs::from_weights(weights(2, &[2, MILLION], total)));
     }
+}
+
+#[test]
+fn key_mass_is_right_over_many_queries() {
+    let attn = Attention::new().stats(Stats::KEY_MASS | Stats::HEAD_SUMMARY);
+    assert_accurate(&attn, &Shape::new(300_000, 8).qk());
 }

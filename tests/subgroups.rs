@@ -3,9 +3,9 @@
 
 mod support;
 
-use attnscope::{Attention, Expected, Inputs, Stats, wgpu};
+use attnscope::{Attention, Expected, Inputs, wgpu};
 use support::backends::{gpu, gpu_with, kernels};
-use support::inputs::{Shape, weights};
+use support::inputs::{Shape, WITH_WEIGHTS, weights};
 use support::runs::{assert_accurate, assert_passes};
 
 const LENGTHS: [usize; 12] = [1, 4, 33, 68, 130, 260, 516, 1025, 4096, 8196, 32_768, 40_001];
@@ -22,7 +22,7 @@ fn lavapipe_has_the_width_that_was_asked_for() {
 #[test]
 fn softmax_is_right_at_every_row_length() {
     for keys in LENGTHS {
-        assert_accurate(&Attention::new().stats(Stats::all()), &Shape::new(11, keys).scores());
+        assert_accurate(&Attention::new().stats(WITH_WEIGHTS), &Shape::new(11, keys).scores());
     }
 }
 
@@ -35,7 +35,7 @@ fn row_entropy_is_right_at_every_row_length() {
 
 #[test]
 fn softmax_is_right_with_no_subgroups() {
-    let (attn, bare) = (Attention::new().stats(Stats::all()), gpu_with(wgpu::Features::empty()));
+    let (attn, bare) = (Attention::new().stats(WITH_WEIGHTS), gpu_with(wgpu::Features::empty()));
     for keys in LENGTHS {
         let inputs = Shape::new(11, keys).scores();
         let expected = Expected::strict(&attn, &inputs).unwrap();

@@ -7,6 +7,7 @@ const NONE = 0xffffffffu;
 const MODE_FINAL = 0u;
 const MODE_PARTIAL = 1u;
 const MODE_NORMALISE = 2u;
+const MODE_TOTALS = 3u;
 
 struct View {
     // Of batch, head, row and column, in elements.
@@ -54,6 +55,11 @@ struct Segment {
     slack: f32,
     head_dim: u32,
     value_dim: u32,
+    accumulates: u32,
+    cells_down: u32,
+    cells_across: u32,
+    target_entropy: f32,
+    log_step: f32,
 }
 
 struct Job {

@@ -29,6 +29,7 @@ fn merge_in_subgroup(own: State, sharpness: f32, lanes: u32) -> State {
         state.l += subgroupShuffleXor(state.l, bit);
         if ENTROPY { state.t += subgroupShuffleXor(state.t, bit); }
         if PREFIX_MASS { state.prefix += subgroupShuffleXor(state.prefix, bit); }
+        if VISIBLE_KEYS { state.count += subgroupShuffleXor(state.count, bit); }
         if ARGMAX { state.argmax = min(state.argmax, subgroupShuffleXor(state.argmax, bit)); }
     }
     return state;

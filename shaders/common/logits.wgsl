@@ -1,5 +1,10 @@
 // From scores to logits, four keys at a time: scale, softcap, bias, ALiBi and every mask.
 
+// In one fixed order, so that a second pass gets the very same logits.
+fn add_dot(sum: f32, a: vec4f, b: vec4f) -> f32 {
+    return fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum))));
+}
+
 fn is_nan(x: vec4f) -> vec4<bool> {
     return (bitcast<vec4u>(x) & vec4u(0x7fffffffu)) > vec4u(0x7f800000u);
 }

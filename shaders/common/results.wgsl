@@ -1,11 +1,8 @@
 // From a row's state to what is stored: its final results, or a record for `merge` to go on from.
 // Both go through `stats`, which leaves a kernel with all options on within 8 storage buffers.
 
-const NAN_BITS = 0x7fc00000u;
-const MINUS_INFINITY_BITS = 0xff800000u;
-
-// m, l, t, prefix, argmax and the temperature. The weighted values follow.
-const RECORD_WORDS = 6u;
+// m, l, t, prefix, argmax, the temperature and the count. The weighted values follow.
+const RECORD_WORDS = 7u;
 
 // A row once its sink has joined.
 struct Ending {
@@ -16,11 +13,6 @@ struct Ending {
     lse_bits: u32,
     max_logit_bits: u32,
     sink_mass: f32,
-}
-
-fn sink_of(place: Place) -> f32 {
-    if seg.sinks == NONE { return seg.sink; }
-    return bitcast<f32>(small_data[seg.sinks + place.head]);
 }
 
 fn end_row(place: Place, keys_alone: State, temperature: f32) -> Ending {
@@ -96,6 +88,12 @@ fn store_state(to: Destination) {
         stats_data[to.stats + 3u] = bitcast<u32>(state.prefix);
         stats_data[to.stats + 4u] = state.argmax;
         stats_data[to.stats + 5u] = bitcast<u32>(to.temperature);
+        stats_data[to.stats + 6u] = bitcast<u32>(state.count);
+        return;
+    }
+    if seg.mode == MODE_TOTALS {
+        stats_data[to.stats] = bitcast<u32>(state.m);
+        stats_data[to.stats + 1u] = select(bitcast<u32>(ending.factor), 0u, state.m == POISONED);
         return;
     }
     // In the order of the bits of `Stats`.
@@ -107,8 +105,9 @@ fn store_state(to: Destination) {
         state.argmax,
         bitcast<u32>(ending.sink_mass),
         bitcast<u32>(state.prefix * ending.factor),
+        bitcast<u32>(state.count),
     );
-#unroll stat 7
+#unroll stat 8
     if (seg.stat_bits & (1u << stat)) != 0u {
         let column = countOneBits(seg.stat_bits & ((1u << stat) - 1u));
         let undefined = select(NAN_BITS, NONE, stat == 4u);

@@ -36,6 +36,11 @@ fn lengths_of(s: Segment, batch: u32) -> Lengths {
     return Lengths(queries, keys, select(0, i32(keys) - i32(queries), s.bottom_right != 0u));
 }
 
+// How many of the segment's queries are not padding.
+fn real_queries(s: Segment, lengths: Lengths) -> u32 {
+    return min(s.queries, lengths.queries - min(lengths.queries, s.first_query));
+}
+
 // Where a query's window starts, and where its keys end. Padding sees none.
 fn key_bounds(s: Segment, lengths: Lengths, query: u32) -> vec2u {
     let index = s.first_query + query;
@@ -47,6 +52,11 @@ fn key_bounds(s: Segment, lengths: Lengths, query: u32) -> vec2u {
 fn temperature_of(place: Place) -> f32 {
     if seg.temperatures.offset == NONE { return seg.temperature; }
     return bitcast<f32>(small_data[start_of(seg.temperatures, place.batch, place.head, place.query)]);
+}
+
+fn sink_of(place: Place) -> f32 {
+    if seg.sinks == NONE { return seg.sink; }
+    return bitcast<f32>(small_data[seg.sinks + place.head]);
 }
 
 struct Row {

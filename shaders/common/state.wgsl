@@ -12,6 +12,9 @@ const LN_2 = 0.6931471805599453;
 const EMPTY = -3.4e38f;
 const POISONED = 3.4e38f;
 
+const NAN_BITS = 0x7fc00000u;
+const MINUS_INFINITY_BITS = 0xff800000u;
+
 // exp2 of this is 0, and 0 times this is not NaN.
 const LOWEST_POWER = -200.0;
 
@@ -25,10 +28,12 @@ struct State {
     // The part of `l` from the first `prefix` keys.
     prefix: f32,
     argmax: u32,
+    // Of visible keys.
+    count: f32,
 }
 
 fn empty_state() -> State {
-    return State(EMPTY, 0.0, 0.0, 0.0, NONE);
+    return State(EMPTY, 0.0, 0.0, 0.0, NONE, 0.0);
 }
 
 fn largest(x: vec4f) -> f32 {
@@ -67,6 +72,7 @@ fn add_keys(state: ptr<function, State>, logits: vec4f, keys: vec4u, sharpness: 
     (*state).l += total(p);
     if ENTROPY { (*state).t += total(p * d); }
     if PREFIX_MASS { (*state).prefix += total(select(vec4f(0.0), p, keys < vec4u(seg.prefix))); }
+    if VISIBLE_KEYS { (*state).count += total(vec4f(logits != vec4f(EMPTY))); }
     if ARGMAX {
         let best = select(vec4u(NONE), keys + seg.first_key, logits == vec4f((*state).m));
         (*state).argmax = min(min((*state).argmax, min(best.x, best.y)), min(best.z, best.w));
@@ -76,7 +82,7 @@ fn add_keys(state: ptr<function, State>, logits: vec4f, keys: vec4u, sharpness: 
 
 // Of two states that are relative to the same `m`.
 fn sum_states(a: State, b: State) -> State {
-    return State(a.m, a.l + b.l, a.t + b.t, a.prefix + b.prefix, min(a.argmax, b.argmax));
+    return State(a.m, a.l + b.l, a.t + b.t, a.prefix + b.prefix, min(a.argmax, b.argmax), a.count + b.count);
 }
 
 fn merge_states(first: State, second: State, sharpness: f32) -> State {

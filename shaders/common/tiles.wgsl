@@ -42,9 +42,8 @@ struct Span {
 
 fn span_of(s: Segment, work: Work) -> Span {
     let lengths = lengths_of(s, work.batch);
-    let real_queries = min(s.queries, lengths.queries - min(lengths.queries, s.first_query));
     let first_query = work.first_row / s.group;
-    let last_query = min((work.first_row + TILE_ROWS - 1u) / s.group, max(real_queries, 1u) - 1u);
+    let last_query = min((work.first_row + TILE_ROWS - 1u) / s.group, max(real_queries(s, lengths), 1u) - 1u);
     let first = key_bounds(s, lengths, first_query);
     let last = key_bounds(s, lengths, max(first_query, last_query));
 

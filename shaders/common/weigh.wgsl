@@ -16,7 +16,8 @@ var<private> own_state: State;
 var<workgroup> q_rows: array<u32, TILE_ROWS>;
 // What each row's earlier sums must be multiplied by, after `weigh_tile`.
 var<workgroup> factors: array<f32, TILE_ROWS>;
-var<workgroup> lane_maxima: array<f32, THREADS>;
+// Each thread's largest logit, and at the end its count.
+var<workgroup> lane_values: array<f32, THREADS>;
 var<workgroup> exchange: array<vec4u, THREADS>;
 var<workgroup> last_visible_visit: atomic<u32>;
 
@@ -55,11 +56,11 @@ fn weigh_tile(span: Span, first_key: u32, thread: u32) {
         m = max(m, largest(logits[i]));
 #end
     }
-    lane_maxima[thread] = m;
+    lane_values[thread] = m;
     workgroupBarrier();
     if lane >= TILE_QUADS { return; }
 
-    for (var other = 0u; other < min(ROW_LANES, TILE_QUADS); other++) { m = max(m, lane_maxima[thread - lane + other]); }
+    for (var other = 0u; other < min(ROW_LANES, TILE_QUADS); other++) { m = max(m, lane_values[thread - lane + other]); }
     var state = own_state;
     let factor = raise_state(&state, m, own_row.sharpness);
     if lane == 0u { factors[row] = factor; }
@@ -89,13 +90,17 @@ fn add_visible_values(sum: vec4f, weights: vec4u, values: mat4x4f) -> vec4f {
 fn close_rows(work: Work, thread: u32) {
     var state = own_state;
     exchange[thread] = vec4u(bitcast<vec3u>(vec3f(state.l, state.t, state.prefix)), state.argmax);
+    if VISIBLE_KEYS {
+        workgroupBarrier();
+        lane_values[thread] = state.count;
+    }
     workgroupBarrier();
     let place = own_row.place;
     if thread % ROW_LANES == 0u {
         for (var other = 1u; other < min(ROW_LANES, TILE_QUADS); other++) {
             let words = exchange[thread + other];
             let sums = bitcast<vec3f>(words.xyz);
-            state = sum_states(state, State(state.m, sums.x, sums.y, sums.z, words.w));
+            state = sum_states(state, State(state.m, sums.x, sums.y, sums.z, words.w, select(0.0, lane_values[thread + other], VISIBLE_KEYS)));
         }
         let to = destination_of(place, work.split, without_padding(own_row, state), temperature_of(place));
         if place.present { store_state(to); }

@@ -1,6 +1,6 @@
 //! A schedule with its pipelines, buffers and bind groups: all that recording needs.
 
-use super::schedule::{BufferId, Placed, STAND_IN_BYTES, Schedule};
+use super::schedule::{BufferId, Placed, Schedule};
 use super::segment::{job_bytes, write_job};
 use super::{DeviceTensor, Gpu};
 use crate::{Error, Result};
@@ -50,7 +50,7 @@ impl Bound {
     /// Device memory that it uses beyond the inputs and outputs.
     ///
     /// That is at most 32 MiB of scratch memory at any length, under 1 KiB a step, and an f32 copy
-    /// of any temperatures, sinks, slopes and lengths.
+    /// of any temperatures, sinks, slopes and lengths. The per-key statistics add 8 bytes a row.
     pub fn extra_bytes(&self) -> u64 {
         self.extra_bytes
     }
@@ -108,15 +108,13 @@ impl Gpu {
         }
         let (jobs, job_ranges) = self.upload_jobs(schedule)?;
         let mut own = HashMap::new();
-        let mut buffer = |id: BufferId| {
-            let bytes = match id {
-                BufferId::Caller(index) => return Ok(callers.0[index].clone()),
-                BufferId::Scratch(index) => schedule.scratch_bytes[index],
-                BufferId::Small => schedule.small_bytes,
-                BufferId::Blank | BufferId::Discard => STAND_IN_BYTES,
-            };
-            own.insert(id, bytes);
-            workspace.get(self, id, bytes)
+        let ranges = schedule.steps.iter().flat_map(|step| &step.ranges);
+        for (id, range) in ranges.filter(|(id, _)| !matches!(id, BufferId::Caller(_))) {
+            own.entry(*id).and_modify(|bytes| *bytes = range.end.max(*bytes)).or_insert(range.end);
+        }
+        let buffer = |id: BufferId| match id {
+            BufferId::Caller(index) => Ok(callers.0[index].clone()),
+            _ => workspace.get(self, id, own[&id]),
         };
 
         let mut steps = Vec::with_capacity(schedule.steps.len());

@@ -5,7 +5,7 @@ use super::schedule::{self, Goal};
 use super::{DeviceTensor, Gpu, Outputs, Plan};
 use crate::backend::{Execute, Pending};
 use crate::error::try_filled;
-use crate::spec::{Request, record};
+use crate::spec::{Probe, Request, record};
 use crate::{Backend, Inputs, Output, Partial, Result, Tensor};
 use ndarray::ArrayD;
 use std::future::ready;
@@ -28,6 +28,11 @@ impl Execute for Gpu {
                 .map(|(outputs, (stats, kernel))| outputs.into_output(stats, kernel.to_string()))
                 .collect()
         }))
+    }
+
+    fn probe(&self, request: &Request<'_>, probe: &Probe) -> Result<Pending<ArrayD<f32>>> {
+        let (_, pending) = self.start(std::slice::from_ref(request), Goal::Probe(probe.clone()))?;
+        Ok(Box::pin(only_result(pending)))
     }
 
     fn partial(&self, request: &Request<'_>) -> Result<Pending<Vec<f32>>> {
@@ -70,7 +75,7 @@ impl Gpu {
         let records = self
             .upload(ArrayD::from_shape_vec(shape, side_by_side).expect("sized from the shape"))?;
         let sink = sink.as_deref().map(|sink| self.upload(sink)).transpose()?;
-        let outputs = self.allocate_outputs(&[Outputs::of(problem, goal)])?;
+        let outputs = self.allocate_outputs(&[Outputs::of(problem, &goal)])?;
 
         let mut buffers = Buffers::default();
         let records = buffers.place(&records);
@@ -82,7 +87,7 @@ impl Gpu {
             &records,
             &inputs,
             &placed,
-            goal,
+            &goal,
         )?;
         self.submit_and_read_outputs(
             Some(&self.bind(&schedule, &buffers, &Workspace::default())?),
@@ -111,10 +116,10 @@ impl Gpu {
     }
 }
 
+async fn only_result(pending: Pending<Vec<OnHost>>) -> Result<ArrayD<f32>> {
+    pending.await?.remove(0).stats.expect("it takes the place of the statistics").into_array()
+}
+
 fn records(pending: Pending<Vec<OnHost>>) -> Pending<Vec<f32>> {
-    Box::pin(async move {
-        let records =
-            pending.await?.remove(0).stats.expect("records take the place of the statistics");
-        Ok(records.into_array()?.into_raw_vec_and_offset().0)
-    })
+    Box::pin(async move { Ok(only_result(pending).await?.into_raw_vec_and_offset().0) })
 }

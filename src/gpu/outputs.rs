@@ -23,21 +23,34 @@ pub struct Outputs<T = DeviceTensor> {
     pub stats: Option<T>,
     /// f32 `[B, H, Nq, Nk]`.
     pub weights: Option<T>,
+    /// f32 `[B, H, Nk, S]`: the `S` per-key statistics that were asked for, in the same way.
+    pub key_stats: Option<T>,
+    /// f32 `[H, 8]`. [`Plan::read_summaries`](crate::Plan::read_summaries) reads it.
+    pub head_summary: Option<T>,
+    /// f32 `[H, Nq]`.
+    pub width_by_position: Option<T>,
 }
+
+const NAMES: [&str; 6] =
+    ["out", "stats", "weights", "key_stats", "head_summary", "width_by_position"];
 
 impl<T> Default for Outputs<T> {
     fn default() -> Self {
-        Self { out: None, stats: None, weights: None }
+        Self::from_fields(Default::default())
     }
 }
 
 impl<T> Outputs<T> {
-    pub(super) fn fields(&self) -> [(&'static str, Option<&T>); 3] {
-        [
-            ("out", self.out.as_ref()),
-            ("stats", self.stats.as_ref()),
-            ("weights", self.weights.as_ref()),
-        ]
+    fn from_fields(
+        [out, stats, weights, key_stats, head_summary, width_by_position]: [Option<T>; 6],
+    ) -> Self {
+        Self { out, stats, weights, key_stats, head_summary, width_by_position }
+    }
+
+    pub(super) fn fields(&self) -> [(&'static str, Option<&T>); 6] {
+        let Self { out, stats, weights, key_stats, head_summary, width_by_position } = self;
+        let fields = [out, stats, weights, key_stats, head_summary, width_by_position];
+        std::array::from_fn(|index| (NAMES[index], fields[index].as_ref()))
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (&'static str, &T)> {
@@ -48,29 +61,33 @@ impl<T> Outputs<T> {
         &'s self,
         mut convert: impl FnMut(&'static str, &'s T) -> U,
     ) -> Outputs<U> {
-        let [out, stats, weights] =
-            self.fields().map(|(name, tensor)| Some(convert(name, tensor?)));
-        Outputs { out, stats, weights }
+        Outputs::from_fields(self.fields().map(|(name, tensor)| Some(convert(name, tensor?))))
     }
 }
 
 impl Outputs<Layout> {
-    pub(super) fn of(problem: &Problem, goal: Goal) -> Self {
-        let layout = |dtype, columns| Layout::new(dtype, &problem.result_shape(columns));
-        if goal == Goal::Record {
-            return Self {
-                stats: Some(layout(DType::F32, record::WORDS + problem.value_dim)),
-                ..Self::default()
-            };
-        }
-        let per_row = problem.stats().per_row().names().count();
-        Self {
-            out: (problem.value_dim > 0).then(|| layout(problem.dtype, problem.value_dim)),
-            stats: (per_row > 0).then(|| layout(DType::F32, per_row)),
-            weights: problem
-                .stats()
-                .contains(Stats::WEIGHTS)
-                .then(|| layout(DType::F32, problem.keys)),
+    pub(super) fn of(problem: &Problem, goal: &Goal) -> Self {
+        let floats = |shape: Vec<usize>| Layout::new(DType::F32, &shape);
+        let only = |shape| Self { stats: Some(floats(shape)), ..Self::default() };
+        let asked = problem.stats();
+        let alone =
+            |statistic| asked.contains(statistic).then(|| floats(problem.shape_of(statistic)));
+        let side_by_side = |some: Stats| {
+            let (first, _) = some.named().next()?;
+            Some(floats([problem.shape_of(first), vec![some.names().count()]].concat()))
+        };
+        match goal {
+            Goal::Record => only(problem.result_shape(record::WORDS + problem.value_dim)),
+            Goal::Probe(probe) => only(probe.shape(problem)),
+            Goal::Results => Self {
+                out: (problem.value_dim > 0)
+                    .then(|| Layout::new(problem.dtype, &problem.result_shape(problem.value_dim))),
+                stats: side_by_side(asked.per_row()),
+                weights: alone(Stats::WEIGHTS),
+                key_stats: side_by_side(asked.per_key()),
+                head_summary: alone(Stats::HEAD_SUMMARY),
+                width_by_position: alone(Stats::WIDTH_BY_POSITION),
+            },
         }
     }
 }
@@ -121,19 +138,22 @@ pub(super) fn check_apart<'a>(
 
 impl Outputs<Tensor<'static>> {
     pub(super) fn into_output(self, stats: Stats, kernel: String) -> Result<Output> {
+        let columns_of = |table: Option<Tensor<'static>>, stats: Stats| {
+            let Some(table) = table else { return Ok(Vec::new()) };
+            let table = table.as_array::<f32>()?;
+            let columns = stats.named().zip(table.axis_iter(Axis(table.ndim() - 1)));
+            let named = columns.map(|((stat, name), column)| match stat {
+                Stats::ARGMAX => (name, column.mapv(|word| word.to_bits() as i32).into()),
+                _ => (name, column.as_standard_layout().into_owned().into()),
+            });
+            Ok::<_, Error>(named.collect())
+        };
         let mut tensors = Vec::from_iter(self.out.map(|out| ("out", out)));
-        if let Some(columns) = self.stats {
-            let columns = columns.as_array::<f32>()?;
-            for ((stat, name), column) in
-                stats.named().zip(columns.axis_iter(Axis(columns.ndim() - 1)))
-            {
-                tensors.push(match stat {
-                    Stats::ARGMAX => (name, column.mapv(|word| word.to_bits() as i32).into()),
-                    _ => (name, column.as_standard_layout().into_owned().into()),
-                });
-            }
-        }
+        tensors.extend(columns_of(self.stats, stats.per_row())?);
         tensors.extend(self.weights.map(|weights| ("weights", weights)));
+        tensors.extend(columns_of(self.key_stats, stats.per_key())?);
+        tensors.extend(self.head_summary.map(|table| ("head_summary", table)));
+        tensors.extend(self.width_by_position.map(|table| ("width_by_position", table)));
         Ok(Output { tensors, backend: "gpu", kernel })
     }
 }
@@ -142,7 +162,7 @@ impl Gpu {
     /// Tensors of one name lie together, so that one binding reaches those of many requests.
     pub(super) fn allocate_outputs(&self, batch: &[Outputs<Layout>]) -> Result<Vec<Outputs>> {
         let mut of_each_name = HashMap::new();
-        for (name, _) in Outputs::<Layout>::default().fields() {
+        for name in NAMES {
             let all = batch.iter().flat_map(Outputs::iter).filter(|(known, _)| *known == name);
             let layouts: Vec<_> = all.map(|(name, layout)| (name, layout.clone())).collect();
             of_each_name.insert(name, self.allocate(&layouts)?.into_iter());

@@ -8,7 +8,7 @@ use super::shader::Shader;
 use super::{Bound, DeviceTensor, Gpu, Outputs};
 use crate::error::each_request;
 use crate::spec::Problem;
-use crate::{Attention, DType, Error, Inputs, Layout, Output, Result, Stats};
+use crate::{Attention, DType, Error, HeadSummary, Inputs, Layout, Output, Result, Stats};
 use std::sync::Arc;
 
 /// A call, or a batch of them, checked and compiled for given shapes and types.
@@ -93,7 +93,7 @@ impl Plan {
 
     /// The types and shapes of the tensors that it writes; for a batch, those of its first call.
     pub fn output_layouts(&self) -> Outputs<Layout> {
-        Outputs::of(&self.requests[0].problem, self.goal)
+        Outputs::of(&self.requests[0].problem, &self.goal)
     }
 
     /// New tensors for the results; for a batch, those of its first call.
@@ -103,7 +103,7 @@ impl Plan {
 
     /// New tensors for the results of each call, packed into few buffers.
     pub fn allocate_batch_outputs(&self) -> Result<Vec<Outputs>> {
-        let layouts = self.requests.iter().map(|request| Outputs::of(&request.problem, self.goal));
+        let layouts = self.requests.iter().map(|request| Outputs::of(&request.problem, &self.goal));
         self.gpu.allocate_outputs(&layouts.collect::<Vec<_>>())
     }
 
@@ -135,28 +135,54 @@ impl Plan {
         let calls: Vec<_> = self.requests.iter().zip(inputs).zip(outputs).collect();
         let tasks = each_request(&calls, |((request, inputs), outputs)| {
             request.check(inputs)?;
-            outputs.check(&Outputs::of(&request.problem, self.goal))?;
+            outputs.check(&Outputs::of(&request.problem, &self.goal))?;
 
             let inputs = inputs.map(|tensor| buffers.place(tensor));
             Ok(request.task(inputs, outputs.map(|_, tensor| buffers.place(tensor))))
         })?;
         check_apart(inputs.iter().flat_map(Inputs::iter), outputs.iter().flat_map(Outputs::iter))?;
-        let schedule = schedule::lower(&self.gpu.shared.hardware, &tasks, self.goal)?;
+        let schedule = schedule::lower(&self.gpu.shared.hardware, &tasks, &self.goal)?;
         self.gpu.bind(&schedule, &buffers, &self.workspace)
     }
 
-    /// A view of one per-row statistic in `outputs`, with shape `[B, H, Nq]`.
+    /// A view of one per-row or per-key statistic in `outputs`: `[B, H, Nq]` or `[B, H, Nk]`.
     pub fn statistic(&self, outputs: &Outputs, statistic: Stats) -> Result<DeviceTensor> {
-        let planned = self.request_of(outputs)?.problem.stats().per_row();
-        let column = planned.named().position(|(known, _)| known == statistic);
-        let (Some(column), Some(stats)) = (column, &outputs.stats) else {
-            return Err(Error::argument(
-                "statistic",
-                statistic,
-                format!("one of those planned: {planned}"),
-            ));
+        let planned = self.request_of(outputs)?.problem.stats();
+        for (some, table) in
+            [(planned.per_row(), &outputs.stats), (planned.per_key(), &outputs.key_stats)]
+        {
+            if let (Some(column), Some(table)) =
+                (some.named().position(|(known, _)| known == statistic), table)
+            {
+                return table.column(
+                    column,
+                    if statistic == Stats::ARGMAX { DType::I32 } else { DType::F32 },
+                );
+            }
+        }
+        let expected = format!("one of those planned: {}", planned.per_row() | planned.per_key());
+        Err(Error::argument("statistic", statistic, expected))
+    }
+
+    /// Copies only [`Stats::HEAD_SUMMARY`] to the host: a few numbers a head.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn read_summaries(&self, outputs: &Outputs) -> Result<Vec<HeadSummary>> {
+        pollster::block_on(self.read_summaries_async(outputs))
+    }
+
+    /// [`read_summaries`](Self::read_summaries) without blocking.
+    pub async fn read_summaries_async(&self, outputs: &Outputs) -> Result<Vec<HeadSummary>> {
+        self.request_of(outputs)?;
+        let missing = || {
+            Error::argument(
+                "head_summary",
+                "none",
+                "a plan that asks for it with `Attention::stats`",
+            )
         };
-        stats.column(column, if statistic == Stats::ARGMAX { DType::I32 } else { DType::F32 })
+        let table =
+            self.gpu.download_async(outputs.head_summary.as_ref().ok_or_else(missing)?).await?;
+        Ok(HeadSummary::of_each_head(table.as_array()?))
     }
 
     /// Copies results to the host, after all the work that was submitted before.
@@ -199,11 +225,11 @@ impl Plan {
         let place = |buffer, layout: &Layout| Placed { buffer, offset: 0, layout: layout.clone() };
         let tasks = self.requests.iter().map(|request| {
             let outputs =
-                Outputs::of(&request.problem, self.goal).map(|_, layout| place(1, layout));
+                Outputs::of(&request.problem, &self.goal).map(|_, layout| place(1, layout));
             request.task(request.inputs.map(|layout| place(0, layout)), outputs)
         });
         let schedule =
-            schedule::lower(&self.gpu.shared.hardware, &tasks.collect::<Vec<_>>(), self.goal)?;
+            schedule::lower(&self.gpu.shared.hardware, &tasks.collect::<Vec<_>>(), &self.goal)?;
         for step in schedule.steps {
             if !self.shaders.contains(&step.shader) {
                 self.shaders.push(step.shader);
@@ -216,7 +242,7 @@ impl Plan {
     }
 
     fn request_of(&self, outputs: &Outputs) -> Result<&Planned> {
-        let check = |request: &Planned| outputs.check(&Outputs::of(&request.problem, self.goal));
+        let check = |request: &Planned| outputs.check(&Outputs::of(&request.problem, &self.goal));
         let request = self
             .requests
             .iter()

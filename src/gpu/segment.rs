@@ -6,7 +6,7 @@ use bytemuck::{Pod, Zeroable};
 pub const NONE: u32 = u32::MAX;
 
 /// What a kernel leaves behind.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
     /// The results.
     Final,
@@ -14,6 +14,8 @@ pub enum Mode {
     Partial,
     /// Softmax only: the weights, given each row's merged record in `stats`.
     Normalise,
+    /// Each row's largest logit, and the weight of that key, in `stats`.
+    Totals,
 }
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -84,7 +86,15 @@ pub struct Segment {
     /// As constants in the shader too; these keep compilers from unrolling.
     pub head_dim: u32,
     pub value_dim: u32,
-    pub padding: u32,
+
+    /// Whether an earlier step left something in `out` to go on from.
+    pub accumulates: u32,
+    // The size of a pooled picture.
+    pub cells_down: u32,
+    pub cells_across: u32,
+    // A step of the search for temperatures, which multiplies them by 2 to this power or its negative.
+    pub target_entropy: f32,
+    pub log_step: f32,
 }
 
 const HEADER_BYTES: usize = 16;
@@ -129,7 +139,8 @@ mod tests {
         }
         fields!(temperatures first_group batch kv_heads group queries keys first_query first_key total_queries
             total_keys splits lanes mode stat_bits key_lengths query_lengths sinks slopes bottom_right
-            query_offset ahead behind keep_first prefix scale softcap temperature sink slack head_dim value_dim);
+            query_offset ahead behind keep_first prefix scale softcap temperature sink slack head_dim value_dim
+            accumulates cells_down cells_across target_entropy log_step);
         assert_eq!(in_shader, on_host);
         assert_eq!(*span as usize, size_of::<Segment>());
     }

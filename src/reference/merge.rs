@@ -16,6 +16,7 @@ pub struct State {
     t: f64,
     prefix: f64,
     argmax: u32,
+    count: f64,
     temperature: f64,
     values: Vec<f64>,
 }
@@ -40,6 +41,7 @@ pub fn of_row(row: &Row<'_>, problem: &Problem) -> State {
             (state.m, state.argmax) = (logits[best] as f32, row.visible[best].index as u32);
             for (key, logit) in row.visible.iter().zip(&logits) {
                 let d = (logit - logits[best]) / row.temperature;
+                state.count += 1.0;
                 state.l += d.exp();
                 state.t += d.exp() * d;
                 state.prefix += if key.index < problem.options.prefix { d.exp() } else { 0.0 };
@@ -60,6 +62,7 @@ pub fn of_parts(parts: &[Partial], index: usize) -> State {
     total.m = states.iter().map(|state| state.m).fold(record::EMPTY, f32::max);
     for state in states.iter().filter(|state| state.m != record::EMPTY) {
         let d = (f64::from(state.m) - f64::from(total.m)) / total.temperature;
+        total.count += state.count;
         total.l += d.exp() * state.l;
         total.t += d.exp() * (state.t + d * state.l);
         total.prefix += d.exp() * state.prefix;
@@ -82,6 +85,7 @@ impl State {
             t: 0.0,
             prefix: 0.0,
             argmax: u32::MAX,
+            count: 0.0,
             temperature,
             values,
         }
@@ -94,6 +98,7 @@ impl State {
             t: f64::from(words[record::T]) * LN_2,
             prefix: words[record::PREFIX].into(),
             argmax: words[record::ARGMAX].to_bits(),
+            count: words[record::COUNT].into(),
             temperature: words[record::TEMPERATURE].into(),
             values: words[record::WORDS..].iter().map(|&x| x.into()).collect(),
         }
@@ -104,6 +109,7 @@ impl State {
         words[record::L] = self.l as f32;
         words[record::T] = (self.t / LN_2) as f32;
         words[record::PREFIX] = self.prefix as f32;
+        words[record::COUNT] = self.count as f32;
         words[record::ARGMAX] = f32::from_bits(self.argmax);
         words[record::TEMPERATURE] = self.temperature as f32;
         words[record::WORDS..].iter_mut().zip(&self.values).for_each(|(word, &x)| *word = x as f32);
@@ -126,6 +132,7 @@ impl State {
         result.max_weight = of_keys / total;
         result.sink_mass = of_sink / total;
         result.prefix_mass = self.prefix * result.max_weight;
+        result.visible_keys = self.count;
         result.argmax = Some(self.argmax as usize);
         // The chain rule: first keys or sink, then which key.
         let key_mass = self.l * result.max_weight;

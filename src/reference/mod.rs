@@ -2,16 +2,19 @@
 
 mod merge;
 mod precision;
+mod probe;
 mod results;
 mod rows;
 mod softmax;
+mod summary;
 
 pub(crate) use precision::Precision;
 pub(crate) use results::Results;
 
 use crate::backend::{Execute, Pending};
-use crate::spec::{Operation, Request};
+use crate::spec::{Operation, Probe, Request};
 use crate::{Backend, Output, Partial, Result};
+use ndarray::ArrayD;
 use rows::Rows;
 use std::future::ready;
 
@@ -24,12 +27,14 @@ pub struct Reference;
 pub(crate) fn evaluate(request: &Request<'_>, precision: Precision) -> Result<Results> {
     let problem = &request.problem;
     let rows = Rows::new(request, precision);
-    Results::collect(problem, |index| match problem.operation {
+    let mut results = Results::collect(problem, |index| match problem.operation {
         Operation::RowEntropy => {
             softmax::given_weights(&rows.first_input(index), problem, precision)
         }
         _ => softmax::attend(&rows.row(index), problem, precision),
-    })
+    })?;
+    summary::summarise(request, &rows, &mut results);
+    Ok(results)
 }
 
 impl Backend for Reference {}
@@ -39,6 +44,10 @@ impl Execute for Reference {
         let run =
             |request| Ok(evaluate(request, Precision::F64)?.into_output(request.problem.dtype));
         Ok(Box::pin(ready(requests.iter().map(run).collect())))
+    }
+
+    fn probe(&self, request: &Request<'_>, probe: &Probe) -> Result<Pending<ArrayD<f32>>> {
+        Ok(Box::pin(ready(probe::evaluate(request, probe))))
     }
 
     fn partial(&self, request: &Request<'_>) -> Result<Pending<Vec<f32>>> {

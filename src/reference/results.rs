@@ -2,7 +2,7 @@
 
 use crate::error::try_filled;
 use crate::spec::Problem;
-use crate::{DType, Output, Result, Stats, Tensor};
+use crate::{DType, Output, Result, Tensor};
 use half::{bf16, f16};
 use ndarray::ArrayD;
 use rayon::prelude::*;
@@ -20,6 +20,9 @@ pub struct RowResult {
     pub argmax: Option<usize>,
     pub sink_mass: f64,
     pub prefix_mass: f64,
+    pub visible_keys: f64,
+    /// Each visible key and its weight.
+    pub seen: Vec<(usize, f64)>,
 }
 
 impl RowResult {
@@ -44,6 +47,8 @@ impl RowResult {
             argmax: None,
             sink_mass: x,
             prefix_mass: x,
+            visible_keys: x,
+            seen: Vec::new(),
         }
     }
 
@@ -58,6 +63,9 @@ impl RowResult {
             "argmax" => to[0] = self.argmax.map_or(-1.0, |key| key as f64),
             "sink_mass" => to[0] = self.sink_mass,
             "prefix_mass" => to[0] = self.prefix_mass,
+            "visible_keys" => to[0] = self.visible_keys,
+            "key_mass" => self.seen.iter().for_each(|&(key, p)| to[key] += p),
+            "visible_queries" => self.seen.iter().for_each(|&(key, _)| to[key] += 1.0),
             _ => unreachable!("{name} has no reference"),
         }
     }
@@ -70,25 +78,27 @@ pub struct Results(pub Vec<(&'static str, ArrayD<f64>)>);
 impl Results {
     pub fn collect(problem: &Problem, row: impl Fn(usize) -> RowResult + Sync) -> Result<Self> {
         let out = (problem.value_dim > 0).then(|| ("out", problem.result_shape(problem.value_dim)));
-        let stats = problem.stats().named().map(|(stat, name)| match stat {
-            Stats::WEIGHTS => (name, problem.result_shape(problem.keys)),
-            _ => (name, problem.row_shape.clone()),
-        });
+        let stats = problem.stats().named().map(|(stat, name)| (name, problem.shape_of(stat)));
         let mut arrays = Vec::new();
         for (name, shape) in out.into_iter().chain(stats) {
             let values = try_filled(name, shape.iter().product(), 0.0)?;
             arrays
                 .push((name, ArrayD::from_shape_vec(shape, values).expect("sized from the shape")));
         }
-        let rows = if problem.has_results() { problem.rows() } else { 0 };
+        let rows = if problem.has_row_results() { problem.rows() } else { 0 };
         for start in (0..rows).step_by(ROWS_AT_ONCE) {
             let indices = start..rows.min(start + ROWS_AT_ONCE);
             let results: Vec<_> = indices.clone().into_par_iter().map(&row).collect();
             for (name, array) in &mut arrays {
-                let width = array.len() / rows;
+                let sharing = match *name {
+                    "head_summary" | "width_by_position" => continue,
+                    "key_mass" | "visible_queries" => problem.queries,
+                    _ => 1,
+                };
+                let width = array.len() / (rows / sharing);
                 let values = array.as_slice_mut().expect("row-major");
                 for (index, result) in indices.clone().zip(&results) {
-                    result.write(name, &mut values[index * width..][..width]);
+                    result.write(name, &mut values[index / sharing * width..][..width]);
                 }
             }
         }
@@ -97,6 +107,13 @@ impl Results {
 
     pub fn get(&self, name: &str) -> Option<&ArrayD<f64>> {
         self.0.iter().find_map(|(known, array)| (*known == name).then_some(array))
+    }
+
+    /// Sets a result, if it was asked for.
+    pub fn fill(&mut self, name: &str, values: Vec<f64>) {
+        for (_, array) in self.0.iter_mut().filter(|(known, _)| *known == name) {
+            array.as_slice_mut().expect("row-major").copy_from_slice(&values);
+        }
     }
 
     pub fn into_output(self, dtype: DType) -> Output {

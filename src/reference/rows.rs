@@ -131,8 +131,12 @@ impl<'a> Rows<'a> {
                 .or(options.temperature)
                 .unwrap_or(1.0)
                 .into(),
-            sink: sink(problem, scalar(&inputs.sink, &[head])),
+            sink: self.sink_of(head),
         }
+    }
+
+    pub fn sink_of(&self, head: usize) -> f64 {
+        sink(self.problem, self.inputs.sink.as_ref().map(|sink| select(sink, &[head], 0)[[]]))
     }
 
     /// The row's index along each batch axis, then its head and its query.

@@ -18,7 +18,8 @@ pub fn attend(row: &Row<'_>, problem: &Problem, precision: Precision) -> RowResu
     let logits: Vec<f64> =
         keys.iter().map(|key| precision.stored(key.logit / row.temperature)).collect();
     let Ok(best) = largest(&logits) else {
-        return RowResult::not_a_number(problem.value_dim, problem.keys);
+        let seen = keys.iter().map(|key| (key.index, f64::NAN)).collect();
+        return RowResult { seen, ..RowResult::not_a_number(problem.value_dim, problem.keys) };
     };
     let max_logit = best.map_or(f64::NEG_INFINITY, |best| logits[best]);
     let shift = max_logit.max(row.sink);
@@ -39,6 +40,10 @@ pub fn attend(row: &Row<'_>, problem: &Problem, precision: Precision) -> RowResu
     result.entropy = precision.sum(weights.iter().chain([&result.sink_mass]).map(|&p| surprise(p)));
     result.lse = precision.stored(shift + total.ln());
     result.max_logit = max_logit;
+    result.visible_keys = keys.len() as f64;
+    if !problem.stats().per_key().is_empty() {
+        result.seen = weighted().map(|(key, &p)| (key.index, p)).collect();
+    }
     result.max_weight = best.map_or(0.0, |best| weights[best]);
     result.argmax = best.map(|best| keys[best].index);
     let in_prefix = weighted().filter(|(key, _)| key.index < problem.options.prefix);

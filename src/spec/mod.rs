@@ -5,10 +5,12 @@ mod dtype;
 mod inputs;
 mod layout;
 mod mask;
+mod measure;
 mod output;
 mod partial;
 mod problem;
 mod stats;
+mod summary;
 mod tensor;
 mod values;
 
@@ -17,11 +19,14 @@ pub use dtype::{DType, Element, Float};
 pub use inputs::Inputs;
 pub use layout::Layout;
 pub use mask::Mask;
+pub use measure::{Measure, Temperatures};
 pub use output::Output;
 pub use partial::Partial;
 pub use stats::Stats;
+pub use summary::HeadSummary;
 pub use tensor::Tensor;
 
+pub(crate) use measure::{HIGHEST_TEMPERATURE, Probe};
 pub(crate) use partial::record;
 pub(crate) use problem::{Operation, Problem};
 pub(crate) use tensor::{Data, each_array};

@@ -1,6 +1,6 @@
 //! The results of a call, on the host.
 
-use super::{Element, Float, Tensor};
+use super::{Element, Float, HeadSummary, Tensor};
 use crate::{Error, Result};
 use ndarray::{ArrayD, ArrayViewD};
 
@@ -42,8 +42,17 @@ impl Output {
         argmax: i32 = ARGMAX,
         sink_mass: f32 = SINK_MASS,
         prefix_mass: f32 = PREFIX_MASS,
-        weights: f32 = WEIGHTS
+        visible_keys: f32 = VISIBLE_KEYS,
+        weights: f32 = WEIGHTS,
+        key_mass: f32 = KEY_MASS,
+        visible_queries: f32 = VISIBLE_QUERIES,
+        width_by_position: f32 = WIDTH_BY_POSITION
     );
+
+    /// [`Stats::HEAD_SUMMARY`](crate::Stats::HEAD_SUMMARY), one for each head.
+    pub fn head_summaries(&self) -> Result<Vec<HeadSummary>> {
+        Ok(HeadSummary::of_each_head(self.array("head_summary")?))
+    }
 
     /// The result with this name: `"out"`, or one of [`Stats::names`](crate::Stats::names).
     pub fn get(&self, name: &str) -> Option<Tensor<'_>> {

@@ -14,7 +14,8 @@ pub(crate) mod record {
     /// Holds the bits of a `u32`.
     pub const ARGMAX: usize = 4;
     pub const TEMPERATURE: usize = 5;
-    pub const WORDS: usize = 6;
+    pub const COUNT: usize = 6;
+    pub const WORDS: usize = 7;
 
     /// `m` of a row with no visible key.
     pub const EMPTY: f32 = -3.4e38;

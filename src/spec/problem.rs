@@ -1,7 +1,7 @@
 //! Checks that options, shapes and types fit together, and names the sizes.
 
 use super::attention::MAX_POSITION;
-use super::{Attention, DType, Inputs, Layout, Stats};
+use super::{Attention, DType, HeadSummary, Inputs, Layout, Stats};
 use crate::{Error, Result};
 use std::ops::Range;
 
@@ -81,9 +81,33 @@ impl Problem {
         self.row_shape.iter().product()
     }
 
-    /// Whether any result has an element. Rows of no keys can be countless and yet have none.
-    pub fn has_results(&self) -> bool {
+    /// Whether any row has a result. Rows of no keys can be countless and yet have none.
+    pub fn has_row_results(&self) -> bool {
         self.rows() > 0 && (self.keys + self.value_dim > 0 || !self.stats().per_row().is_empty())
+    }
+
+    /// The shape of one statistic's result.
+    pub fn shape_of(&self, statistic: Stats) -> Vec<usize> {
+        match statistic {
+            Stats::WEIGHTS => self.result_shape(self.keys),
+            Stats::KEY_MASS | Stats::VISIBLE_QUERIES => {
+                [&self.row_shape[..self.row_shape.len().saturating_sub(1)], &[self.keys]].concat()
+            }
+            Stats::HEAD_SUMMARY => vec![self.heads, HeadSummary::FIELDS],
+            Stats::WIDTH_BY_POSITION => vec![self.heads, self.queries],
+            _ => self.row_shape.clone(),
+        }
+    }
+
+    pub(super) fn require_one_batch_axis(&self, what: &str) -> Result<()> {
+        match self.batch_shape.len() {
+            1 => Ok(()),
+            axes => Err(Error::argument(
+                "scores",
+                format!("rank {}", axes + 3),
+                format!("at most 4 for {what}"),
+            )),
+        }
     }
 
     /// Query heads that share one KV head.
@@ -140,7 +164,7 @@ impl Problem {
         if !ranks.contains(&first.shape().len()) {
             return Err(Error::argument(name, first, form));
         }
-        let options = options.clone().stats(options.stats | implied);
+        let options = options.clone().stats(options.stats.with_ingredients() | implied);
         if operation == Operation::RowEntropy && options != Attention::new().stats(implied) {
             return Err(Error::argument(name, "options", "none, since it gives only the entropy"));
         }
@@ -223,6 +247,9 @@ impl Problem {
         let rows = [&self.batch_shape[..], &[self.heads, self.queries]].concat();
         let pairs = [&rows[..], &[self.keys]].concat();
         self.check_size(&rows)?;
+        if self.stats().intersects(Stats::SUMMARIES) {
+            self.require_one_batch_axis("a summary")?;
+        }
         for (name, tensor) in inputs.iter() {
             let dtype = tensor.dtype();
             match name {
@@ -270,7 +297,7 @@ impl Problem {
         {
             Error::check_limit(what, len as u64, "max_position", MAX_POSITION)?;
         }
-        let weights = if self.stats().contains(Stats::WEIGHTS) { self.keys } else { 0 };
+        let weights = if self.stats() != self.stats().per_row() { self.keys } else { 0 };
         let widest = (self.value_dim + super::record::WORDS).max(weights) as u64;
         let bytes =
             rows.iter().fold(8 * widest, |bytes, &len| bytes.saturating_mul(len.max(1) as u64));

@@ -24,12 +24,25 @@ bitflags::bitflags! {
         const SINK_MASS = 1 << 5;
         /// The weight on the first [`prefix`](crate::Attention::prefix) keys.
         const PREFIX_MASS = 1 << 6;
+        /// How many keys the row sees.
+        const VISIBLE_KEYS = 1 << 7;
         /// The weights themselves, `[B, H, Nq, Nk]`, from a second pass.
         const WEIGHTS = 1 << 16;
+        /// Each key's weight summed over queries, `[B, H, Nk]`, from a second pass. A NaN row makes
+        /// it NaN for the keys that the row sees.
+        const KEY_MASS = 1 << 17;
+        /// How many queries see each key, `[B, H, Nk]`, from the same second pass.
+        const VISIBLE_QUERIES = 1 << 18;
+        /// A [`HeadSummary`](crate::HeadSummary) of each head, as `[H, 8]` in the order of its
+        /// fields. It turns on the per-row statistics that it is made from.
+        const HEAD_SUMMARY = 1 << 19;
+        /// `exp(entropy)` averaged over the sequences that have each query, `[H, Nq]`, and 0 where
+        /// none does. It turns on the entropy.
+        const WIDTH_BY_POSITION = 1 << 20;
     }
 }
 
-const NAMES: [(Stats, &str); 8] = [
+const NAMES: [(Stats, &str); 13] = [
     (Stats::ENTROPY, "entropy"),
     (Stats::LSE, "lse"),
     (Stats::MAX_WEIGHT, "max_weight"),
@@ -37,14 +50,42 @@ const NAMES: [(Stats, &str); 8] = [
     (Stats::ARGMAX, "argmax"),
     (Stats::SINK_MASS, "sink_mass"),
     (Stats::PREFIX_MASS, "prefix_mass"),
+    (Stats::VISIBLE_KEYS, "visible_keys"),
     (Stats::WEIGHTS, "weights"),
+    (Stats::KEY_MASS, "key_mass"),
+    (Stats::VISIBLE_QUERIES, "visible_queries"),
+    (Stats::HEAD_SUMMARY, "head_summary"),
+    (Stats::WIDTH_BY_POSITION, "width_by_position"),
 ];
 
 impl Stats {
+    pub(crate) const SUMMARIES: Self = Self::HEAD_SUMMARY.union(Self::WIDTH_BY_POSITION);
+
     /// Those of these statistics that have one value a row. `Stats::all().per_row()` is all that
     /// the fused pass gives.
     pub const fn per_row(self) -> Self {
         Self::from_bits_truncate(self.bits() & 0xffff)
+    }
+
+    /// Those of these statistics that have one value a key.
+    pub const fn per_key(self) -> Self {
+        self.intersection(Self::KEY_MASS.union(Self::VISIBLE_QUERIES))
+    }
+
+    /// The bits of [`per_key`](Self::per_key), from bit 0.
+    pub(crate) const fn per_key_bits(self) -> u32 {
+        self.per_key().bits() / Self::KEY_MASS.bits()
+    }
+
+    /// With those that its summaries are made from.
+    pub(crate) fn with_ingredients(mut self) -> Self {
+        if self.intersects(Self::SUMMARIES) {
+            self |= Self::ENTROPY;
+        }
+        if self.contains(Self::HEAD_SUMMARY) {
+            self |= Self::MAX_LOGIT | Self::SINK_MASS | Self::PREFIX_MASS | Self::VISIBLE_KEYS;
+        }
+        self
     }
 
     /// Each statistic's name in files and results, in the order of the constants above.

@@ -17,6 +17,19 @@ impl<'a> Request<'a> {
         Self::checked(Problem::new(options, &inputs.map(Tensor::layout))?, inputs)
     }
 
+    /// Whether the row with a given index is a padded query.
+    pub fn padding(&self) -> impl Fn(usize) -> bool + use<> {
+        let given = self.inputs.query_lengths.iter();
+        let lengths: Vec<i32> =
+            given.flat_map(|given| given.view().into_array().expect("checked")).collect();
+        let Problem { heads, queries, .. } = self.problem;
+        move |row| {
+            lengths
+                .get(row / (heads * queries))
+                .is_some_and(|&length| row % queries >= length as usize)
+        }
+    }
+
     pub fn checked(problem: Problem, inputs: &'a Inputs<Tensor<'_>>) -> Result<Self> {
         for (name, tensor) in inputs.iter() {
             let floats = || tensor.without_repeats().to_f32();

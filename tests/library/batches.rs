@@ -2,9 +2,9 @@
 
 use crate::support::Owned;
 use crate::support::backends::{backends, default_backends};
-use crate::support::inputs::{Shape, every_option, plain};
+use crate::support::inputs::{WITH_WEIGHTS, Shape, every_option, plain};
 use crate::support::runs::{assert_passes, assert_same_bits};
-use attnscope::{Attention, DType, Expected, Stats};
+use attnscope::{Attention, DType, Expected};
 
 const LENGTHS: [(usize, usize); 7] =
     [(5, 5), (1, 1100), (0, 9), (130, 131), (3, 0), (1, 8200), (17, 40)];
@@ -36,7 +36,7 @@ fn a_batch_of_unequal_lengths_equals_single_calls() {
 
 #[test]
 fn a_batch_may_mix_types_and_operations() {
-    let (attn, shape) = (Attention::new().stats(Stats::all()), Shape::new(9, 70));
+    let (attn, shape) = (Attention::new().stats(WITH_WEIGHTS), Shape::new(9, 70));
     let batch = [shape.qkv(), shape.scores(), shape.dtype(DType::F16).qkv(), shape.seed(1).qkv()];
     for (name, backend) in default_backends() {
         let outputs = attn.run_batch(&*backend, &batch).unwrap();

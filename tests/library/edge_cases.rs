@@ -1,7 +1,7 @@
 //! The table of edge cases in `docs/semantics.md`, with its literal values.
 
 use crate::scenario::{LENGTHS, Scenario};
-use crate::support::inputs::{FEATURES, plain};
+use crate::support::inputs::{WITH_WEIGHTS, FEATURES, plain};
 use crate::support::runs::{Runs, run_everywhere};
 use attnscope::ndarray::Array2;
 use attnscope::{Attention, DType, Inputs, Mask, Stats, Tensor};
@@ -139,7 +139,7 @@ fn a_given_score_at_or_below_minus_1e38_hides_its_key_before_any_softcap() {
             for score in [-INFINITY, -1e38] {
                 let inputs = Inputs::from_scores(Array2::from_elem((queries, keys), score));
                 assert_no_key_is_seen(
-                    &run_everywhere(&attn.clone().stats(Stats::all()), &inputs),
+                    &run_everywhere(&attn.clone().stats(WITH_WEIGHTS), &inputs),
                     None,
                 );
             }
@@ -251,7 +251,7 @@ fn statistics_without_v_keep_the_same_edges() {
             let scenario = Scenario::new(queries, keys, 0.0).key(1, NAN, 0.0).only(visible);
             let mut inputs = scenario.qkv(DType::F32);
             inputs.v = None;
-            run_everywhere(&Attention::new().stats(Stats::all()), &inputs)
+            run_everywhere(&Attention::new().stats(WITH_WEIGHTS), &inputs)
         };
         assert_no_key_is_seen(&run(&[]), None);
         run(&[0, keys - 1])
@@ -268,7 +268,7 @@ fn statistics_without_v_keep_the_same_edges() {
 fn dispatches_go_past_65_535_workgroups() {
     let rows = 65_537;
     let scores = Inputs::from_scores(Array2::<f32>::zeros((rows, 2)));
-    run_everywhere(&Attention::new().stats(Stats::all()), &scores).all_are("weights", 0.5);
+    run_everywhere(&Attention::new().stats(WITH_WEIGHTS), &scores).all_are("weights", 0.5);
 
     let weights = Inputs::from_weights(Array2::from_elem((rows, 2), 0.5f32));
     run_everywhere(&Attention::new(), &weights).all_are("entropy", LN_2);
@@ -277,7 +277,7 @@ fn dispatches_go_past_65_535_workgroups() {
     let one = Scenario::new(1, 2, 0.0).key(0, 0.0, 1.0).qkv(DType::F32).map(Tensor::to_f32);
     let inputs =
         one.map(|x| Tensor::from(x.broadcast(&[rows, 1, x.shape()[0], FEATURES][..]).unwrap()));
-    run_everywhere(&plain().stats(Stats::all()), &inputs)
+    run_everywhere(&plain().stats(WITH_WEIGHTS), &inputs)
         .all_are("out", 0.5)
         .all_are("weights", 0.5);
 }

@@ -1,5 +1,6 @@
 //! The reference, and with it every kernel, against values that were computed without it.
 
+use crate::support::inputs::WITH_WEIGHTS;
 use crate::scenario::Scenario;
 use crate::support::inputs::Shape;
 use crate::support::runs::run_everywhere;
@@ -39,7 +40,7 @@ fn every_option_at_once_matches_numpy() {
 #[test]
 fn the_default_scale_is_one_over_the_root_of_the_head_size() {
     let ones = || Array2::<f32>::ones((1, 16));
-    let attn = Attention::new().stats(Stats::all());
+    let attn = Attention::new().stats(WITH_WEIGHTS);
     run_everywhere(&attn, &Inputs::new(ones(), ones(), ones())).all_are("max_logit", 4.0);
     run_everywhere(&attn, &Inputs::from_scores(vec![16.0f32])).all_are("max_logit", 16.0);
 }
@@ -49,7 +50,7 @@ fn a_zero_or_negative_scale_applies_before_the_maximum() {
     let scenario = Scenario::new(1, 2, 0.0).key(1, 2.0, 1.0);
     for inputs in [scenario.qkv(attnscope::DType::F32), scenario.given_scores()] {
         let run =
-            |scale| run_everywhere(&Attention::new().scale(scale).stats(Stats::all()), &inputs);
+            |scale| run_everywhere(&Attention::new().scale(scale).stats(WITH_WEIGHTS), &inputs);
         run(0.0).are("weights", &[0.5, 0.5]).all_are("argmax", 0.0);
         run(-0.5).are("weights", &[0.731059, 0.268941]).all_are("argmax", 0.0);
     }
@@ -72,7 +73,7 @@ fn the_temperature_does_not_divide_the_sink() {
 fn consecutive_heads_share_a_kv_head() {
     let mut inputs = Shape::new(3, 5).heads(6, 2).qkv();
     inputs.v = Some(ArrayD::from_shape_fn(&[1, 2, 5, 16][..], |at| at[1] as f32).into());
-    run_everywhere(&Attention::new().stats(Stats::all()), &inputs)
+    run_everywhere(&Attention::new().stats(WITH_WEIGHTS), &inputs)
         .each_is("out", |at| [0.0, 0.0, 0.0, 1.0, 1.0, 1.0][at[1]]);
 }
 

@@ -1,6 +1,6 @@
 //! Random shapes and mixes of options, from a fixed seed.
 
-use crate::support::inputs::{Shape, every_option};
+use crate::support::inputs::{WITH_WEIGHTS, Shape, every_option};
 use crate::support::runs::run_everywhere;
 use attnscope::ndarray::Axis;
 use attnscope::{Attention, DType, Expected, Mask, Stats};
@@ -59,7 +59,7 @@ proptest! {
         let main = if from_scores { shape.scores() } else { shape.qkv() };
         let (attn, inputs) = match with_every_option {
             true => (every_option(), shape.with_every_tensor(main)),
-            false => (Attention::new().stats(Stats::all()), main),
+            false => (Attention::new().stats(WITH_WEIGHTS), main),
         };
         let attn = attn.mask(mask).prefix(prefix);
         run_everywhere(&attn, &inputs).pass(&Expected::strict(&attn, &inputs).unwrap());
@@ -87,7 +87,7 @@ proptest! {
         mask in masks(),
         (head_dim, value_dim) in (1..70usize, 1..70usize),
         dtype in prop::sample::select(&[DType::F32, DType::F16, DType::BF16][..]),
-        stats in any::<u32>().prop_map(Stats::from_bits_truncate),
+        stats in any::<u32>().prop_map(|bits| Stats::from_bits_truncate(bits) & WITH_WEIGHTS),
         softcap in option::of(1.0..30.0f32),
         dropped: [bool; 7],
     ) {

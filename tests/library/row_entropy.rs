@@ -1,10 +1,10 @@
 //! The entropy of weights that the caller already has.
 
 use crate::support::backends::default_backends;
-use crate::support::inputs::{Shape, weights};
+use crate::support::inputs::{WITH_WEIGHTS, Shape, weights};
 use crate::support::runs::{Runs, assert_accurate, assert_close, run_everywhere};
 use attnscope::ndarray::Array2;
-use attnscope::{Attention, DType, Inputs, Stats, Tensor, row_entropy};
+use attnscope::{Attention, DType, Inputs, Tensor, row_entropy};
 use std::f64::consts::LN_2;
 
 const LENGTHS: [usize; 5] = [2, 33, 257, 4097, 20_001];
@@ -59,7 +59,7 @@ fn a_types_own_rounding_is_not_a_sum_above_one() {
 
 #[test]
 fn the_weights_of_softmax_1_give_back_its_entropy() {
-    let attn = Attention::new().softmax_1().stats(Stats::all());
+    let attn = Attention::new().softmax_1().stats(WITH_WEIGHTS);
     for (name, backend) in default_backends() {
         let result = attn.run(&*backend, &Shape::new(7, 40).heads(2, 2).scores()).unwrap();
         let entropy = row_entropy(&*backend, result.weights().unwrap()).unwrap();

@@ -2,7 +2,7 @@
 
 use crate::support::Owned;
 use crate::support::backends::{backends, describe};
-use crate::support::inputs::{FEATURES, shard};
+use crate::support::inputs::{WITH_WEIGHTS, FEATURES, shard};
 use crate::support::runs::{Runs, run_everywhere};
 use attnscope::half::f16;
 use attnscope::ndarray::Array2;
@@ -54,7 +54,7 @@ impl Scenario {
     /// Attention with its weights, the same in f16 (some kernels take nothing else), attention in
     /// two shards, and the standalone softmax, each on every backend.
     pub fn run(&self, attn: &Attention) -> Runs {
-        let attn = attn.clone().scale(1.0).stats(Stats::all());
+        let attn = attn.clone().scale(1.0).stats(WITH_WEIGHTS);
         let fused = attn.clone().stats(Stats::all().per_row());
         let routes = [
             run_everywhere(&attn, &self.qkv(DType::F32)),

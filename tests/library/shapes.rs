@@ -1,7 +1,7 @@
 //! Sizes, ranks, types and choices of results, against the reference.
 
 use crate::support::Owned;
-use crate::support::inputs::{FEATURES, Shape, every_option, normal, plain, weights};
+use crate::support::inputs::{WITH_WEIGHTS, FEATURES, Shape, every_option, normal, plain, weights};
 use crate::support::runs::{assert_accurate, run_everywhere};
 use attnscope::ndarray::{Array2, ArrayD, Axis, array};
 use attnscope::{Attention, DType, Inputs, Mask, Stats, Tensor};
@@ -14,7 +14,7 @@ fn lengths_on_both_sides_of_every_tile_edge() {
     {
         for mask in [Mask::none(), Mask::causal()] {
             assert_accurate(
-                &plain().mask(mask).stats(Stats::all()),
+                &plain().mask(mask).stats(WITH_WEIGHTS),
                 &Shape::new(queries, keys).qkv(),
             );
         }
@@ -24,7 +24,7 @@ fn lengths_on_both_sides_of_every_tile_edge() {
 #[test]
 fn lengths_on_both_sides_of_every_split_edge() {
     for keys in [511, 512, 513, 1023, 1024, 2049, 4095, 4096, 4097, 8191, 8192, 8193] {
-        let (attn, shape) = (Attention::new().stats(Stats::all()), Shape::new(3, keys).heads(2, 1));
+        let (attn, shape) = (Attention::new().stats(WITH_WEIGHTS), Shape::new(3, keys).heads(2, 1));
         assert_accurate(&attn, &shape.qkv());
         assert_accurate(&attn, &shape.scores());
     }
@@ -74,8 +74,8 @@ fn f16_with_every_option() {
 fn bf16_with_odd_head_sizes() {
     for (queries, keys) in [(131, 203), (1, 1025)] {
         let shape = Shape::new(queries, keys).heads(3, 1).features(5, 3).dtype(DType::BF16);
-        assert_accurate(&Attention::new().stats(Stats::all()), &shape.qkv());
-        assert_accurate(&Attention::new().stats(Stats::all()), &shape.scores());
+        assert_accurate(&Attention::new().stats(WITH_WEIGHTS), &shape.qkv());
+        assert_accurate(&Attention::new().stats(WITH_WEIGHTS), &shape.scores());
     }
 }
 
@@ -134,7 +134,7 @@ fn assert_result_shapes(attn: &Attention, inputs: &Owned, shapes: &[(&str, &[usi
 #[test]
 fn results_keep_the_rank_of_q() {
     let without_first_axis = |x: &Tensor| Tensor::from(x.to_f32().index_axis_move(Axis(0), 0));
-    let attn = Attention::new().stats(Stats::all());
+    let attn = Attention::new().stats(WITH_WEIGHTS);
     let rank_3 = Shape::new(5, 9).heads(4, 2).qkv().map(without_first_axis);
     assert_result_shapes(
         &attn,
@@ -147,7 +147,7 @@ fn results_keep_the_rank_of_q() {
 
 #[test]
 fn scores_and_weights_have_any_rank() {
-    let attn = Attention::new().stats(Stats::all());
+    let attn = Attention::new().stats(WITH_WEIGHTS);
     for shape in [&[1][..], &[9], &[3, 5, 9], &[2, 3, 2, 5, 9]] {
         let rows = &shape[..shape.len() - 1];
         let scores = Inputs::from_scores(normal(1, shape));

@@ -2,7 +2,7 @@
 
 use crate::errors::assert_names;
 use crate::support::backends::default_backends;
-use crate::support::inputs::{Shape, plain};
+use crate::support::inputs::{WITH_WEIGHTS, Shape, plain};
 use attnscope::ndarray::{Array2, ArrayD};
 use attnscope::{Attention, Check, DType, Expected, Inputs, Reference, Stats, Tensor};
 
@@ -45,7 +45,7 @@ fn one_wrong_element_fails_and_is_located() {
 
 #[test]
 fn an_unexpected_nan_or_infinity_never_passes() {
-    let (attn, inputs) = (Attention::new().stats(Stats::all()), Shape::new(9, 70).qkv());
+    let (attn, inputs) = (Attention::new().stats(WITH_WEIGHTS), Shape::new(9, 70).qkv());
     let expected = Expected::new(&attn, &inputs).unwrap();
     for name in ["out", "entropy", "lse", "weights"] {
         for poison in [f32::NAN, f32::INFINITY, f32::NEG_INFINITY] {

@@ -1,9 +1,9 @@
 //! A view gives the results of a packed copy of its elements.
 
-use crate::support::inputs::{FEATURES, Shape, every_option, normal, weights};
+use crate::support::inputs::{WITH_WEIGHTS, FEATURES, Shape, every_option, normal, weights};
 use crate::support::runs::run_everywhere;
 use attnscope::ndarray::{ArrayD, arr0, s};
-use attnscope::{Attention, Expected, Inputs, Stats, Tensor};
+use attnscope::{Attention, Expected, Inputs, Tensor};
 
 #[track_caller]
 fn assert_as_if_packed(attn: &Attention, views: &Inputs<Tensor<'_>>) {
@@ -14,7 +14,7 @@ fn assert_as_if_packed(attn: &Attention, views: &Inputs<Tensor<'_>>) {
 }
 
 fn all_results() -> Attention {
-    Attention::new().stats(Stats::all())
+    Attention::new().stats(WITH_WEIGHTS)
 }
 
 #[test]

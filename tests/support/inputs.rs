@@ -8,6 +8,9 @@ use fastrand::Rng;
 /// The head size of every test that is not about head sizes.
 pub const FEATURES: usize = 16;
 
+/// The statistics that every kernel gives.
+pub const WITH_WEIGHTS: Stats = Stats::all().per_row().union(Stats::WEIGHTS);
+
 /// No option, and every statistic of the fused pass.
 pub fn plain() -> Attention {
     Attention::new().stats(Stats::all().per_row())
@@ -16,7 +19,7 @@ pub fn plain() -> Attention {
 /// Every option that can go with [`Shape::with_every_tensor`], and every statistic.
 pub fn every_option() -> Attention {
     let mask = Mask::none().lookahead(3).window(150).keep_first(5);
-    Attention::new().mask(mask).scale(0.3).softcap(4.0).prefix(7).stats(Stats::all())
+    Attention::new().mask(mask).scale(0.3).softcap(4.0).prefix(7).stats(WITH_WEIGHTS)
 }
 
 /// Unit-normal values.

@@ -14,6 +14,10 @@ pub fn launcher(
     problem: &Problem,
     tile_rows: Option<usize>,
 ) -> Option<Launcher> {
+    // The per-key pass must get the very same logits, and this kernel sums them in another order.
+    if !problem.stats().per_key().is_empty() {
+        return None;
+    }
     let tallest = problem.group().next_power_of_two().max(4);
     let wanted = |rows: &usize| tile_rows.map_or(*rows <= tallest, |named| *rows == named);
     [16, 8, 4, 2, 1].into_iter().filter(wanted).find_map(|rows| {

@@ -72,6 +72,17 @@ impl Hardware {
             * 4
     }
 
+    /// Fails unless one binding can hold this much, wherever it starts.
+    pub fn check_binding(&self, what: impl std::fmt::Display, bytes: u64) -> Result<()> {
+        let what = format_args!("{what}, in bytes,");
+        Error::check_limit(
+            what,
+            bytes + self.alignment(),
+            "max_storage_buffer_binding_size",
+            self.binding_bytes(),
+        )
+    }
+
     /// Keys are split until there are about this many workgroups.
     pub fn groups_to_fill(&self) -> u64 {
         if self.is_software { 16 } else { 1024 }

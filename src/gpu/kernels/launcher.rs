@@ -17,6 +17,8 @@ pub struct Launcher {
 pub enum Division {
     /// As `shaders/common/tiles.wgsl` does.
     Tiles { rows: usize, keys: usize },
+    /// A workgroup takes this many keys of one head, and all the queries.
+    Columns { keys: usize },
     /// As `shaders/common/lanes.wgsl` does, each thread taking up to `held` keys.
     /// At least `neighbours` share a row that is long enough.
     Lanes { threads: usize, held: usize, neighbours: usize },

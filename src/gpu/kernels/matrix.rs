@@ -15,7 +15,11 @@ pub fn launcher(
     size: usize,
     tile_rows: Option<usize>,
 ) -> Option<Launcher> {
-    if problem.dtype != DType::F16 || !hardware.matrix_sizes.contains(&size) {
+    // The per-key pass must get the very same logits, and matrices sum them in their own order.
+    if problem.dtype != DType::F16
+        || !problem.stats().per_key().is_empty()
+        || !hardware.matrix_sizes.contains(&size)
+    {
         return None;
     }
     let (features, value_chunks) =

@@ -11,11 +11,16 @@ const MOST_FEATURES: usize = 256;
 /// Few enough for f32 sums to meet the accuracy table, and for Mesa 22.3's loop limit.
 const MOST_KEYS: usize = 2048;
 
-pub fn launcher(problem: &Problem, rows_a_thread: usize) -> Option<Launcher> {
+/// Whether a shader unrolled over rows of these sizes compiles in a few seconds.
+pub fn can_unroll(sizes: &[usize]) -> bool {
     // Other sizes are read an element at a time.
-    let cost = |features: usize| if features.is_multiple_of(4) { features } else { 4 * features };
-    let fits = cost(problem.head_dim) + cost(problem.value_dim) <= MOST_FEATURES
-        && (1..=8).contains(&rows_a_thread);
+    let cost = |&features: &usize| if features.is_multiple_of(4) { features } else { 4 * features };
+    sizes.iter().map(cost).sum::<usize>() <= MOST_FEATURES
+}
+
+pub fn launcher(problem: &Problem, rows_a_thread: usize) -> Option<Launcher> {
+    let fits =
+        can_unroll(&[problem.head_dim, problem.value_dim]) && (1..=8).contains(&rows_a_thread);
     let tile = [THREADS * rows_a_thread, 4];
     fits.then(|| {
         Launcher::tiled(source!("rows"), THREADS, tile, MOST_KEYS).with([("ROWS", rows_a_thread)])

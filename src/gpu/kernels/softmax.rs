@@ -20,7 +20,7 @@ pub fn launcher(
     let most_threads =
         limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x);
     let fits = threads <= most_threads as usize
-        && 20 * threads <= limits.max_compute_workgroup_storage_size as usize;
+        && 24 * threads <= limits.max_compute_workgroup_storage_size as usize;
     // As many as run in step.
     let neighbours = if hardware.is_software { 8 } else { 32 };
     let launcher = Launcher {

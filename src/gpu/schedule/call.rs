@@ -2,12 +2,12 @@
 
 use super::block::Block;
 use super::operand::{BufferId, Operand, Placed};
-use super::step::{Dispatch, Slot, view_of};
+use super::step::{Dispatch, Slot};
 use crate::gpu::Outputs;
 use crate::gpu::kernels::{Launcher, merge};
-use crate::gpu::segment::{Mode, NONE, Segment, View};
+use crate::gpu::segment::{Mode, Segment};
 use crate::gpu::shader::Constant::{Count, Flag};
-use crate::gpu::shader::{Constants, Role};
+use crate::gpu::shader::{Constants, Role, Source};
 use crate::spec::{Operation, Problem, record};
 use crate::{DType, Inputs, Stats};
 use std::ops::Range;
@@ -16,7 +16,8 @@ use std::ops::Range;
 #[derive(Clone)]
 pub struct Call<'a> {
     pub problem: &'a Problem,
-    pub batch: usize,
+    /// The rows to work on.
+    pub block: Block,
     /// `q`, `scores` or `weights`; none for a softmax in place.
     pub first: Option<Operand>,
     pub k: Option<Operand>,
@@ -26,6 +27,10 @@ pub struct Call<'a> {
     /// For a softmax, the weights.
     pub out: Option<Operand>,
     pub stats: Option<Operand>,
+    /// Whether `stats` gets one record a row, to be merged with others, in place of results.
+    pub keeps_record: bool,
+    /// Where to leave each row's largest logit and its weight as well, for a second pass.
+    pub totals: Option<Operand>,
     /// 0 where no values are summed.
     pub value_dim: usize,
     /// What to keep track of. The in-place softmax after attention needs none.
@@ -58,7 +63,14 @@ impl<'a> Call<'a> {
             if problem.operation == Operation::Softmax { &outputs.weights } else { &outputs.out };
         Self {
             problem,
-            batch,
+            block: Block {
+                batch: 0..batch,
+                heads: 0..problem.heads,
+                queries: 0..problem.queries,
+                group: problem.group(),
+            },
+            keeps_record: false,
+            totals: None,
             first: per_query(inputs.first().map(|(_, first)| first), None),
             k: per_key(inputs.k.as_ref(), problem.head_dim),
             v: per_key(inputs.v.as_ref(), problem.value_dim),
@@ -72,13 +84,16 @@ impl<'a> Call<'a> {
         }
     }
 
-    pub fn whole(&self) -> Block {
-        let Problem { heads, queries, .. } = *self.problem;
-        Block {
-            batch: 0..self.batch,
-            heads: 0..heads,
-            queries: 0..queries,
-            group: self.problem.group(),
+    /// The same logits, with nothing yet asked of them.
+    pub fn without_results(&self) -> Self {
+        Self {
+            v: None,
+            out: None,
+            stats: None,
+            totals: None,
+            value_dim: 0,
+            wanted: Stats::empty(),
+            ..self.clone()
         }
     }
 
@@ -94,13 +109,15 @@ impl<'a> Call<'a> {
     pub fn slots(&self, block: &Block, keys: &Range<usize>) -> Vec<Slot> {
         let first_held = self.problem.held_keys.start;
         let held = keys.start - first_held..keys.end - first_held;
-        let of_pairs =
-            |role, tensor: Operand| Slot::new(role, tensor.part(block.query_rows(keys.clone())));
+        let of_pairs = |role, tensor: Operand| {
+            Slot::of_pairs(role, tensor.part(block.query_rows(keys.clone())))
+        };
         let of_keys = |role, tensor: Operand| {
-            Slot::in_fours(role, tensor.part(block.key_rows(held.clone(), tensor.shape[3])))
+            Slot::of_keys(role, tensor.part(block.key_rows(held.clone(), tensor.shape[3])))
+                .in_fours()
         };
         let first = self.first.map(|first| match self.k {
-            Some(_) => Slot::in_fours(Role::Q, block.rows_of(first)),
+            Some(_) => Slot::of_rows(Role::Q, block.rows_of(first)).in_fours(),
             None => of_pairs(Role::Q, first),
         });
         let slots = [
@@ -127,7 +144,7 @@ impl<'a> Call<'a> {
         let mut operands = self.slots(block, keys);
         let mut segment = self.segment(block, keys);
         if let Some((mode, records)) = records {
-            *operands.last_mut().expect("the statistics") = Slot::new(Role::Stats, records);
+            *operands.last_mut().expect("the statistics") = Slot::of_rows(Role::Stats, records);
             segment.mode = mode as u32;
         }
         operands.push(self.small_slot());
@@ -151,25 +168,27 @@ impl<'a> Call<'a> {
         dispatch.with_wide_rows(wide)
     }
 
-    /// Merges each row's `records` into the results, or into one record.
-    pub fn merge(&self, block: &Block, records: Operand, into_record: Option<Operand>) -> Dispatch {
+    /// Merges each row's `records` into the results, or into what `to` names.
+    pub fn merge(&self, block: &Block, records: Operand, to: Option<(Mode, Operand)>) -> Dispatch {
         let count = records.shape[3] / self.record_words();
         let lanes = merge::lanes(count);
-        let mode = if into_record.is_some() { Mode::Partial } else { Mode::Final };
-        let stats = into_record.map_or(self.statistics(block), |to| Slot::new(Role::Stats, to));
+        let stats = to.map_or(self.statistics(block), |(_, to)| Slot::of_rows(Role::Stats, to));
+        let mode = to.map_or(Mode::Final, |(mode, _)| mode);
+        // Totals need none of the values, so the shader is the one that has none.
+        let merged = if mode == Mode::Totals { &self.without_results() } else { self };
         let slots = [
-            Some(Slot::new(Role::Q, records)),
-            self.values(block),
+            Some(Slot::of_rows(Role::Q, records)),
+            merged.values(block),
             Some(stats),
             Some(self.small_slot()),
         ];
-        let mut constants = self.state_constants();
+        let mut constants = merged.state_constants();
         constants.extend([
             ("ALIBI", Flag(false)),
             ("SUBGROUPS", Flag(false)),
             ("THREADS", Count(merge::THREADS as u32)),
         ]);
-        let items = block.rows() * self.value_dim.div_ceil(4).max(1);
+        let items = block.rows() * merged.value_dim.div_ceil(4).max(1);
         Dispatch {
             source: merge::SOURCE,
             constants,
@@ -184,22 +203,47 @@ impl<'a> Call<'a> {
         }
     }
 
+    /// A kernel that gives each of `items` to a few neighbouring threads, which share its `terms`.
+    pub fn reduction(
+        &self,
+        source: Source,
+        block: &Block,
+        mut operands: Vec<Slot>,
+        items: usize,
+        terms: usize,
+    ) -> Dispatch {
+        const THREADS: usize = 256;
+        let lanes = terms.div_ceil(16).next_power_of_two().min(THREADS);
+        let mut constants = self.without_results().state_constants();
+        constants.extend([("ALIBI", Flag(false)), ("THREADS", Count(THREADS as u32))]);
+        operands.push(self.small_slot());
+        let segment =
+            Segment { lanes: lanes as u32, ..self.segment(block, &self.problem.held_keys) };
+        Dispatch {
+            source,
+            constants,
+            operands,
+            segment,
+            groups: items.div_ceil(THREADS / lanes) as u64,
+        }
+    }
+
     /// `out` is bound even while records are written, so that one pipeline serves both.
     fn values(&self, block: &Block) -> Option<Slot> {
         let absent = Operand::absent(self.problem.dtype, self.value_dim);
         let out = || self.out.map_or(absent, |out| block.rows_of(out));
-        (self.value_dim > 0).then(|| Slot::in_fours(Role::Out, out()))
+        (self.value_dim > 0).then(|| Slot::of_rows(Role::Out, out()).in_fours())
     }
 
     fn statistics(&self, block: &Block) -> Slot {
         let absent = Operand::absent(DType::F32, 0);
-        Slot::new(Role::Stats, self.stats.map_or(absent, |stats| block.rows_of(stats)))
+        Slot::of_rows(Role::Stats, self.stats.map_or(absent, |stats| block.rows_of(stats)))
     }
 
     /// Offsets count from the buffer's start, so it is bound from there.
     fn small_slot(&self) -> Slot {
         let bytes = self.small.iter().map(|(_, small)| small.start + small.bytes()).max();
-        Slot::new(
+        Slot::of_rows(
             Role::Small,
             Operand::dense(BufferId::Small, 0, [1, 1, 1, bytes.unwrap_or(0) as usize / 4]),
         )
@@ -210,62 +254,10 @@ impl<'a> Call<'a> {
             ("ENTROPY", Flag(self.wanted.contains(Stats::ENTROPY))),
             ("ARGMAX", Flag(self.wanted.contains(Stats::ARGMAX))),
             ("PREFIX_MASS", Flag(self.wanted.contains(Stats::PREFIX_MASS))),
+            ("VISIBLE_KEYS", Flag(self.wanted.contains(Stats::VISIBLE_KEYS))),
             ("GIVEN_WEIGHTS", Flag(self.problem.operation == Operation::RowEntropy)),
             ("VALUE_DIM", Count(self.value_dim as u32)),
             ("VALUE_QUADS", Count(self.value_dim.div_ceil(4) as u32)),
         ]
     }
-
-    fn segment(&self, block: &Block, keys: &Range<usize>) -> Segment {
-        let Self { problem, small, .. } = self;
-        let (options, rule) = (&problem.options, &problem.options.mask);
-        let view = |small: Option<Operand>| small.map(|small| view_of(&block.rows_of(small), 0));
-        let offset = |list| view(list).map_or(NONE, |view| view.offset);
-        let from_first_key = |key: usize| key.saturating_sub(keys.start).min(keys.len()) as u32;
-        let (behind, ahead) = reach_from_query(problem);
-        Segment {
-            temperatures: view(small.temperature)
-                .unwrap_or(View { offset: NONE, ..View::default() }),
-            batch: block.batch.len() as u32,
-            kv_heads: block.kv_heads().len() as u32,
-            group: block.heads.len().min(block.group) as u32,
-            queries: block.queries.len() as u32,
-            keys: keys.len() as u32,
-            first_query: block.queries.start as u32,
-            first_key: keys.start as u32,
-            total_queries: problem.queries as u32,
-            total_keys: problem.keys as u32,
-            stat_bits: self.wanted.bits(),
-            key_lengths: offset(small.key_lengths),
-            query_lengths: offset(small.query_lengths),
-            sinks: offset(small.sink),
-            slopes: offset(small.alibi),
-            bottom_right: rule.query_offset.is_none().into(),
-            query_offset: rule.query_offset.unwrap_or(0) as i32,
-            ahead,
-            behind,
-            keep_first: from_first_key(rule.keep_first),
-            prefix: from_first_key(options.prefix),
-            scale: problem.scale() as f32,
-            softcap: options.softcap.unwrap_or(1.0),
-            temperature: options.temperature.unwrap_or(1.0),
-            sink: if options.softmax_1 { 0.0 } else { f32::NEG_INFINITY },
-            head_dim: problem.head_dim as u32,
-            value_dim: self.value_dim as u32,
-            slack: problem.weight_sum_slack(),
-            ..Segment::default()
-        }
-    }
-}
-
-/// `Segment::behind` and `Segment::ahead`, clamped so that a shader's `i32` cannot overflow.
-fn reach_from_query(problem: &Problem) -> (i32, i32) {
-    let rule = &problem.options.mask;
-    let (queries, keys) = (problem.queries as i128, problem.keys as i128);
-    let unlimited = |count: Option<usize>| count.map_or(1 << 64, |count| count as i128);
-    let offset = i128::from(rule.query_offset.unwrap_or(0));
-    let (lowest, highest) =
-        if rule.query_offset.is_some() { (-queries, keys) } else { (-keys, queries) };
-    let clamp = |distance: i128| (offset + distance).clamp(lowest, highest) as i32;
-    (clamp(1 - unlimited(rule.window)), clamp(1 + unlimited(rule.lookahead)))
 }

@@ -2,9 +2,8 @@
 
 use super::block::Block;
 use super::call::Call;
-use super::step::Slot;
+use super::step::{KEYS, Slot};
 use crate::gpu::kernels::{Division, Hardware};
-use crate::gpu::shader::Role;
 use crate::{Error, Result};
 use std::ops::Range;
 
@@ -23,11 +22,13 @@ pub enum Obstacle {
     Binding(Slot),
     /// Its records need more scratch memory than there is.
     Scratch(u64),
+    /// It has too many queries for one thread to walk.
+    Queries,
 }
 
 impl Piece {
     pub fn whole(call: &Call<'_>) -> Self {
-        Self { block: call.whole(), round_keys: call.problem.held_keys.len().max(1) }
+        Self { block: call.block.clone(), round_keys: call.problem.held_keys.len().max(1) }
     }
 
     /// Without keys there is still one round, which writes the empty rows.
@@ -40,7 +41,6 @@ impl Piece {
     /// Halves the piece until `obstacle` finds nothing wrong with any part of it.
     pub fn fit(
         self,
-        call: &Call<'_>,
         hardware: &Hardware,
         obstacle: impl Fn(&Self) -> Option<Obstacle>,
     ) -> Result<Vec<Self>> {
@@ -52,10 +52,11 @@ impl Piece {
             };
             let (axis, what, needed) = match obstacle {
                 Obstacle::Binding(slot) => (
-                    longest_axis(call, &slot),
+                    longest_axis(&slot),
                     format!("one row of `{}`", slot.role.name()),
                     slot.operand.bytes(),
                 ),
+                Obstacle::Queries => (Some(2), String::new(), 0),
                 Obstacle::Scratch(bytes) => {
                     let keys = (piece.round_keys > 1).then_some(KEYS);
                     (
@@ -87,8 +88,6 @@ impl Piece {
     }
 }
 
-const KEYS: usize = 3;
-
 /// The first of these that is too large to bind, wherever it may start.
 pub fn unbindable(slots: impl IntoIterator<Item = Slot>, hardware: &Hardware) -> Option<Obstacle> {
     let mut slots = slots.into_iter();
@@ -98,15 +97,12 @@ pub fn unbindable(slots: impl IntoIterator<Item = Slot>, hardware: &Hardware) ->
 }
 
 /// Of batch, heads, queries and keys, the one along which the operand reaches furthest.
-fn longest_axis(call: &Call<'_>, slot: &Slot) -> Option<usize> {
-    let has_keys = call.first.is_some() || call.out.is_some() && call.value_dim == 0;
-    let axes = match slot.role {
-        Role::K | Role::V => [Some(0), Some(1), Some(KEYS), None],
-        Role::Stats => [Some(0), Some(1), Some(2), None],
-        _ => [Some(0), Some(1), Some(2), (has_keys && !slot.has_features).then_some(KEYS)],
-    };
-    let reaches =
-        axes.into_iter().zip(slot.operand.reach()).filter_map(|(axis, reach)| Some((axis?, reach)));
+fn longest_axis(slot: &Slot) -> Option<usize> {
+    let reaches = slot
+        .axes
+        .into_iter()
+        .zip(slot.operand.reach())
+        .filter_map(|(axis, reach)| Some((axis?, reach)));
     reaches.filter(|&(_, reach)| reach > 0).max_by_key(|&(_, reach)| reach).map(|(axis, _)| axis)
 }
 
@@ -114,7 +110,7 @@ impl Division {
     /// Threads that share a row.
     pub(super) fn lanes(self, keys: usize) -> usize {
         match self {
-            Self::Tiles { .. } => 1,
+            Self::Tiles { .. } | Self::Columns { .. } => 1,
             Self::Lanes { threads, held, neighbours } => {
                 keys.div_ceil(held).max(neighbours.min(keys / 4)).next_power_of_two().min(threads)
             }
@@ -128,6 +124,9 @@ impl Division {
                 (block.batch.len()
                     * block.kv_heads().len()
                     * block.rows_per_kv_head().div_ceil(rows)) as u64
+            }
+            Self::Columns { keys: tile } => {
+                (block.batch.len() * block.heads.len() * keys.div_ceil(tile)) as u64
             }
             Self::Lanes { threads, .. } => block.rows().div_ceil(threads / self.lanes(keys)) as u64,
         }

@@ -2,26 +2,36 @@
 
 mod block;
 mod call;
+mod columns;
 mod fit;
 mod operand;
+mod options;
 mod passes;
+mod probes;
 mod queue;
 mod small;
 mod step;
+mod summaries;
 
 pub use operand::{BufferId, Placed};
-pub use passes::Goal;
 pub use queue::Schedule;
-pub use step::STAND_IN_BYTES;
 
 use super::Outputs;
-use super::kernels::{Hardware, Launcher, softmax};
-use crate::spec::{Operation, Problem};
-use crate::{Inputs, Result, Stats};
+use super::kernels::{Hardware, Launcher};
+use crate::spec::{Operation, Probe, Problem};
+use crate::{Inputs, Result};
 use call::Call;
 use ndarray::Dimension;
-use operand::Operand;
 use queue::Queue;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Goal {
+    Results,
+    /// One record a row, to be merged with others, in `stats`.
+    Record,
+    /// Its result, in `stats`.
+    Probe(Probe),
+}
 
 /// One problem, its kernel, and where its tensors lie.
 pub struct Task<'a> {
@@ -31,51 +41,68 @@ pub struct Task<'a> {
     pub outputs: Outputs<Placed>,
 }
 
-pub fn lower(hardware: &Hardware, tasks: &[Task<'_>], goal: Goal) -> Result<Schedule> {
+pub fn lower(hardware: &Hardware, tasks: &[Task<'_>], goal: &Goal) -> Result<Schedule> {
     let outer_shape =
         |task: &Task<'_>| task.problem.batch_shape.split_last().expect("a batch axis").1.to_vec();
     let batched =
         tasks.len() > 1 || tasks.iter().any(|task| outer_shape(task).iter().any(|&len| len > 1));
     let mut queue = Queue::new(hardware, batched);
 
-    // Each call with its kernel, and the weights that attention may have to give as well.
-    let mut calls: Vec<(Call<'_>, &Launcher, Option<Operand>)> = Vec::new();
-    for task in tasks.iter().filter(|task| task.problem.has_results()) {
-        let Task { problem, launcher, inputs, outputs } = task;
+    let mut calls = Vec::new();
+    for task in
+        tasks.iter().filter(|task| task.outputs.iter().any(|(_, output)| output.layout.bytes() > 0))
+    {
+        let Task { problem, inputs, outputs, .. } = task;
         for (flat, outer) in ndarray::indices(outer_shape(task)).into_iter().enumerate() {
             let small = small::gather(&mut queue, problem, inputs, outer.slice(), flat)?;
-            let call = Call::new(problem, outer.slice(), inputs, outputs, small);
-            let weights = outputs
-                .weights
-                .as_ref()
-                .filter(|_| problem.operation == Operation::Attention && problem.keys > 0);
-            let weights =
-                weights.map(|weights| weights.operand(&[], call.whole().shape(problem.keys)));
-            calls.push((call, launcher, weights));
+            let results =
+                if matches!(goal, Goal::Probe(_)) { &Outputs::default() } else { outputs };
+            let mut call = Call::new(problem, outer.slice(), inputs, results, small);
+            call.keeps_record = *goal == Goal::Record;
+            call.totals =
+                outputs.key_stats.as_ref().map(|_| queue.reserve_totals(call.block.shape(2)));
+            calls.push((call, task, outer));
         }
     }
     queue.end_wave();
 
-    let groups = calls
-        .iter()
-        .map(|(call, launcher, _)| launcher.division.groups(&call.whole(), call.problem.keys));
-    let to_fill = hardware.groups_to_fill().div_ceil(groups.sum::<u64>().max(1)) as usize;
-    for (call, launcher, weights) in &calls {
-        if call.stats.is_some() || call.out.is_some() {
-            passes::reduce(&mut queue, call, launcher, to_fill, goal)?;
+    if let Goal::Probe(probe) = goal {
+        for (call, task, _) in &calls {
+            let result = task.outputs.stats.as_ref().expect("a probe's result");
+            probes::lower(&mut queue, call, task.launcher, probe, result)?;
         }
-        if weights.is_some() {
-            passes::scores(
+        return Ok(queue.finish());
+    }
+
+    let to_fill =
+        passes::splits_to_fill(hardware, calls.iter().map(|(call, task, _)| (call, task.launcher)));
+    let mut with_weights = Vec::new();
+    for (call, task, _) in calls.iter().filter(|(call, ..)| call.block.rows() > 0) {
+        if call.stats.or(call.out).or(call.totals).is_some() {
+            passes::reduce(&mut queue, call, task.launcher, to_fill)?;
+        }
+        if let (Operation::Attention, Some(weights)) =
+            (task.problem.operation, &task.outputs.weights)
+        {
+            let out = Some(weights.operand(&[], call.block.shape(task.problem.keys)));
+            with_weights.push(Call { out, ..call.without_results() });
+        }
+    }
+    passes::weights(&mut queue, &with_weights)?;
+
+    for (call, task, outer) in &calls {
+        summaries::summarise(&mut queue, call, &task.outputs)?;
+        if let Some(key_stats) =
+            task.outputs.key_stats.as_ref().filter(|stats| stats.layout.bytes() > 0)
+        {
+            let [batch, heads, _, keys] = call.block.shape(task.problem.keys);
+            let columns = task.problem.stats().per_key().names().count();
+            columns::sum_over_queries(
                 &mut queue,
-                &Call { mask: None, bias: None, ..for_weights(call, *weights) },
+                call,
+                key_stats.operand(outer.slice(), [batch, heads, keys, columns]),
             )?;
         }
-    }
-    queue.end_wave();
-
-    for (call, _, weights) in calls.iter().filter(|(.., weights)| weights.is_some()) {
-        let in_place = Call { first: None, k: None, ..for_weights(call, *weights) };
-        passes::reduce(&mut queue, &in_place, &softmax::standard(hardware), 1, Goal::Results)?;
     }
     Ok(queue.finish())
 }
@@ -87,24 +114,18 @@ pub fn lower_merge(
     records: &Placed,
     inputs: &Inputs<Placed>,
     outputs: &Outputs<Placed>,
-    goal: Goal,
+    goal: &Goal,
 ) -> Result<Schedule> {
     let mut queue = Queue::new(hardware, false);
     if problem.rows() > 0 {
-        let call = Call::new(
-            problem,
-            &[],
-            inputs,
-            outputs,
-            small::gather(&mut queue, problem, inputs, &[], 0)?,
-        );
+        let small = small::gather(&mut queue, problem, inputs, &[], 0)?;
+        let call = Call {
+            keeps_record: *goal == Goal::Record,
+            ..Call::new(problem, &[], inputs, outputs, small)
+        };
         queue.end_wave();
         let columns = *records.layout.shape().last().expect("a row's records");
-        passes::merge(&mut queue, &call, records.operand(&[], call.whole().shape(columns)), goal)?;
+        passes::merge(&mut queue, &call, records.operand(&[], call.block.shape(columns)))?;
     }
     Ok(queue.finish())
-}
-
-fn for_weights<'a>(call: &Call<'a>, out: Option<Operand>) -> Call<'a> {
-    Call { v: None, out, stats: None, value_dim: 0, wanted: Stats::empty(), ..call.clone() }
 }

@@ -1,5 +1,6 @@
 //! A tensor as a kernel sees it: four axes over a range of a buffer.
 
+use super::block::Block;
 use crate::{DType, Layout};
 use std::ops::Range;
 
@@ -9,6 +10,10 @@ pub enum BufferId {
     Caller(usize),
     /// Records between steps. Rounds of keys alternate between the two.
     Scratch(usize),
+    /// Some rows' weights, of one setting or of two.
+    Strip(usize),
+    /// A few words a row, from one pass for the next.
+    Totals,
     /// The small inputs, gathered.
     Small,
     /// Stands in for an input with no elements.
@@ -78,10 +83,28 @@ impl Operand {
 
     pub fn part(mut self, ranges: [Range<usize>; 4]) -> Self {
         for (axis, range) in ranges.into_iter().enumerate() {
-            self.start += range.start as u64 * self.strides[axis] * self.dtype.size() as u64;
+            self.start = self.start.wrapping_add(self.bytes_before(axis, range.start));
             self.shape[axis] = range.len();
         }
         self
+    }
+
+    /// For a kernel that binds an output and will not write it. It has one element, everywhere.
+    pub fn unwritten() -> Self {
+        Self { strides: [0; 4], ..Self::dense(BufferId::Discard, 0, [1; 4]) }
+    }
+
+    /// Lets a tensor that holds only this block be indexed as the whole problem is. Only parts
+    /// within the block may be taken of it.
+    pub fn starting_at(mut self, block: &Block) -> Self {
+        for (axis, range) in block.query_rows(0..0).into_iter().enumerate() {
+            self.start = self.start.wrapping_sub(self.bytes_before(axis, range.start));
+        }
+        self
+    }
+
+    fn bytes_before(&self, axis: usize, index: usize) -> u64 {
+        index as u64 * self.strides[axis] * self.dtype.size() as u64
     }
 
     pub fn columns(self, columns: Range<usize>) -> Self {

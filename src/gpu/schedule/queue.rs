@@ -4,7 +4,9 @@
 //! independent, so all their first dispatches run, then all their second ones, and so on. That
 //! lets the requests of a batch share dispatches. Scratch memory is reused from wave to wave.
 
+use super::operand::{BufferId, Operand};
 use super::step::{Dispatch, Step};
+use crate::Result;
 use crate::gpu::kernels::Hardware;
 use crate::gpu::shader::Shader;
 
@@ -16,7 +18,8 @@ pub struct Queue<'a> {
     batched: bool,
     stages: Vec<Vec<Step>>,
     in_use: [u64; 2],
-    pub small_bytes: u64,
+    small_bytes: u64,
+    totals_bytes: u64,
     schedule: Schedule,
 }
 
@@ -25,14 +28,20 @@ pub struct Schedule {
     pub steps: Vec<Step>,
     /// Shaders that the same call would need at another length.
     pub spares: Vec<Shader>,
-    pub scratch_bytes: [u64; 2],
-    pub small_bytes: u64,
 }
 
 impl<'a> Queue<'a> {
     pub fn new(hardware: &'a Hardware, batched: bool) -> Self {
         let schedule = Schedule::default();
-        Self { hardware, batched, stages: Vec::new(), in_use: [0; 2], small_bytes: 0, schedule }
+        Self {
+            hardware,
+            batched,
+            stages: Vec::new(),
+            in_use: [0; 2],
+            small_bytes: 0,
+            totals_bytes: 0,
+            schedule,
+        }
     }
 
     pub fn has_room_for(&self, bytes: [u64; 2]) -> bool {
@@ -47,9 +56,22 @@ impl<'a> Queue<'a> {
         }
         let starts = self.in_use;
         self.in_use = [0, 1].map(|buffer| starts[buffer] + bytes[buffer]);
-        self.schedule.scratch_bytes =
-            [0, 1].map(|buffer| self.in_use[buffer].max(self.schedule.scratch_bytes[buffer]));
         starts
+    }
+
+    /// A place among the small inputs, which is kept to the end.
+    pub fn reserve_small(&mut self, name: &str, shape: [usize; 4]) -> Result<Operand> {
+        let place = Operand::dense(BufferId::Small, self.small_bytes, shape);
+        self.small_bytes += place.bytes();
+        self.hardware.check_binding(format_args!("`{name}`"), self.small_bytes)?;
+        Ok(place)
+    }
+
+    /// A place for a few words a row, which is kept to the end.
+    pub fn reserve_totals(&mut self, shape: [usize; 4]) -> Operand {
+        let place = Operand::dense(BufferId::Totals, self.totals_bytes, shape);
+        self.totals_bytes += place.bytes();
+        place
     }
 
     pub fn push(&mut self, chain: impl IntoIterator<Item = Dispatch>) {
@@ -81,6 +103,6 @@ impl<'a> Queue<'a> {
 
     pub fn finish(mut self) -> Schedule {
         self.end_wave();
-        Schedule { small_bytes: self.small_bytes, ..self.schedule }
+        self.schedule
     }
 }

@@ -1,12 +1,12 @@
 //! Gathers the small inputs into one buffer, so that they take one binding between them.
 
-use super::operand::{BufferId, Operand, Placed};
+use super::operand::{Operand, Placed};
 use super::queue::Queue;
 use super::step::{Dispatch, Slot};
 use crate::gpu::segment::Segment;
 use crate::gpu::shader::{Constant::Count, Role, source};
 use crate::spec::Problem;
-use crate::{Error, Inputs, Result};
+use crate::{Inputs, Result};
 
 const THREADS: usize = 64;
 
@@ -27,7 +27,7 @@ pub fn gather(
             "temperature" => {
                 let all = tensor.with_trailing_axes(1).operand(outer, rows);
                 all.part(std::array::from_fn(|axis| {
-                    0..if all.strides[axis] == 0 { 1 } else { rows[axis] }
+                    0..if all.strides[axis] == 0 { rows[axis].min(1) } else { rows[axis] }
                 }))
             }
             "sink" | "alibi" => tensor.with_trailing_axes(2).operand(&[], [1, heads, 1, 1]),
@@ -37,16 +37,8 @@ pub fn gather(
             }
             _ => continue,
         };
-        let packed = Operand::dense(BufferId::Small, queue.small_bytes, source.shape);
-        queue.small_bytes += packed.bytes();
-        let needed = queue.small_bytes.max(source.bytes() + queue.hardware.alignment());
-        let what = format_args!("`{name}`, in bytes,");
-        Error::check_limit(
-            what,
-            needed,
-            "max_storage_buffer_binding_size",
-            queue.hardware.binding_bytes(),
-        )?;
+        let packed = queue.reserve_small(name, source.shape)?;
+        queue.hardware.check_binding(format_args!("`{name}`"), source.bytes())?;
         queue.push([copy(source, packed)]);
         *gathered.field_mut(name).expect("an input's name") =
             Some(Operand { shape: rows, ..packed });
@@ -59,7 +51,7 @@ fn copy(from: Operand, to: Operand) -> Dispatch {
     Dispatch {
         source: source!("gather"),
         constants: vec![("THREADS", Count(THREADS as u32))],
-        operands: vec![Slot::new(Role::Q, from), Slot::new(Role::Out, to)],
+        operands: vec![Slot::of_rows(Role::Q, from), Slot::of_rows(Role::Out, to)],
         segment: Segment { batch, kv_heads, queries, ..Segment::default() },
         groups: from.shape.iter().product::<usize>().div_ceil(THREADS) as u64,
     }

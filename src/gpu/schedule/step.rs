@@ -7,8 +7,8 @@ use crate::gpu::shader::Constant::{Count, Flag};
 use crate::gpu::shader::{Binding, Constants, Role, Shader, Source, Words};
 use std::ops::Range;
 
-/// Each role has a range of its own in the stand-in buffers, since writable ones may not overlap.
-pub const STAND_IN_BYTES: u64 = 256 * Role::COUNT as u64;
+/// The last of the axes that a call is halved along, after batch, heads and queries.
+pub const KEYS: usize = 3;
 
 type BufferRange = (BufferId, Range<u64>);
 
@@ -42,6 +42,8 @@ impl Dispatch {
 pub struct Slot {
     pub role: Role,
     pub operand: Operand,
+    /// Which of the call's axes each of its own follows.
+    pub axes: [Option<usize>; 4],
     /// Whether its columns are features, whose count is part of the shader.
     pub has_features: bool,
     /// Whether each four columns are read or written as one.
@@ -49,12 +51,30 @@ pub struct Slot {
 }
 
 impl Slot {
-    pub fn new(role: Role, operand: Operand) -> Self {
-        Self { role, operand, has_features: false, wide: false }
+    /// A row for each query, whole.
+    pub fn of_rows(role: Role, operand: Operand) -> Self {
+        Self {
+            role,
+            operand,
+            axes: [Some(0), Some(1), Some(2), None],
+            has_features: false,
+            wide: false,
+        }
     }
 
-    pub fn in_fours(role: Role, operand: Operand) -> Self {
-        Self { role, operand, has_features: true, wide: operand.is_wide() }
+    /// A row for each key.
+    pub fn of_keys(role: Role, operand: Operand) -> Self {
+        Self { axes: [Some(0), Some(1), Some(KEYS), None], ..Self::of_rows(role, operand) }
+    }
+
+    /// An element for each query and key.
+    pub fn of_pairs(role: Role, operand: Operand) -> Self {
+        Self { axes: [0, 1, 2, KEYS].map(Some), ..Self::of_rows(role, operand) }
+    }
+
+    /// Its rows are features, which are read or written four at a time.
+    pub fn in_fours(self) -> Self {
+        Self { has_features: true, wide: self.operand.is_wide(), ..self }
     }
 
     fn words(&self, hardware: &Hardware) -> Words {
@@ -67,6 +87,7 @@ impl Slot {
     fn range(&self, alignment: u64) -> BufferRange {
         let Operand { buffer, start, .. } = self.operand;
         match self.operand.bytes() {
+            // Each role has a range of its own in a stand-in, since writable ones may not overlap.
             0 => {
                 let buffer =
                     if self.role.is_written() { BufferId::Discard } else { BufferId::Blank };

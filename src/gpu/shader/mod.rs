@@ -37,12 +37,13 @@ pub(crate) use source;
 /// Every shader has this.
 const JOB: Source = source!("common/job");
 /// A kernel names those that it needs, each in a line `#use NAME`.
-const PIECES: [Source; 8] = [
+const PIECES: [Source; 9] = [
     source!("common/state"),
     source!("common/row"),
     source!("common/logits"),
     source!("common/tiles"),
     source!("common/lanes"),
+    source!("common/lane_sums"),
     source!("common/results"),
     source!("common/weigh"),
     source!("common/sums"),
@@ -64,8 +65,6 @@ pub enum Role {
 }
 
 impl Role {
-    pub const COUNT: usize = 8;
-
     pub fn name(self) -> &'static str {
         ["q", "k", "v", "mask", "bias", "out", "stats", "small"][self as usize]
     }

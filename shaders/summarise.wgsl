@@ -1,0 +1,76 @@
+// Reduces the per-row statistics, bound as `q`, to a summary of each head, or to the mean width at
+// each of its positions. `lanes` neighbouring threads share one of those, and divide its rows.
+
+#use state
+#use row
+#use lane_sums
+
+// By its bit in `Stats`.
+fn statistic(row: u32, bit: u32) -> u32 {
+    return q_bits(row + countOneBits(seg.stat_bits & ((1u << bit) - 1u)) * seg.q.strides.w);
+}
+
+@compute @workgroup_size(THREADS)
+fn main(
+    @builtin(workgroup_id) id: vec3u,
+    @builtin(num_workgroups) grid: vec3u,
+    @builtin(local_invocation_index) thread: u32,
+) {
+    let group = group_index(id, grid);
+    if group >= job.groups { return; }
+    let lanes = open_segment(group).lanes;
+    let positions = select(1u, seg.queries, BY_POSITION);
+    let queries = select(seg.queries, 1u, BY_POSITION);
+    let item = (group - seg.first_group) * (THREADS / lanes) + thread / lanes;
+    let head = item / positions;
+    let present = head < seg.kv_heads * seg.group;
+
+    // Of rows, of NaN rows, of widths and of entropies.
+    var sums = vec4f(0.0);
+    // Of rows that have a share, of shares, of sink mass and of prefix mass.
+    var more_sums = vec4f(0.0);
+    // Of minus the entropy, and of the logit.
+    var maxima = vec4f(EMPTY);
+    for (var i = thread % lanes; i < select(0u, seg.batch * queries, present); i += lanes) {
+        let place = Place(true, i / queries, head, item % positions + i % queries);
+        if place.query >= lengths_of(seg, place.batch).queries { continue; }
+        let row = start_of(seg.q, place.batch, head, place.query);
+        let entropy = split_nan(statistic(row, 0u));
+        sums += vec4f(1.0, entropy.y, exp2(entropy.x * LOG2_E), entropy.x);
+        if BY_POSITION || entropy.y > 0.0 { continue; }
+
+        let keys = bitcast<f32>(statistic(row, 7u));
+        let outcomes = max(keys, 2.0) + f32(bitcast<u32>(sink_of(place)) != MINUS_INFINITY_BITS);
+        let share = select(vec2f(0.0), vec2f(1.0, entropy.x / (log2(outcomes) * LN_2)), keys >= 2.0);
+        more_sums += vec4f(share, bitcast<f32>(statistic(row, 5u)), bitcast<f32>(statistic(row, 6u)));
+        let logit = statistic(row, 3u);
+        maxima = max(maxima, vec4f(-entropy.x, select(bitcast<f32>(logit), EMPTY, logit == MINUS_INFINITY_BITS), 0.0, 0.0));
+    }
+    sums = sum_lanes(sums, thread, lanes);
+    if !BY_POSITION {
+        more_sums = sum_lanes(more_sums, thread, lanes);
+        maxima = combine_lanes(maxima, vec4(false), thread, lanes);
+    }
+    if thread % lanes != 0u || !present { return; }
+
+    let means = vec4f(sums.zw, more_sums.zw) / max(sums.x, 1.0);
+    let to = start_of(seg.out, 0u, 0u, head);
+    if BY_POSITION {
+        out_write(to + item % positions * seg.out.strides.w, select(bitcast<u32>(means.x), NAN_BITS, sums.y > 0.0));
+        return;
+    }
+    // In the order of the fields of `HeadSummary`.
+    let fields = array(
+        bitcast<u32>(means.y),
+        bitcast<u32>(-maxima.x),
+        bitcast<u32>(more_sums.y / max(more_sums.x, 1.0)),
+        bitcast<u32>(means.x),
+        select(bitcast<u32>(maxima.y), MINUS_INFINITY_BITS, maxima.y == EMPTY),
+        bitcast<u32>(means.z),
+        bitcast<u32>(means.w),
+    );
+    out_write(to, bitcast<u32>(sums.x));
+#unroll i 7
+    out_write(to + (i + 1u) * seg.out.strides.w, select(select(fields[i], NAN_BITS, sums.y > 0.0), 0u, sums.x == 0.0));
+#end
+}

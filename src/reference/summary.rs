@@ -1,0 +1,57 @@
+//! Summaries of each head, from its rows' results.
+
+use super::Results;
+use super::rows::Rows;
+use crate::spec::Request;
+use crate::{HeadSummary, Stats};
+
+/// Fills in those of the summaries that were asked for.
+pub fn summarise(request: &Request<'_>, rows: &Rows<'_>, results: &mut Results) {
+    let (problem, is_padding) = (&request.problem, request.padding());
+    let row_at = |batch: usize, head: usize, query: usize| {
+        (batch * problem.heads + head) * problem.queries + query
+    };
+    let of = |name: &str, row: usize| {
+        results.get(name).and_then(|array| array.as_slice()).expect("implied")[row]
+    };
+    let mean = |values: Vec<f64>| values.iter().sum::<f64>() / values.len().max(1) as f64;
+    let (mut summaries, mut widths) = (Vec::new(), Vec::new());
+
+    for head in (0..problem.heads).filter(|_| problem.stats().intersects(Stats::SUMMARIES)) {
+        let at_position = |query| {
+            (0..problem.batch())
+                .map(move |batch| row_at(batch, head, query))
+                .filter(|&row| !is_padding(row))
+        };
+        let width = |row| of("entropy", row).exp();
+        widths.extend(
+            (0..problem.queries).map(|query| mean(at_position(query).map(width).collect())),
+        );
+        if !problem.stats().contains(Stats::HEAD_SUMMARY) {
+            continue;
+        }
+
+        let real: Vec<_> = (0..problem.queries).flat_map(at_position).collect();
+        let all = |name| real.iter().map(|&row| of(name, row)).collect::<Vec<_>>();
+        let sink = f64::from(rows.sink_of(head) > f64::NEG_INFINITY);
+        let with_a_choice = real.iter().filter(|&&row| of("visible_keys", row) >= 2.0);
+        let shares =
+            with_a_choice.map(|&row| of("entropy", row) / (of("visible_keys", row) + sink).ln());
+        let mut summary: [f64; HeadSummary::FIELDS] = [
+            real.len() as f64,
+            mean(all("entropy")),
+            all("entropy").into_iter().reduce(f64::min).unwrap_or(0.0),
+            mean(shares.collect()),
+            mean(real.iter().map(|&row| width(row)).collect()),
+            all("max_logit").into_iter().reduce(f64::max).unwrap_or(0.0),
+            mean(all("sink_mass")),
+            mean(all("prefix_mass")),
+        ];
+        if summary[1].is_nan() {
+            summary[1..].fill(f64::NAN);
+        }
+        summaries.extend(summary);
+    }
+    results.fill("head_summary", summaries);
+    results.fill("width_by_position", widths);
+}

@@ -1,0 +1,163 @@
+//! What can be asked of a call's weights without storing them all.
+
+use super::{Attention, Inputs, Operation, Problem, Request, Stats, Tensor};
+use crate::{Error, Result};
+use ndarray::{ArrayD, Axis};
+use std::ops::Range;
+
+/// The search for a temperature covers 1 over this, to this.
+pub(crate) const HIGHEST_TEMPERATURE: u32 = 10_000;
+const ENTROPY_TOLERANCE: f32 = 1e-3;
+const MOST_CELLS: usize = 16_384;
+
+/// A view of a call's weights, for [`Attention::measure`]. None needs memory for all of them.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Measure {
+    /// The weights of some heads and queries: `[B, heads, queries, Nk]` whatever the input's rank.
+    Weights {
+        /// Which query heads.
+        heads: Range<usize>,
+        /// Which of their rows.
+        queries: Range<usize>,
+    },
+    /// Each head's weights as a picture: `[B, H, min(rows, Nq), min(columns, Nk)]` whatever the
+    /// input's rank.
+    ///
+    /// A cell is the sum over its keys, averaged over its queries, so a row of cells adds up as a
+    /// row of weights does. Of `C` cells along `N` tokens, cell `c` starts at `floor(c N / C)`.
+    PooledWeights {
+        /// The picture's height, from 1 to 16,384.
+        rows: usize,
+        /// Its width, from 1 to 16,384.
+        columns: usize,
+    },
+    /// For each row, the total variation from this other setting on the same tensors: half the sum
+    /// of the weights' absolute differences. What a row lacks of 1 counts as one more outcome.
+    TotalVariation(Attention),
+}
+
+/// The result of [`Attention::solve_temperature`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Temperatures {
+    /// One per row, from 1e-4 to 1e4. Pass it as [`Inputs::temperature`](Inputs::temperature()).
+    pub temperature: ArrayD<f32>,
+    /// The entropy of each row's keys alone, at that temperature.
+    pub entropy: ArrayD<f32>,
+    /// How many rows, padding aside, are over 1e-3 from the target.
+    pub unreached: usize,
+}
+
+/// A measure or a search that passed every check.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Probe {
+    Weights {
+        heads: Range<usize>,
+        queries: Range<usize>,
+    },
+    /// No more cells than tokens.
+    Pooled([usize; 2]),
+    Variation(Box<Problem>),
+    /// Gives each row's temperature and entropy.
+    Temperatures(f32),
+}
+
+impl Probe {
+    pub fn shape(&self, problem: &Problem) -> Vec<usize> {
+        match self {
+            Self::Weights { heads, queries } => {
+                vec![problem.batch(), heads.len(), queries.len(), problem.keys]
+            }
+            Self::Pooled([rows, columns]) => vec![problem.batch(), problem.heads, *rows, *columns],
+            Self::Variation(_) => problem.result_shape(1),
+            Self::Temperatures(_) => problem.result_shape(2),
+        }
+    }
+}
+
+impl<'a> Request<'a> {
+    /// The call with no values and no statistics of its own.
+    pub fn for_probe(options: &Attention, inputs: &'a Inputs<Tensor<'_>>) -> Result<Self> {
+        let layouts = Inputs { v: None, ..inputs.map(Tensor::layout) };
+        let problem = Problem::new(&options.clone().stats(Stats::ENTROPY), &layouts)?;
+        if problem.operation == Operation::RowEntropy {
+            return Err(Error::argument("weights", "given weights", "`q` and `k`, or `scores`"));
+        }
+        problem.require_one_batch_axis("a measure")?;
+        let mut request = Self::checked(problem, inputs)?;
+        request.inputs.v = None;
+        Ok(request)
+    }
+
+    pub fn probe(&self, measure: &Measure) -> Result<Probe> {
+        let problem = &self.problem;
+        let within = |name, range: &Range<usize>, len: usize| {
+            if range.start > range.end || range.end > len {
+                return Err(Error::argument(
+                    name,
+                    format!("{range:?}"),
+                    format!("a part of 0..{len}"),
+                ));
+            }
+            Ok(range.clone())
+        };
+        let cells = |name, cells: usize, tokens: usize| match cells {
+            1..=MOST_CELLS => Ok(cells.min(tokens)),
+            _ => Err(Error::argument(name, cells, format!("1 to {MOST_CELLS}"))),
+        };
+        let probe = match measure {
+            Measure::Weights { heads, queries } => Probe::Weights {
+                heads: within("heads", heads, problem.heads)?,
+                queries: within("queries", queries, problem.queries)?,
+            },
+            Measure::PooledWeights { rows, columns } => Probe::Pooled([
+                cells("rows", *rows, problem.queries)?,
+                cells("columns", *columns, problem.keys)?,
+            ]),
+            Measure::TotalVariation(other) => {
+                Probe::Variation(Box::new(Request::for_probe(other, &self.inputs)?.problem))
+            }
+        };
+        let bytes = probe
+            .shape(problem)
+            .iter()
+            .fold(8u64, |bytes, &len| bytes.saturating_mul(len.max(1) as u64));
+        Error::check_limit("the result", bytes, "addressable_bytes", isize::MAX as u64)?;
+        Ok(probe)
+    }
+
+    pub fn search(&self, target_entropy: f32) -> Result<Probe> {
+        if !(target_entropy.is_finite() && target_entropy >= 0.0) {
+            return Err(Error::argument(
+                "target_entropy",
+                target_entropy,
+                "a finite number, at least 0",
+            ));
+        }
+        if self.problem.options.temperature.is_some() || self.inputs.temperature.is_some() {
+            return Err(Error::argument(
+                "temperature",
+                "one beside a target entropy",
+                "only one of them",
+            ));
+        }
+        Ok(Probe::Temperatures(target_entropy))
+    }
+}
+
+impl Temperatures {
+    pub(crate) fn new(request: &Request<'_>, target: f32, solved: &ArrayD<f32>) -> Self {
+        let [temperature, entropy] = [0, 1].map(|column| {
+            solved.index_axis(Axis(solved.ndim() - 1), column).as_standard_layout().into_owned()
+        });
+        let is_padding = request.padding();
+        let is_reached = |entropy: f32| (entropy - target).abs() <= ENTROPY_TOLERANCE;
+        let unreached = entropy
+            .iter()
+            .enumerate()
+            .filter(|&(row, &h)| !is_padding(row) && !is_reached(h))
+            .count();
+        Self { temperature, entropy, unreached }
+    }
+}
