@@ -1,0 +1,180 @@
+//! What the collapse monitor reports, on synthetic runs.
+
+use super::{assert_refused, summary};
+use attnscope::HeadSummary;
+use attnscope::analysis::{CollapseMonitor, CollapseRule};
+use fastrand::Rng;
+
+const NONE: [&str; 0] = [];
+
+/// The alerts of one head, each as "step: what".
+fn alerts_with(
+    rule: CollapseRule,
+    steps: impl IntoIterator<Item = u64>,
+    mut share: impl FnMut(u64) -> f32,
+) -> Vec<String> {
+    let mut monitor = CollapseMonitor::new(rule).unwrap();
+    let observe = |step| monitor.observe(step, 0, &[summary(share(step))]).unwrap();
+    let lines = steps.into_iter().flat_map(observe).map(|alert| alert.to_string());
+    lines.map(|line| line.replace("step ", "").replace(", layer 0, head 0", "")).collect()
+}
+
+fn alerts(steps: impl IntoIterator<Item = u64>, share: impl FnMut(u64) -> f32) -> Vec<String> {
+    alerts_with(CollapseRule::new(), steps, share)
+}
+
+/// From 0.95 to 0.05 in a straight line, starting at step 100.
+fn ramp(steps: f32) -> impl Fn(u64) -> f32 {
+    move |step| 0.95 - 0.9 * ((step as f32 - 100.0) / steps).clamp(0.0, 1.0)
+}
+
+/// Rising steps, up to 40 apart.
+fn irregular(end: u64) -> impl Iterator<Item = u64> {
+    let mut rng = Rng::with_seed(1);
+    (0..end).filter(move |step| step % 40 == 0 || rng.f32() < 0.05)
+}
+
+#[test]
+fn a_collapse_is_reported_once_and_at_once() {
+    assert_eq!(alerts(0..2000, ramp(1.0)), ["101: entropy share fell from 0.95 to 0.05"]);
+    for steps in [2.0, 5.0, 8.0] {
+        assert_eq!(alerts(0..2000, ramp(steps)).len(), 1, "over {steps} steps");
+    }
+}
+
+#[test]
+fn each_episode_is_reported_but_not_each_flicker() {
+    let share = |step| match step {
+        100..140 if step % 2 == 0 => 0.0,
+        300.. => 0.3,
+        _ => 0.8,
+    };
+    assert_eq!(
+        alerts(0..1000, share),
+        ["100: entropy share fell from 0.80 to 0.00", "300: entropy share fell from 0.80 to 0.30"]
+    );
+}
+
+#[test]
+fn sharpening_over_tens_of_steps_or_more_is_healthy() {
+    for steps in [20.0, 30.0, 100.0, 500.0, 10_000.0] {
+        assert_eq!(alerts(0..12_000, ramp(steps)), NONE, "a line over {steps} steps");
+    }
+    for steps in [30.0, 100.0, 500.0] {
+        let curve = |step| 0.05 + 0.9 / (1.0 + (8.0 * (step as f32 - 1000.0) / steps).exp());
+        assert_eq!(alerts(0..2000, curve), NONE, "an S over {steps} steps");
+    }
+}
+
+#[test]
+fn noise_neither_raises_an_alert_nor_hides_a_collapse() {
+    let mut rng = Rng::with_seed(2);
+    let mut noisy = |level: f32| (level + 0.24 * (rng.f32() - 0.5)).clamp(0.0, 1.0);
+    for level in [0.05, 0.3, 0.6, 0.9] {
+        assert_eq!(alerts(0..20_000, |_| noisy(level)), NONE, "around {level}");
+    }
+    let found = alerts(0..2000, |step| noisy(if step < 700 { 0.7 } else { 0.1 }));
+    assert!(found.len() == 1 && found[0].starts_with("700: entropy share fell"), "{found:?}");
+}
+
+#[test]
+fn steps_may_be_irregular() {
+    assert_eq!(alerts(irregular(5000), ramp(300.0)), NONE);
+    let collapse = |step| if step < 2000 { 0.7 } else { 0.1 };
+    assert_eq!(alerts(irregular(5000), collapse), ["2000: entropy share fell from 0.70 to 0.10"]);
+    assert_eq!(alerts([7, 506, 507, u64::MAX], |_| 1.0), ["507: near uniform since 7"]);
+    assert_eq!(alerts([0, 1000, 2000], |_| f32::NAN), ["0: non-finite values"]);
+}
+
+#[test]
+fn only_attention_that_stays_uniform_is_reported() {
+    assert_eq!(alerts(0..5000, |step| if step < 400 { 1.0 } else { 0.8 }), NONE);
+    assert_eq!(alerts(0..5000, |step| if step % 100 < 80 { 1.0 } else { 0.8 }), NONE);
+    let with_dips = |step| if step % 700 == 699 { 0.8 } else { 0.995 };
+    assert_eq!(alerts(0..5000, with_dips), ["500: near uniform since 0"]);
+    let twice = |step| if (1000..2000).contains(&step) { 0.8 } else { 1.0 };
+    assert_eq!(
+        alerts((0..5000).step_by(100), twice),
+        ["500: near uniform since 0", "2500: near uniform since 2000"]
+    );
+}
+
+#[test]
+fn nan_is_reported_once_an_episode_and_blinds_nothing() {
+    let share = |step| match step {
+        10..50 | 52 | 200 => f32::NAN,
+        201.. => 0.1,
+        _ => 0.8,
+    };
+    let fall = "201: entropy share fell from 0.80 to 0.10";
+    assert_eq!(alerts(0..300, share), ["10: non-finite values", "200: non-finite values", fall]);
+}
+
+#[test]
+fn any_field_can_be_the_one_that_is_not_finite() {
+    let mut heads = [summary(0.5); 8];
+    heads[0].mean_entropy = f32::NAN;
+    heads[1].least_entropy = f32::NEG_INFINITY;
+    heads[2].mean_width = f32::INFINITY;
+    heads[3].sink_mass = f32::NAN;
+    heads[4].prefix_mass = f32::NAN;
+    heads[5].max_logit = f32::NAN;
+    heads[6].max_logit = f32::INFINITY;
+    // No visible key.
+    heads[7].max_logit = f32::NEG_INFINITY;
+    let alerts = CollapseMonitor::default().observe(0, 0, &heads).unwrap();
+    assert_eq!(Vec::from_iter(alerts.iter().map(|alert| alert.head)), Vec::from_iter(0..7));
+}
+
+#[test]
+fn heads_and_layers_are_watched_apart_and_empty_batches_passed_over() {
+    let (wide, sharp, empty) = (summary(0.9), summary(0.1), HeadSummary::default());
+    let mut monitor = CollapseMonitor::default();
+    for (step, layer, heads) in [(0, 3, [sharp, wide]), (0, 1, [wide, sharp]), (1, 3, [empty; 2])] {
+        assert_eq!(monitor.observe(step, layer, &heads).unwrap(), []);
+    }
+    let alerts = monitor.observe(2, 3, &[sharp; 2]).unwrap();
+    assert_eq!(
+        Vec::from_iter(alerts.iter().map(ToString::to_string)),
+        ["step 2, layer 3, head 1: entropy share fell from 0.90 to 0.10"]
+    );
+}
+
+#[test]
+fn every_threshold_can_be_set() {
+    let rule = CollapseRule::new;
+    let count = |rule, share: &dyn Fn(u64) -> f32| alerts_with(rule, 0..400, share).len();
+    let drop = |from, to| move |step| if step < 100 { from } else { to };
+    let flicker = |step| if step % 10 == 0 { f32::NAN } else { 0.5 };
+    let cases: [(_, &dyn Fn(u64) -> f32, _); 6] = [
+        (rule().fall(0.3), &drop(0.9, 0.6), (0, 1)),
+        (rule().least_fall(0.1), &drop(0.2, 0.0), (0, 1)),
+        (rule().level_steps(100), &ramp(100.0), (0, 1)),
+        (rule().uniform_steps(100), &|_| 1.0, (0, 1)),
+        (rule().uniform_steps(100).uniform_share(0.9), &|_| 0.95, (0, 1)),
+        (rule().quiet_steps(5), &flicker, (1, 40)),
+    ];
+    for (changed, share, expected) in cases {
+        assert_eq!((count(rule(), share), count(changed.clone(), share)), expected, "{changed:?}");
+    }
+}
+
+#[test]
+fn bad_arguments_are_named_and_change_nothing() {
+    let rule = CollapseRule::new;
+    for bad in [-0.1, 1.5, f32::NAN] {
+        assert_refused(CollapseMonitor::new(rule().fall(bad)), "fall");
+        assert_refused(CollapseMonitor::new(rule().least_fall(bad)), "least_fall");
+        assert_refused(CollapseMonitor::new(rule().uniform_share(bad)), "uniform_share");
+    }
+    assert_refused(CollapseMonitor::new(rule().level_steps(0)), "level_steps");
+    assert_refused(CollapseMonitor::new(rule().spans(1)), "spans");
+
+    let mut monitor = CollapseMonitor::default();
+    monitor.observe(5, 0, &[summary(0.9)]).unwrap();
+    assert_refused(monitor.observe(5, 0, &[summary(0.0)]), "step");
+    assert_refused(monitor.observe(4, 0, &[summary(0.0)]), "step");
+    assert_refused(monitor.observe(9, 0, &[summary(0.0); 2]), "summaries");
+    assert_eq!(monitor.observe(6, 0, &[summary(0.9)]).unwrap(), []);
+    assert_eq!(monitor.history(0, 0).len(), 2);
+}
