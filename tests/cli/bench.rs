@@ -83,3 +83,16 @@ fn unknown_cases_and_impossible_shapes_are_refused() {
     Sandbox::new().refuses("bench --case prefil", &["prefill"]);
     Sandbox::new().refuses("bench --heads 3 --kv-heads 2 --queries 1 --keys 1", &["divides"]);
 }
+
+#[test]
+fn per_key_statistics_and_summaries_are_checked_and_timed() {
+    let stats = ["entropy", "key_mass", "visible_queries", "head_summary", "width_by_position"];
+    // The second is too large for the reference, so its totals are checked.
+    for shape in ["--batch 2 --queries 9 --keys 12", "--queries 2100 --keys 2100"] {
+        let flags = "--heads 2 --kv-heads 1 --head-dim 16 --causal --window 5 --runs 1 --json";
+        let line = format!("bench {shape} {flags} --stats {}", stats.join(","));
+        let line = &Sandbox::new().exits(0, &line).json_lines()[0];
+        assert_eq!(line["stats"], json!(stats));
+        assert!(line["median_ms"].as_f64().unwrap() > 0.0);
+    }
+}

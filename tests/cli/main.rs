@@ -3,12 +3,18 @@
 
 mod backends;
 mod bench;
+mod browser;
 mod captures;
 mod inputs;
+mod metadata;
 mod options;
 mod out_file;
+mod report;
+mod report_page;
 mod sandbox;
 mod softmax;
+mod statistics;
+mod target_entropy;
 mod tensors;
 mod usage;
 mod validate;

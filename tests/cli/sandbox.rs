@@ -55,6 +55,12 @@ impl Sandbox {
         tensors::save(&self.path(file), tensors);
     }
 
+    /// A safetensors file with capture metadata, whose format is 1 unless `metadata` says otherwise.
+    pub fn save_capture(&self, file: &str, tensors: &[(&str, Tensor)], metadata: &[(&str, &str)]) {
+        let metadata = [&[("attnscope.format", "1")], metadata].concat();
+        tensors::save_with_metadata(&self.path(file), tensors, &metadata);
+    }
+
     pub fn load(&self, file: &str) -> Tensors {
         tensors::load(&self.path(file))
     }

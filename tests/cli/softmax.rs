@@ -69,3 +69,12 @@ fn malformed_values_are_refused() {
     Sandbox::new().refuses("softmax --values 1,two,3", &["\"two\"", "not a number"]);
     Sandbox::new().refuses("softmax --values 1,,3", &["missing"]);
 }
+
+#[test]
+fn typed_values_get_bars_as_long_as_their_weights() {
+    // Weights of 1/4, 3/4 and 0, where a weight of 1 is 48 blocks.
+    let printed = Sandbox::new().on_gpu("softmax --values 0,1.0986123,-inf");
+    assert_eq!(printed.row("0")[1..], ["0.2500", &"█".repeat(12)]);
+    assert_eq!(printed.row("1")[1..], ["0.7500", &"█".repeat(36)]);
+    assert_eq!(printed.row("2")[1..], ["0.0000"]);
+}

@@ -109,14 +109,19 @@ pub fn save(path: &Path, tensors: &[(&str, Tensor)]) {
             }
             zip.finish().unwrap();
         }
-        _ => {
-            let data: Vec<_> = tensors.iter().map(|(_, tensor)| tensor.to_bytes()).collect();
-            let views = tensors.iter().zip(&data).map(|((name, tensor), bytes)| {
-                (name, TensorView::new(tensor.dtype, tensor.shape.clone(), bytes).unwrap())
-            });
-            fs::write(path, safetensors::serialize(views, None).unwrap()).unwrap();
-        }
+        _ => save_with_metadata(path, tensors, &[]),
     }
+}
+
+pub fn save_with_metadata(path: &Path, tensors: &[(&str, Tensor)], metadata: &[(&str, &str)]) {
+    let data: Vec<_> = tensors.iter().map(|(_, tensor)| tensor.to_bytes()).collect();
+    let views = tensors.iter().zip(&data).map(|((name, tensor), bytes)| {
+        (name, TensorView::new(tensor.dtype, tensor.shape.clone(), bytes).unwrap())
+    });
+    let entries = metadata.iter().map(|&(key, value)| (key.into(), value.into()));
+    let metadata = (!metadata.is_empty()).then(|| entries.collect());
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::write(path, safetensors::serialize(views, metadata).unwrap()).unwrap();
 }
 
 pub fn load(path: &Path) -> Tensors {

@@ -81,12 +81,15 @@ impl BackendFlags {
 }
 
 impl Selected {
-    pub fn run(&self, attention: &Attention, inputs: &Inputs<Tensor<'_>>) -> Result<Output> {
-        let backend: &dyn Backend = match self {
+    pub fn as_dyn(&self) -> &dyn Backend {
+        match self {
             Self::Gpu(gpu) => gpu,
             Self::Reference => &Reference,
-        };
-        Ok(terminal::while_busy("computing", || attention.run(backend, inputs))?)
+        }
+    }
+
+    pub fn run(&self, attention: &Attention, inputs: &Inputs<Tensor<'_>>) -> Result<Output> {
+        Ok(terminal::while_busy("computing", || attention.run(self.as_dyn(), inputs))?)
     }
 
     /// The line that says what computed `output`.

@@ -1,45 +1,108 @@
 //! The table that sums up a result, a line per head.
 
+use crate::rows::Rows;
 use crate::table::{count, number, table};
 use anyhow::Result;
+use attnscope::ndarray::{Array3, Axis};
 use attnscope::{Inputs, Output, Tensor};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-/// Where each row of a result belongs.
-struct Rows {
-    heads: usize,
-    queries: usize,
-    total: usize,
-    /// Empty if no query is padding.
-    query_lengths: Vec<usize>,
+/// A title, and a cell for each head.
+type Column = (String, Vec<String>);
+
+pub fn head_table(inputs: &Inputs<Tensor<'_>>, output: &Output) -> Result<String> {
+    let rows = Rows::of(inputs)?;
+    if rows.heads == 0 || rows.per_head() == 0 {
+        return Ok("There are no queries to sum up.".into());
+    }
+    if output.iter().all(|(_, tensor)| tensor.shape().contains(&0)) {
+        return Ok("There are no keys, and so no weights to sum up.".into());
+    }
+    let mut results: Vec<_> = output.iter().collect();
+    // The statistics are what people read, so they come first.
+    results.sort_by_key(|(name, _)| matches!(*name, "out" | "weights"));
+
+    let mut columns = vec![column("head", &rows, |head| head.to_string())];
+    let mut is_nan = vec![false; rows.total()];
+    for (name, tensor) in &results {
+        if let Some(own) = other_columns(name, tensor, output, &rows)? {
+            columns.extend(own);
+            continue;
+        }
+        let values = per_row(name, tensor, &rows);
+        is_nan.iter_mut().zip(&values).for_each(|(is_nan, x)| *is_nan |= x.is_nan());
+        let of_head = |head| rows.of_head(head).map(|row| values[row]).collect::<Vec<_>>();
+        for (title, summary) in row_columns(name) {
+            columns.push(column(&title, &rows, |head| summary(&of_head(head))));
+        }
+    }
+    let nan_rows = |head| rows.of_head(head).filter(|&row| is_nan[row]).count();
+    if (0..rows.heads).any(|head| nan_rows(head) > 0) {
+        columns.push(column("NaN rows", &rows, |head| nan_rows(head).to_string()));
+    }
+    let header = columns.iter().map(|(title, _)| title);
+    let lines = (0..rows.heads).map(|head| columns.iter().map(move |(_, cells)| &cells[head]));
+    let summed = count(rows.per_head(), "query", "queries");
+    Ok(format!("{}\n\nEach line covers {summed}.", table(header, 0, lines)))
 }
 
-impl Rows {
-    fn of(inputs: &Inputs<Tensor<'_>>) -> Result<Self> {
-        let main = inputs.q.as_ref().or(inputs.scores.as_ref()).expect("the call ran");
-        let axes = || main.shape().iter().rev().skip(1).copied();
-        let query_lengths = match &inputs.query_lengths {
-            Some(lengths) => lengths.as_array::<i32>()?.iter().map(|&len| len as usize).collect(),
-            None => Vec::new(),
-        };
-        let (queries, heads) = (axes().next().unwrap_or(1), axes().nth(1).unwrap_or(1));
-        Ok(Self { heads, queries, total: axes().product(), query_lengths })
-    }
+fn column(title: &str, rows: &Rows, cell: impl Fn(usize) -> String) -> Column {
+    (title.into(), (0..rows.heads).map(cell).collect())
+}
 
-    /// The rows of one head in every sequence, without padding.
-    fn of_head(&self, head: usize) -> impl Iterator<Item = usize> {
-        (0..self.total / (self.heads * self.queries)).flat_map(move |sequence| {
-            let first = (sequence * self.heads + head) * self.queries;
-            first..first + self.query_lengths.get(sequence).copied().unwrap_or(self.queries)
-        })
-    }
+/// The columns of a result that does not have one value a row.
+fn other_columns(
+    name: &str,
+    tensor: &Tensor<'_>,
+    output: &Output,
+    rows: &Rows,
+) -> Result<Option<Vec<Column>>> {
+    let per_key = || -> Result<Array3<f64>> {
+        Ok(rows.at_rank_3(tensor.as_array::<f32>()?)?.mapv(f64::from))
+    };
+    Ok(Some(match name {
+        "key_mass" | "visible_queries" if rows.keys == 0 => Vec::new(),
+        "key_mass" => {
+            let shares = per_key()?.sum_axis(Axis(0)) / rows.per_head() as f64;
+            let most = |head| largest(shares.row(head).iter().copied());
+            let key = |head| {
+                let most = most(head);
+                let key = shares.row(head).iter().position(|&share| share == most && most > 0.0);
+                key.map_or("none".into(), |key| key.to_string())
+            };
+            vec![
+                column("heaviest key", rows, key),
+                column("its key_mass per query", rows, |head| number(most(head))),
+            ]
+        }
+        "visible_queries" => {
+            let counts = per_key()?;
+            vec![column("mean visible_queries", rows, |head| {
+                let mut seen: Vec<_> = counts.index_axis(Axis(1), head).iter().copied().collect();
+                seen.retain(|&queries| queries > 0.0);
+                number(if seen.is_empty() { 0.0 } else { mean(seen.into_iter()) })
+            })]
+        }
+        "width_by_position" => {
+            let widths = output.width_by_position()?;
+            let longest = (0..rows.sequences).map(|sequence| rows.length(sequence)).max();
+            let last = longest.expect("there are queries") - 1;
+            vec![column("last width", rows, |head| number(widths[[head, last]].into()))]
+        }
+        // Its other fields have columns already, from the per-row statistics that it turns on.
+        "head_summary" => {
+            let heads = output.head_summaries()?;
+            vec![column("entropy share", rows, |head| number(heads[head].entropy_share.into()))]
+        }
+        _ => return Ok(None),
+    }))
 }
 
 type Summary = fn(&[f64]) -> String;
 
-/// The titles of a result's columns, and how each sums up one head's rows.
-fn columns(result: &str) -> Vec<(String, Summary)> {
+/// The titles of a per-row result's columns, and how each sums up one head's rows.
+fn row_columns(result: &str) -> Vec<(String, Summary)> {
     let column = |title: &str, summary: Summary| (title.to_owned(), summary);
     match result {
         "entropy" => vec![
@@ -55,40 +118,6 @@ fn columns(result: &str) -> Vec<(String, Summary)> {
     }
 }
 
-pub fn head_table(inputs: &Inputs<Tensor<'_>>, output: &Output) -> Result<String> {
-    let rows = Rows::of(inputs)?;
-    if rows.total == 0 || rows.of_head(0).next().is_none() {
-        return Ok("There are no queries to sum up.".into());
-    }
-    if output.iter().all(|(_, tensor)| tensor.shape().contains(&0)) {
-        return Ok("There are no keys, and so no weights to sum up.".into());
-    }
-    let mut results: Vec<_> =
-        output.iter().map(|(name, tensor)| (name, per_row(name, &tensor, &rows))).collect();
-    // The statistics are what people read, so they come first.
-    results.sort_by_key(|(name, _)| matches!(*name, "out" | "weights"));
-
-    let mut header = vec!["head".to_owned()];
-    let mut lines: Vec<_> = (0..rows.heads).map(|head| vec![head.to_string()]).collect();
-    for (name, values) in &results {
-        for (title, summary) in columns(name) {
-            header.push(title);
-            for (head, line) in lines.iter_mut().enumerate() {
-                line.push(summary(&rows.of_head(head).map(|row| values[row]).collect::<Vec<_>>()));
-            }
-        }
-    }
-    let has_nan = |row: &usize| results.iter().any(|(_, values)| values[*row].is_nan());
-    let nan_rows: Vec<_> =
-        (0..rows.heads).map(|head| rows.of_head(head).filter(has_nan).count()).collect();
-    if nan_rows.iter().any(|&rows| rows > 0) {
-        header.push("NaN rows".into());
-        lines.iter_mut().zip(nan_rows).for_each(|(line, rows)| line.push(rows.to_string()));
-    }
-    let summed = count(rows.of_head(0).count(), "query", "queries");
-    Ok(format!("{}\n\nEach line covers {summed}.", table(header, 0, lines)))
-}
-
 /// One number a row: the statistic itself, or the largest magnitude in a row of `out` or `weights`.
 fn per_row(name: &str, tensor: &Tensor<'_>, rows: &Rows) -> Vec<f64> {
     if let Ok(indices) = tensor.as_array::<i32>() {
@@ -99,7 +128,7 @@ fn per_row(name: &str, tensor: &Tensor<'_>, rows: &Rows) -> Vec<f64> {
         return values.iter().map(|&x| x.into()).collect();
     }
     if values.is_empty() {
-        return vec![0.0; rows.total];
+        return vec![0.0; rows.total()];
     }
     values.rows().into_iter().map(|row| largest(row.iter().map(|x| x.abs().into()))).collect()
 }

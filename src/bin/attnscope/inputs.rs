@@ -1,5 +1,6 @@
 //! Picks a call's tensors out of the user's files.
 
+use crate::capture::Capture;
 use crate::files::{Source, Stored};
 use crate::options::Options;
 use crate::terminal;
@@ -25,6 +26,9 @@ pub struct InputFlags {
     /// Refuse compressed input that unpacks to more than this: bytes, or 500MB, 8GiB and so on
     #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = |text: &str| parse_size::parse_size(text))]
     unpack_limit: u64,
+    /// Take nothing from a capture's metadata: no mask rule, scale, softcap or tokens
+    #[arg(long)]
+    ignore_metadata: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -92,7 +96,12 @@ pub struct Catalog<'a> {
 impl InputFlags {
     /// A `.npy` file with no name gets `default_name`.
     pub fn open(&self, default_name: Option<&str>) -> Result<Catalog<'_>> {
-        let sources = self.files.iter().map(|file| Source::open(file, default_name));
+        self.open_files(&self.files, default_name)
+    }
+
+    /// [`open`](Self::open) for other files than the arguments themselves.
+    pub fn open_files(&self, files: &[PathBuf], default_name: Option<&str>) -> Result<Catalog<'_>> {
+        let sources = files.iter().map(|file| Source::open(file, default_name));
         let sources = sources.collect::<Result<Vec<_>>>()?;
         let mut entries = Vec::new();
         for (source, Source { archive, .. }) in sources.iter().enumerate() {
@@ -107,6 +116,16 @@ impl InputFlags {
 impl Catalog<'_> {
     pub fn has(&self, name: &str) -> bool {
         self.entries.iter().any(|entry| entry.name == name)
+    }
+
+    /// Leaves a tensor unread, without a note.
+    pub fn forget(&mut self, name: &str) {
+        self.entries.retain(|entry| entry.name != name);
+    }
+
+    /// What the files say about themselves. It is empty if none of them is a capture.
+    pub fn capture(&self) -> Result<Capture> {
+        if self.flags.ignore_metadata { Ok(Capture::default()) } else { Capture::of(&self.sources) }
     }
 
     /// The first of `operations` whose tensors are all there.

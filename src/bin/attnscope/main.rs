@@ -1,6 +1,7 @@
 //! The `attnscope` command. It uses the library's public API alone.
 
 mod backend;
+mod capture;
 mod commands;
 mod files;
 mod heads;
@@ -8,12 +9,14 @@ mod inputs;
 mod matrices;
 mod options;
 mod random;
+mod rows;
 mod table;
+mod target;
 mod terminal;
 mod workload;
 
 use clap::{Parser, Subcommand};
-use commands::{Verdict, bench, demo, devices, run, softmax, validate};
+use commands::{Verdict, bench, demo, devices, report, run, softmax, validate};
 use std::process::ExitCode;
 
 /// Fused attention kernels on any GPU, with each row's entropy and other statistics
@@ -33,6 +36,7 @@ enum Command {
     Devices(devices::Devices),
     Run(run::Run),
     Softmax(softmax::Softmax),
+    Report(report::Report),
     Validate(validate::Validate),
     Bench(bench::Bench),
 }
@@ -43,6 +47,7 @@ fn main() -> ExitCode {
         Command::Devices(command) => command.execute().map(|()| Verdict::Passed),
         Command::Run(command) => command.execute().map(|()| Verdict::Passed),
         Command::Softmax(command) => command.execute().map(|()| Verdict::Passed),
+        Command::Report(command) => command.execute().map(|()| Verdict::Passed),
         Command::Validate(command) => command.execute(),
         Command::Bench(command) => command.execute(),
     };

@@ -2,6 +2,9 @@
 
 use comfy_table::{CellAlignment, Row, Table, TableComponent, presets};
 
+/// The lines of a table before its first row: the titles, and a rule.
+pub const HEADER_LINES: usize = 2;
+
 /// The first `text_columns` columns are aligned left, and the rest right.
 pub fn table(
     header: impl Into<Row>,
@@ -34,6 +37,13 @@ pub fn number(value: f64) -> String {
     } else {
         format!("{value:.1e}")
     }
+}
+
+/// A bar `cells` characters long at a `share` of 1, to an eighth of a character.
+pub fn bar(share: f32, cells: usize) -> String {
+    const PARTS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
+    let eighths = (share.clamp(0.0, 1.0) * (8 * cells) as f32).round() as usize;
+    "█".repeat(eighths / 8) + PARTS[eighths % 8]
 }
 
 /// "1 key", "2 keys".

@@ -1,10 +1,15 @@
 //! Standard output and standard error. `println!` panics on a closed pipe, so all text goes here.
 
 use anyhow::{Context, Result};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle, WeakProgressBar};
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
+use std::sync::Mutex;
 use std::time::Duration;
+
+/// The latest progress bar, which owns the last line of standard error for as long as it lives.
+static BAR: Mutex<Option<WeakProgressBar>> = Mutex::new(None);
 
 /// Prints a line of results. A reader that has left is no error: the exit status still counts.
 pub fn print(text: impl Display) -> Result<()> {
@@ -14,8 +19,13 @@ pub fn print(text: impl Display) -> Result<()> {
     }
 }
 
+/// Says a thing once, however many layers it is true of.
 pub fn note(text: impl Display) {
-    remark("note", &escape(text));
+    static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    let text = escape(text);
+    if SAID.lock().expect("no holder panics").insert(text.clone()) {
+        remark("note", &text);
+    }
 }
 
 pub fn error(error: &anyhow::Error) {
@@ -31,25 +41,45 @@ pub fn error(error: &anyhow::Error) {
 
 fn remark(kind: &str, text: &str) {
     // There is nowhere left to report that standard error is broken.
-    let _ = writeln!(io::stderr(), "{kind}: {text}");
+    let write = || drop(writeln!(io::stderr(), "{kind}: {text}"));
+    live_bar().map_or_else(write, |bar| bar.suspend(write));
 }
 
-/// Spells out control characters, so that a name from a file cannot drive the terminal.
+fn live_bar() -> Option<ProgressBar> {
+    BAR.lock().expect("no holder panics").as_ref()?.upgrade()
+}
+
+/// Spells out control characters, so that text from a file cannot drive the terminal or reverse
+/// the words after it.
 pub fn escape(text: impl Display) -> String {
-    let spell = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
+    let controls =
+        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let spell = |c: char| if controls(c) { c.escape_default().to_string() } else { c.into() };
     text.to_string().chars().map(spell).collect()
 }
 
-/// Shows a spinner while `work` runs, if standard error is a terminal.
+/// [`escape`], cut to `most` characters.
+pub fn abridge(text: &str, most: usize) -> String {
+    let start = escape(text.chars().take(most + 1).collect::<String>());
+    match start.char_indices().nth(most) {
+        Some((end, _)) => format!("{}…", &start[..end]),
+        None => start,
+    }
+}
+
+/// Shows a spinner while `work` runs, if standard error is a terminal with no progress bar.
 pub fn while_busy<T>(message: &'static str, work: impl FnOnce() -> T) -> T {
-    let _spinner =
-        start(ProgressBar::new_spinner().with_message(message), "{spinner} {msg} {elapsed}");
+    let _spinner = live_bar().is_none().then(|| {
+        start(ProgressBar::new_spinner().with_message(message), "{spinner} {msg} {elapsed}")
+    });
     work()
 }
 
 /// A bar that shows if standard error is a terminal, and clears itself when dropped.
 pub fn progress_bar(steps: usize) -> ProgressBar {
-    start(ProgressBar::new(steps as u64), "{bar:24} {pos}/{len} {elapsed} {wide_msg}")
+    let bar = start(ProgressBar::new(steps as u64), "{bar:24} {pos}/{len} {elapsed} {wide_msg}");
+    *BAR.lock().expect("no holder panics") = Some(bar.downgrade());
+    bar
 }
 
 fn start(bar: ProgressBar, template: &str) -> ProgressBar {

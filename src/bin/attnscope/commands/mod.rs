@@ -3,6 +3,7 @@
 pub mod bench;
 pub mod demo;
 pub mod devices;
+pub mod report;
 pub mod run;
 pub mod softmax;
 pub mod validate;
@@ -10,7 +11,7 @@ pub mod validate;
 use crate::files::Destination;
 use crate::terminal::{escape, print};
 use anyhow::Result;
-use attnscope::Output;
+use attnscope::Tensor;
 
 /// How a command that compares results ended.
 #[derive(Clone, Copy, PartialEq)]
@@ -33,8 +34,8 @@ impl Verdict {
     }
 }
 
-fn report_written(destination: Option<&Destination>, output: &Output) -> Result<()> {
+fn report_written(destination: Option<&Destination>, results: &[(&str, Tensor<'_>)]) -> Result<()> {
     let Some(destination) = destination else { return Ok(()) };
-    let names: Vec<_> = output.iter().map(|(name, _)| name).collect();
-    print(format!("Wrote {} to {}", names.join(", "), escape(destination.given.display())))
+    let names: Vec<_> = results.iter().map(|(name, _)| *name).collect();
+    print(format!("Wrote {} to {}", names.join(", "), escape(destination.path().display())))
 }

@@ -5,6 +5,7 @@ use crate::files::Destination;
 use crate::heads::head_table;
 use crate::inputs::{self, InputFlags, Operation};
 use crate::options::Options;
+use crate::target::Target;
 use crate::terminal::print;
 use anyhow::Result;
 use std::path::PathBuf;
@@ -13,7 +14,8 @@ use std::path::PathBuf;
 ///
 /// The input holds q [B, H, Nq, D], k [B, Hkv, Nk, D] and v [B, Hkv, Nk, Dv]; B, or B and H, may be
 /// left out. Without v there are only statistics. It may also hold mask (true is visible), bias,
-/// temperature, sink, alibi, key_lengths and query_lengths.
+/// temperature, sink, alibi, key_lengths and query_lengths. A capture's metadata give the defaults
+/// of --causal, --window, --scale and --softcap.
 #[derive(clap::Args)]
 #[command(mut_arg("files", |files| files.required(true)))]
 #[command(after_help = "Examples:\n  \
@@ -28,6 +30,8 @@ pub struct Run {
     #[command(flatten)]
     options: Options,
     #[command(flatten)]
+    target: Target,
+    #[command(flatten)]
     backend: BackendFlags,
 }
 
@@ -37,22 +41,27 @@ impl Run {
         let destination =
             self.out.map(|path| Destination::new(&path, &catalog.sources)).transpose()?;
         let operation = catalog.operation(&[Operation::Attention])?;
-        let inputs = catalog.load(operation, &self.options)?;
+        let options = catalog.capture()?.defaults_for(self.options);
+        let mut inputs = catalog.load(operation, &options)?;
         if let (Some(destination), Some(v)) = (&destination, &inputs.v) {
             destination.check_type(v.dtype())?;
         }
 
-        let backend = self.backend.select()?;
-        let output = backend.run(&self.options.attention(), &inputs)?;
+        let (attention, backend) = (options.attention(), self.backend.select()?);
+        let solved = self.target.solve(&attention, backend.as_dyn(), &mut inputs)?;
+        let output = backend.run(&attention, &inputs)?;
+        let results = self.target.results(&inputs, &output);
         if let Some(destination) = &destination {
             let as_saved = |(name, tensor)| match name {
                 "out" => Ok((name, self.input.layout.swap(tensor)?)),
                 _ => Ok((name, tensor)),
             };
-            destination.write(&output.iter().map(as_saved).collect::<Result<Vec<_>>>()?)?;
+            destination
+                .write(&results.iter().cloned().map(as_saved).collect::<Result<Vec<_>>>()?)?;
         }
         print(format!("{}\n{}\n", backend.describe(&output), inputs::describe(&inputs)))?;
         print(head_table(&inputs, &output)?)?;
-        super::report_written(destination.as_ref(), &output)
+        solved.iter().try_for_each(print)?;
+        super::report_written(destination.as_ref(), &results)
     }
 }

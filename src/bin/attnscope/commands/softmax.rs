@@ -5,7 +5,8 @@ use crate::files::Destination;
 use crate::heads::head_table;
 use crate::inputs::{self, InputFlags, Operation};
 use crate::options::Options;
-use crate::table::{number, table};
+use crate::table::{HEADER_LINES, bar, number, table};
+use crate::target::Target;
 use crate::terminal::print;
 use anyhow::{Context, Result, ensure};
 use attnscope::{Output, Tensor};
@@ -14,6 +15,8 @@ use std::str::FromStr;
 
 /// The longest row from a file whose weights are printed one by one.
 const LONGEST_PRINTED_ROW: usize = 64;
+/// The length of the bar for a weight of 1. It is fixed, so that runs can be compared by eye.
+const BAR_CELLS: usize = 48;
 
 /// Take the masked softmax of given scores
 ///
@@ -22,6 +25,7 @@ const LONGEST_PRINTED_ROW: usize = 64;
 /// sink, alibi, key_lengths and query_lengths.
 #[derive(clap::Args)]
 #[command(mut_arg("files", |files| files.required_unless_present("values")))]
+#[command(mut_arg("ignore_metadata", |flag| flag.hide(true)))]
 #[command(after_help = "Examples:\n  \
     attnscope softmax --values 3,2.1,-0.8 --temperature 0.5\n  \
     attnscope softmax scores.npy --causal --softmax1 --stats entropy,sink_mass --out weights.npz")]
@@ -36,6 +40,8 @@ pub struct Softmax {
     input: InputFlags,
     #[command(flatten)]
     options: Options,
+    #[command(flatten)]
+    target: Target,
     #[command(flatten)]
     backend: BackendFlags,
 }
@@ -86,45 +92,79 @@ impl Softmax {
             inputs.scores = Some(values.into());
         }
 
-        let backend = self.backend.select()?;
-        let output = backend.run(&self.options.attention(), &inputs)?;
+        let (attention, backend) = (self.options.attention(), self.backend.select()?);
+        let solved = self.target.solve(&attention, backend.as_dyn(), &mut inputs)?;
+        let output = backend.run(&attention, &inputs)?;
+        let results = self.target.results(&inputs, &output);
         if let Some(destination) = &destination {
-            destination.write(&output.iter().collect::<Vec<_>>())?;
+            destination.write(&results)?;
         }
         print(format!("{}\n{}\n", backend.describe(&output), inputs::describe(&inputs)))?;
         let scores = inputs.scores.as_ref().expect("the softmax ran");
         print(match *scores.shape() {
-            [keys] if typed || keys <= LONGEST_PRINTED_ROW => row_tables(scores, &output)?,
+            [keys] if typed || keys <= LONGEST_PRINTED_ROW => {
+                row_tables(scores, &output, &results)?
+            }
             _ => head_table(&inputs, &output)?,
         })?;
-        super::report_written(destination.as_ref(), &output)
+        solved.iter().try_for_each(print)?;
+        super::report_written(destination.as_ref(), &results)
     }
 }
 
 /// Each key's weight, then the row's statistics.
-fn row_tables(scores: &Tensor<'_>, output: &Output) -> Result<String> {
+fn row_tables(
+    scores: &Tensor<'_>,
+    output: &Output,
+    results: &[(&str, Tensor<'_>)],
+) -> Result<String> {
     let weights = output.weights()?;
+    let mut header = vec!["key", "score", "weight"];
     let keys = scores.to_f32().into_iter().zip(&weights).enumerate();
-    let keys = keys.map(|(key, (score, &weight))| {
-        [key.to_string(), number(score.into()), number(weight.into())]
-    });
-    let mut text = table(["key", "score", "weight"], 0, keys);
+    let mut lines: Vec<_> = keys
+        .map(|(key, (score, &weight))| {
+            vec![key.to_string(), number(score.into()), number(weight.into())]
+        })
+        .collect();
 
-    let mut statistics = Vec::new();
-    for (name, tensor) in output.iter().filter(|(name, _)| *name != "weights") {
-        let value = f64::from(tensor.to_f32()[[]]);
-        let shown = match name {
-            "argmax" if value < 0.0 => "none".into(),
-            "argmax" => value.to_string(),
-            _ => number(value),
-        };
-        statistics.push([name.into(), shown]);
+    let mut statistics: Vec<[String; 2]> = Vec::new();
+    for &(name, ref tensor) in results {
+        let values = tensor.to_f32().mapv(f64::from);
+        match name {
+            "weights" => {}
+            "key_mass" | "visible_queries" => {
+                header.push(name);
+                lines.iter_mut().zip(&values).for_each(|(line, &x)| line.push(shown(name, x)));
+            }
+            // Its other fields repeat the row's own statistics.
+            "head_summary" => statistics.extend(
+                output
+                    .head_summaries()?
+                    .iter()
+                    .map(|head| ["entropy_share".into(), number(head.entropy_share.into())]),
+            ),
+            _ => statistics.extend(values.iter().map(|&x| [name.into(), shown(name, x)])),
+        }
         if name == "entropy" {
-            statistics.push(["width".into(), number(value.exp())]);
+            statistics.extend(values.iter().map(|x| ["width".into(), number(x.exp())]));
         }
     }
-    if !statistics.is_empty() {
-        text = format!("{text}\n\n{}", table(["statistic", "value"], 1, statistics));
+
+    let keys = table(header, 0, lines);
+    let mut lines: Vec<_> = keys.lines().map(String::from).collect();
+    for (line, &weight) in lines.iter_mut().skip(HEADER_LINES).zip(&weights) {
+        *line = format!("{line}  {}", bar(weight, BAR_CELLS)).trim_end().into();
     }
-    Ok(text)
+    if !statistics.is_empty() {
+        lines.push(format!("\n{}", table(["statistic", "value"], 1, statistics)));
+    }
+    Ok(lines.join("\n"))
+}
+
+fn shown(statistic: &str, value: f64) -> String {
+    match statistic {
+        "argmax" if value < 0.0 => "none".into(),
+        "argmax" | "visible_keys" | "visible_queries" => value.to_string(),
+        _ => number(value),
+    }
 }

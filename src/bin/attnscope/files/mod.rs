@@ -3,12 +3,14 @@
 mod destination;
 mod npy;
 mod npz;
+mod out_file;
 mod safetensors;
 mod source;
 mod stored;
 
 pub use destination::Destination;
-pub use source::{Archive, Source};
+pub use out_file::OutFile;
+pub use source::{Archive, Source, split_name};
 pub use stored::Stored;
 
 use anyhow::Result;

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use attnscope::{DType, Tensor};
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorView};
+use std::collections::HashMap;
 use std::io::{BufReader, Read, Seek, SeekFrom, Write};
 
 /// The bytes that hold the header's length.
@@ -49,6 +50,10 @@ impl<R: Read + Seek> Safetensors<R> {
 impl<R: Read + Seek> Archive for Safetensors<R> {
     fn names(&self) -> Vec<String> {
         self.names.clone()
+    }
+
+    fn metadata(&self) -> Option<&HashMap<String, String>> {
+        self.metadata.metadata().as_ref()
     }
 
     fn read(&mut self, index: usize) -> Result<Stored> {

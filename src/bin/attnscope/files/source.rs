@@ -5,6 +5,7 @@ use super::npy::{self, Npy};
 use super::npz::Npz;
 use super::safetensors::{PREAMBLE, Safetensors};
 use anyhow::{Context, Result, bail, ensure};
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{Cursor, Read};
 use std::path::{Path, PathBuf};
@@ -21,6 +22,11 @@ pub trait Archive {
     /// How large a compressed tensor claims to be; 0 for one that is stored as it is.
     fn unpacked_bytes(&self, _index: usize) -> Result<u64> {
         Ok(0)
+    }
+
+    /// The text that a safetensors header may hold beside its tensors.
+    fn metadata(&self) -> Option<&HashMap<String, String>> {
+        None
     }
 
     fn read(&mut self, index: usize) -> Result<Stored>;
@@ -46,8 +52,8 @@ impl Source {
     }
 }
 
-/// Paths such as `lr=0.1/qkv.npz` are common, so one that exists is never split.
-fn split_name(argument: &Path) -> (Option<&str>, &Path) {
+/// Splits `NAME=FILE`. Paths such as `lr=0.1/qkv.npz` are common, so one that exists is never split.
+pub fn split_name(argument: &Path) -> (Option<&str>, &Path) {
     match argument.to_str().and_then(|text| text.split_once('=')) {
         Some((name, path))
             if !argument.exists() && !name.contains(['/', '\\']) && !path.is_empty() =>

@@ -31,15 +31,17 @@ impl Case {
         let (stats, element) = (self.options.stats(), self.dtype.size() as f64);
         let rows = self.batch as f64 * self.heads as f64 * self.queries as f64;
         let weights = 4.0 * rows * self.keys as f64;
-        let per_row = 4.0 * rows * stats.per_row().names().count() as f64;
+        let columns = self.batch as f64 * self.heads as f64 * self.keys as f64;
+        let count = |some: Stats| some.names().count() as f64;
+        let statistics = 4.0 * (rows * count(stats.per_row()) + columns * count(stats.per_key()));
         match self.operation {
             Operation::Attention { kv_heads, head_dim, value_dim } => {
                 let keys =
                     self.batch as f64 * kv_heads as f64 * self.keys_seen(0, self.queries - 1);
                 let tensors = (rows + keys) * (head_dim + value_dim) as f64 * element;
-                tensors + per_row + if stats.contains(Stats::WEIGHTS) { weights } else { 0.0 }
+                tensors + statistics + if stats.contains(Stats::WEIGHTS) { weights } else { 0.0 }
             }
-            Operation::Softmax => self.visible_pairs() * element + weights + per_row,
+            Operation::Softmax => self.visible_pairs() * element + weights + statistics,
         }
     }
 
@@ -49,7 +51,7 @@ impl Case {
     }
 
     /// How many keys are visible to at least one of the queries from `first` to `last`.
-    fn keys_seen(&self, first: usize, last: usize) -> f64 {
+    pub(super) fn keys_seen(&self, first: usize, last: usize) -> f64 {
         let (options, keys) = (&self.options, self.keys as i128);
         let after = |query| i128::from(self.position(query)) + 1;
         let end =

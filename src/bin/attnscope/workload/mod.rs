@@ -7,6 +7,7 @@ pub mod data;
 pub mod device;
 mod resident;
 mod sample;
+mod whole_head;
 
 pub use case::{Case, Operation, default_cases, large_cases_hint, named_cases, small_case};
 pub use resident::Resident;

@@ -48,13 +48,15 @@ impl Resident {
         self.clock.time(|encoder| self.bound.record(encoder))
     }
 
-    /// Runs once, and compares sampled rows with the reference. Returns a line for each result that
+    /// Runs once, and compares sampled rows and heads with the reference. Returns a line for each result that
     /// is wrong.
     pub fn mismatches(&self) -> Result<Vec<String>> {
         self.time()?;
         let mut lines = Vec::new();
         for index in self.sampled_requests() {
-            let found = self.requests[index].mismatches(&self.gpu, &self.plan)?;
+            let request = &self.requests[index];
+            let mut found = request.mismatches(&self.gpu, &self.plan)?;
+            found.extend(request.head_mismatches(&self.gpu, &self.plan)?);
             lines.extend(found.into_iter().map(|line| match self.requests.len() {
                 1 => line,
                 _ => format!("request {index}, {line}"),

@@ -69,7 +69,7 @@ impl Bench {
                     for mismatch in mismatches {
                         let error =
                             anyhow!("case {} is wrong, so it was not timed: {mismatch}", case.name);
-                        bar.suspend(|| terminal::error(&error));
+                        terminal::error(&error);
                     }
                     passed = false;
                 }

@@ -8,6 +8,7 @@ use crate::backend::{BackendFlags, describe_adapter};
 use crate::inputs::{self, AxisOrder, InputFlags, Operation};
 use crate::options::Options;
 use crate::table::{count, table};
+use crate::target::Target;
 use crate::terminal::{self, print};
 use anyhow::{Context, Result, ensure};
 use attnscope::{Check, Expected, Gpu, Tensor};
@@ -25,6 +26,8 @@ pub struct Validate {
     input: InputFlags,
     #[command(flatten)]
     options: Options,
+    #[command(flatten)]
+    target: Target,
     #[command(flatten)]
     backend: BackendFlags,
 }
@@ -48,8 +51,13 @@ impl Validate {
             Operation::Softmax,
             Operation::RowEntropy,
         ])?;
-        let inputs = catalog.load(operation, &self.options)?;
-        let (attention, gpu) = (self.options.attention(), self.backend.gpu_to_validate()?);
+        let options = match operation {
+            Operation::Attention => catalog.capture()?.defaults_for(self.options),
+            _ => self.options,
+        };
+        let mut inputs = catalog.load(operation, &options)?;
+        let (attention, gpu) = (options.attention(), self.backend.gpu_to_validate()?);
+        let solved = self.target.solve(&attention, &gpu, &mut inputs)?;
         let kernels = match self.backend.kernel {
             Some(kernel) => vec![kernel],
             None => gpu.kernels_for(&attention, &inputs.map(Tensor::layout))?,
@@ -79,12 +87,16 @@ impl Validate {
         for (kernel, check) in checks.iter().filter(|(_, check)| !check.passed()) {
             print(format!("{kernel}: {check}"))?;
         }
+        solved.iter().try_for_each(print)?;
         Ok(checks.iter().map(|(_, check)| check.passed()).collect())
     }
 
     /// A line per case and kernel, with the result nearest its tolerance. Returns whether each passed.
     fn on_suite(&self) -> Result<Vec<bool>> {
-        if self.options != Options::default() || self.input.layout != AxisOrder::Bhnd {
+        if self.options != Options::default()
+            || self.target != Target::default()
+            || self.input.layout != AxisOrder::Bhnd
+        {
             terminal::note("the attention options and --layout have no effect without an INPUT");
         }
         let gpu = self.backend.gpu_to_validate()?;

@@ -112,8 +112,16 @@ impl Suite {
         for (dtype, features) in [(F32, [40, 24]), (F16, [64, 64]), (BF16, [33, 128])] {
             let inputs = self.qkv(dtype, EVERY_OPTION_SHAPE, features)?;
             let inputs = self.with_every_tensor(inputs, dtype)?;
-            self.add(format!("{dtype}, every option"), every_option(Stats::all()), inputs);
+            self.add(
+                format!("{dtype}, every option"),
+                every_option(ROW_STATS | Stats::WEIGHTS),
+                inputs,
+            );
         }
+        // A case of its own, since only some kernels give per-key statistics.
+        let inputs = self.qkv(F32, EVERY_OPTION_SHAPE, [40, 24])?;
+        let inputs = self.with_every_tensor(inputs, F32)?;
+        self.add("every statistic", every_option(Stats::all()), inputs);
         let mut inputs = self.two_heads(40, 90)?;
         inputs.v = None;
         let attention =
@@ -178,6 +186,9 @@ impl Suite {
             let inputs = self.with_every_tensor(inputs, dtype)?;
             self.add(format!("softmax, {dtype}, every option"), every_option(ROW_STATS), inputs);
         }
+        let inputs = Inputs::from_scores(self.random.tensor(F32, &EVERY_OPTION_SHAPE)?);
+        let inputs = self.with_every_tensor(inputs, F32)?;
+        self.add("softmax, every statistic", every_option(Stats::all()), inputs);
         for (name, shape) in [
             ("65,537 rows of 2", [65_537, 2]),
             ("rows of 1", [3, 1]),

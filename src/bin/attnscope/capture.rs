@@ -1,0 +1,116 @@
+//! What a capture's safetensors metadata say about its layer.
+
+use crate::files::Source;
+use crate::options::Options;
+use crate::terminal;
+use anyhow::{Context, Result, bail, ensure};
+use std::collections::HashMap;
+
+/// Files without this key are not captures, and their metadata are left alone.
+const FORMAT_KEY: &str = "attnscope.format";
+const FORMAT: &str = "1";
+/// The most characters of a bad value that an error repeats.
+const LONGEST_QUOTE: usize = 60;
+
+#[derive(Default, PartialEq)]
+pub struct Capture {
+    pub model: Option<String>,
+    pub layer: Option<usize>,
+    /// One for each key.
+    pub tokens: Option<Vec<String>>,
+    causal: bool,
+    window: Option<usize>,
+    scale: Option<f32>,
+    softcap: Option<f32>,
+}
+
+impl Capture {
+    /// From the files of one call, which must not contradict each other.
+    pub fn of(sources: &[Source]) -> Result<Self> {
+        let mut found: Option<(&Source, Self)> = None;
+        for source in sources {
+            let Some(metadata) = source.archive.metadata() else { continue };
+            if !metadata.contains_key(FORMAT_KEY) {
+                continue;
+            }
+            let capture = Self::parse(metadata).with_context(|| {
+                let path = source.path.display();
+                format!("cannot use the metadata of {path} (--ignore-metadata skips them)")
+            })?;
+            match &found {
+                Some((first, earlier)) if *earlier != capture => bail!(
+                    "{} and {} have different metadata, so they are not one layer. To use them \
+                     together anyway, add --ignore-metadata",
+                    first.path.display(),
+                    source.path.display()
+                ),
+                _ => found = Some((source, capture)),
+            }
+        }
+        Ok(found.map(|(_, capture)| capture).unwrap_or_default())
+    }
+
+    fn parse(metadata: &HashMap<String, String>) -> Result<Self> {
+        let format = &metadata[FORMAT_KEY];
+        ensure!(
+            format == FORMAT,
+            "`{FORMAT_KEY}` is {}, and this version of attnscope reads only \"{FORMAT}\"",
+            quote(format)
+        );
+        let number = |text: &str| text.parse().ok().filter(|x: &f32| x.is_finite());
+        Ok(Self {
+            model: metadata.get("model").cloned(),
+            layer: field(metadata, "layer", "a whole number", |text| text.parse().ok())?,
+            tokens: field(metadata, "tokens", "a JSON list of strings", |text| {
+                serde_json::from_str(text).ok()
+            })?,
+            causal: field(metadata, "causal", "true or false", |text| text.parse().ok())?
+                .unwrap_or(false),
+            window: field(metadata, "window", "a whole number above 0", |text| {
+                text.parse().ok().filter(|&keys| keys > 0)
+            })?,
+            scale: field(metadata, "scale", "a finite number", number)?,
+            softcap: field(metadata, "softcap", "a finite number above 0", |text| {
+                number(text).filter(|&cap| cap > 0.0)
+            })?,
+        })
+    }
+
+    /// Fills in what `flags` leave open, and says so.
+    pub fn defaults_for(&self, flags: Options) -> Options {
+        let takes_causal = self.causal && flags.lookahead().is_none();
+        let taken = [
+            takes_causal.then(|| "--causal".to_owned()),
+            self.window.filter(|_| flags.window.is_none()).map(|x| format!("--window {x}")),
+            self.scale.filter(|_| flags.scale.is_none()).map(|x| format!("--scale {x}")),
+            self.softcap.filter(|_| flags.softcap.is_none()).map(|x| format!("--softcap {x}")),
+        ];
+        let taken: Vec<_> = taken.into_iter().flatten().collect();
+        if !taken.is_empty() {
+            terminal::note(format!("taken from the capture's metadata: {}", taken.join(" ")));
+        }
+        Options {
+            causal: flags.causal || takes_causal,
+            window: flags.window.or(self.window),
+            scale: flags.scale.or(self.scale),
+            softcap: flags.softcap.or(self.softcap),
+            ..flags
+        }
+    }
+}
+
+fn field<T>(
+    metadata: &HashMap<String, String>,
+    key: &str,
+    expected: &str,
+    parse: impl Fn(&str) -> Option<T>,
+) -> Result<Option<T>> {
+    let checked = |text: &String| {
+        parse(text).with_context(|| format!("`{key}` is {}, expected {expected}", quote(text)))
+    };
+    metadata.get(key).map(checked).transpose()
+}
+
+fn quote(text: &str) -> String {
+    format!("\"{}\"", terminal::abridge(text, LONGEST_QUOTE))
+}

@@ -1,0 +1,102 @@
+// Puts the page together. The chosen head lives in the address, so that a link can name one.
+
+const byId = (id) => document.getElementById(id);
+const say = (id, text) => (byId(id).textContent = text);
+const numbers = (values) => values.filter(Number.isFinite);
+const largest = (values) => numbers(values).reduce((a, b) => Math.max(a, b), 0);
+const firstKeys = (count) => (count === 1 ? "the first key" : `the first ${count} keys`);
+
+function choose(layer, head) {
+  location.hash = `layer=${layer}&head=${head}`;
+}
+
+/** The row and column of the head that the address names, or else of the one to open on. */
+function chosen() {
+  const asked = new URLSearchParams(location.hash.slice(1));
+  const wishes = [{ layer: parseInt(asked.get("layer")), head: parseInt(asked.get("head")) }, report.opensOn];
+  for (const wish of wishes) {
+    const row = report.layers.findIndex((layer) => layer.number === wish?.layer);
+    if (report.layers[row]?.heads[wish.head]) return [row, wish.head];
+  }
+  return [0, 0];
+}
+
+function describeHead(head) {
+  if (head.entropy === null) return "This head has NaN in its results. They are grey in the heatmap, and gaps in the curves.";
+  const sentences = [
+    `Mean entropy ${format(head.entropy)} nats, ${format(100 * head.entropyShare)}% of the most possible.`,
+    `Mean width ${format(head.meanWidth)}.`,
+    head.maxLogit !== null && `Largest logit ${format(head.maxLogit)}.`,
+    `Weight on sinks ${format(head.onSinks)}.`,
+    head.sink && `Strongest sink: ${head.sink}.`,
+    head.concern && "Near collapse.",
+  ];
+  return sentences.filter(Boolean).join(" ");
+}
+
+function showWeights(head) {
+  drawHeatmap("heatmap", unpackHeatmap(head.weights));
+  const [queries, keys] = [Math.ceil(report.queries / report.rows), Math.ceil(report.keys / report.columns)];
+  say("heatmap-caption", [
+    "White is no weight at all, as on a hidden key. Point at a cell to read it.",
+    queries * keys > 1 && `A cell is up to ${queries} × ${keys} positions: its keys' weights summed, then averaged over its queries.`,
+    report.sequences > 1 && `It is the mean of ${report.sequences} sequences.`,
+  ].filter(Boolean).join(" "));
+}
+
+function showKeyMass(head) {
+  const values = unpackCurve(head.keyMass);
+  const top = Math.ceil(Math.log10(largest(values) || 1) + 0.01);
+  const least = Math.min(...values.filter((value) => value > 0), 10 ** (top - 1));
+  const scale = logScale(Math.max(Math.floor(Math.log10(least)), top - 6), 10 ** top);
+  drawCurves("key-mass", "mass (log scale)", KEYS, scale, [{ name: "key mass", values, colour: BLUE }]);
+  const pooled = values.length < report.keys ? " A point is the largest of a run of keys." : "";
+  say("key-mass-caption", `Each key's weight, summed over all queries. A sink stands far above the rest.${pooled}`);
+}
+
+function showWidth(head) {
+  const [width, visible] = [unpackCurve(head.width), unpackCurve(head.visible)];
+  drawCurves("width", "keys (log scale)", QUERIES, logScale(0, Math.max(1.2 * largest([...width, ...visible]), 10)), [
+    { name: "effective width", values: width, colour: BLUE },
+    { name: "visible keys", values: visible, colour: VERMILION, dashed: true },
+  ]);
+}
+
+function showVariation(layer, head) {
+  drawCurves("variation", "total variation", QUERIES, linearScale(1), [
+    { name: `keeping ${firstKeys(report.keepFirst)}`, values: unpackCurve(head.kept), colour: BLUE },
+    { name: "keeping none", values: unpackCurve(head.dropped), colour: VERMILION, dashed: true },
+  ]);
+  say("variation-caption", `The share of a query's weight that moves if it sees only ${layer.cache}.`);
+}
+
+const entropies = report.layers.flatMap((layer) => layer.heads.map((head) => head.entropy));
+const outliners = [
+  drawHeadMap("entropy-map", "mean entropy (nats)", "entropy", Math.max(Math.ceil(largest(entropies)), 1), choose),
+  drawHeadMap("sink-map", "share of all weight", "onSinks", 1, choose),
+];
+
+function showChosen() {
+  const [row, column] = chosen();
+  const layer = report.layers[row];
+  const head = layer.heads[column];
+  outliners.forEach((outline) => outline(row, column));
+  byId("layer").value = layer.number;
+  byId("head").value = column;
+  say("chosen", `Layer ${layer.number}, head ${column}`);
+  say("source", `${layer.file}: ${layer.rule}`);
+  say("facts", describeHead(head));
+  showWeights(head);
+  showKeyMass(head);
+  showWidth(head);
+  showVariation(layer, head);
+}
+
+say("sink-caption", `The share of a head's weight on ${firstKeys(report.prefix)}, on any other key found to be a sink, and on a sink logit.`);
+byId("layer").append(...report.layers.map((layer) => new Option(layer.number)));
+byId("head").append(...report.layers[0].heads.map((_, head) => new Option(head)));
+for (const id of ["layer", "head"]) {
+  byId(id).addEventListener("change", () => choose(byId("layer").value, byId("head").value));
+}
+addEventListener("hashchange", showChosen);
+showChosen();
