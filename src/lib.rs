@@ -21,11 +21,15 @@
 //! | pass a mask, bias, sink, ALiBi slopes or lengths | [`Inputs`], [`Attention::run`] |
 //! | run many requests of unequal lengths | [`Attention::run_batch`] |
 //! | take a softmax of given scores, or the entropy of given weights | [`Attention::softmax`], [`row_entropy`] |
+//! | see a few rows, a pooled picture, or what a smaller cache costs | [`Attention::measure`] |
+//! | give each row the same entropy | [`Attention::solve_temperature`] |
+//! | find sinks, watch for entropy collapse, or scale for long contexts | [`analysis`] |
 //! | record into your own encoder, on your own buffers | [`Gpu::from_wgpu`], [`Plan`] |
 //! | shard keys over devices | [`Attention::partial`], [`merge`], [`finish`] |
 //! | check results against the f64 [`Reference`] | [`Attention::validate`], [`Expected`] |
 #![warn(missing_docs)]
 
+pub mod analysis;
 mod backend;
 #[cfg(not(target_family = "wasm"))]
 mod blocking;
@@ -44,7 +48,8 @@ pub use error::{Error, Result};
 pub use gpu::{Bound, DeviceTensor, Gpu, Kernel, Outputs, Plan};
 pub use reference::Reference;
 pub use spec::{
-    Attention, DType, Element, Float, Inputs, Layout, Mask, Output, Partial, Stats, Tensor,
+    Attention, DType, Element, Float, HeadSummary, Inputs, Layout, Mask, Measure, Output, Partial,
+    Stats, Temperatures, Tensor,
 };
 pub use validate::{Check, Expected, Validation};
 pub use {half, ndarray, wgpu};

@@ -4,7 +4,7 @@
 mod support;
 
 use attnscope::ndarray::{Array1, Array2, Axis};
-use attnscope::{Attention, DType, Expected, Inputs, Mask, Tensor};
+use attnscope::{Attention, DType, Expected, Inputs, Mask, Stats, Tensor};
 use support::inputs::{FEATURES, Shape, WITH_WEIGHTS, every_option, normal, plain, weights};
 use support::runs::{assert_accurate, assert_close, run_everywhere};
 

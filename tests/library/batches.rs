@@ -2,7 +2,7 @@
 
 use crate::support::Owned;
 use crate::support::backends::{backends, default_backends};
-use crate::support::inputs::{WITH_WEIGHTS, Shape, every_option, plain};
+use crate::support::inputs::{Shape, WITH_WEIGHTS, every_option, plain};
 use crate::support::runs::{assert_passes, assert_same_bits};
 use attnscope::{Attention, DType, Expected};
 

@@ -1,7 +1,7 @@
 //! The table of edge cases in `docs/semantics.md`, with its literal values.
 
 use crate::scenario::{LENGTHS, Scenario};
-use crate::support::inputs::{WITH_WEIGHTS, FEATURES, plain};
+use crate::support::inputs::{FEATURES, WITH_WEIGHTS, plain};
 use crate::support::runs::{Runs, run_everywhere};
 use attnscope::ndarray::Array2;
 use attnscope::{Attention, DType, Inputs, Mask, Stats, Tensor};

@@ -1,8 +1,8 @@
 //! The reference, and with it every kernel, against values that were computed without it.
 
-use crate::support::inputs::WITH_WEIGHTS;
 use crate::scenario::Scenario;
 use crate::support::inputs::Shape;
+use crate::support::inputs::WITH_WEIGHTS;
 use crate::support::runs::run_everywhere;
 use attnscope::ndarray::{Array2, ArrayD, array};
 use attnscope::{Attention, Inputs, Mask, Stats};

@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod analysis;
 mod batches;
 mod binding_limit;
 mod determinism;
@@ -11,8 +12,10 @@ mod edge_cases;
 mod engine;
 mod errors;
 mod independent_values;
+mod measures;
 mod one_buffer;
 mod partials;
+mod per_key;
 mod properties;
 mod resources;
 mod row_entropy;

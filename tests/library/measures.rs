@@ -119,7 +119,8 @@ fn solved_temperatures_give_the_keys_the_target_entropy() {
 fn rows_that_cannot_reach_the_target_get_an_end_of_the_range_and_are_counted() {
     let hidden = f32::NEG_INFINITY;
     // Too few keys, a tie that no cooling breaks, a reachable row, and padding.
-    let scores: Array2<f32> = array![[0.0, hidden, hidden], [1.0, 1.0, 0.0], [2.0, 1.0, 0.0], [0.0; 3]];
+    let scores: Array2<f32> =
+        array![[0.0, hidden, hidden], [1.0, 1.0, 0.0], [2.0, 1.0, 0.0], [0.0; 3]];
     let inputs = Inputs::from_scores(scores).query_lengths(vec![3]);
     for (name, backend) in default_backends() {
         let solved = Attention::new().solve_temperature(&*backend, &inputs, 0.5).unwrap();

@@ -1,6 +1,6 @@
 //! Random shapes and mixes of options, from a fixed seed.
 
-use crate::support::inputs::{WITH_WEIGHTS, Shape, every_option};
+use crate::support::inputs::{Shape, WITH_WEIGHTS, every_option};
 use crate::support::runs::run_everywhere;
 use attnscope::ndarray::Axis;
 use attnscope::{Attention, DType, Expected, Mask, Stats};

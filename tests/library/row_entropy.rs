@@ -1,7 +1,7 @@
 //! The entropy of weights that the caller already has.
 
 use crate::support::backends::default_backends;
-use crate::support::inputs::{WITH_WEIGHTS, Shape, weights};
+use crate::support::inputs::{Shape, WITH_WEIGHTS, weights};
 use crate::support::runs::{Runs, assert_accurate, assert_close, run_everywhere};
 use attnscope::ndarray::Array2;
 use attnscope::{Attention, DType, Inputs, Tensor, row_entropy};

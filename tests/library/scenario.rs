@@ -2,7 +2,7 @@
 
 use crate::support::Owned;
 use crate::support::backends::{backends, describe};
-use crate::support::inputs::{WITH_WEIGHTS, FEATURES, shard};
+use crate::support::inputs::{FEATURES, WITH_WEIGHTS, shard};
 use crate::support::runs::{Runs, run_everywhere};
 use attnscope::half::f16;
 use attnscope::ndarray::Array2;

@@ -1,7 +1,7 @@
 //! Sizes, ranks, types and choices of results, against the reference.
 
 use crate::support::Owned;
-use crate::support::inputs::{WITH_WEIGHTS, FEATURES, Shape, every_option, normal, plain, weights};
+use crate::support::inputs::{FEATURES, Shape, WITH_WEIGHTS, every_option, normal, plain, weights};
 use crate::support::runs::{assert_accurate, run_everywhere};
 use attnscope::ndarray::{Array2, ArrayD, Axis, array};
 use attnscope::{Attention, DType, Inputs, Mask, Stats, Tensor};

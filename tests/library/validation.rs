@@ -2,7 +2,7 @@
 
 use crate::errors::assert_names;
 use crate::support::backends::default_backends;
-use crate::support::inputs::{WITH_WEIGHTS, Shape, plain};
+use crate::support::inputs::{Shape, WITH_WEIGHTS, plain};
 use attnscope::ndarray::{Array2, ArrayD};
 use attnscope::{Attention, Check, DType, Expected, Inputs, Reference, Stats, Tensor};
 

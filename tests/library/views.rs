@@ -1,6 +1,6 @@
 //! A view gives the results of a packed copy of its elements.
 
-use crate::support::inputs::{WITH_WEIGHTS, FEATURES, Shape, every_option, normal, weights};
+use crate::support::inputs::{FEATURES, Shape, WITH_WEIGHTS, every_option, normal, weights};
 use crate::support::runs::run_everywhere;
 use attnscope::ndarray::{ArrayD, arr0, s};
 use attnscope::{Attention, Expected, Inputs, Tensor};
