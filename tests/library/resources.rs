@@ -57,3 +57,11 @@ fn extra_device_memory_stays_under_the_cap_at_any_length() {
         }
     }
 }
+
+#[test]
+fn key_mass_adds_eight_bytes_a_row_to_the_cap() {
+    let zeros = gpu().zeros(Layout::new(DType::F32, &[1, 8, 32_768, FEATURES])).unwrap();
+    let attn = plain().stats(attnscope::Stats::KEY_MASS);
+    let (.., bound) = prepare(gpu(), &attn, &Inputs::new(&zeros, &zeros, &zeros));
+    assert!(bound.extra_bytes() <= EXTRA_BYTES_CAP + 8 * 8 * 32_768, "{}", bound.extra_bytes());
+}
