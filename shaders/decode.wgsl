@@ -34,13 +34,8 @@ fn set_tile_weights(row: u32, quad: u32, bits: vec4u) {
     weights[row][quad] = bits;
 }
 
-fn four_rows(view: View, work: Work, span: Span, first_key: u32) -> vec4u {
-    let keys = min(first_key + vec4u(0u, 1u, 2u, 3u), vec4u(span.last_key));
-    return start_of(view, work.batch, work.kv_head, 0u) + keys * view.strides.z;
-}
-
 fn score_tile(work: Work, span: Span, first_key: u32, thread: u32) {
-    let rows = four_rows(seg.k, work, span, first_key + thread / KEY_LANES * 4u);
+    let rows = key_rows(seg.k, work, span, first_key + thread / KEY_LANES * 4u + vec4u(0u, 1u, 2u, 3u));
     var scores = array<vec4f, TILE_ROWS>();
     for (var first = 0u; first < KEY_QUADS; first += KEY_LANES) {
         let c = first + thread % KEY_LANES;
@@ -85,7 +80,7 @@ fn main(
         var fresh = array<vec4f, TILE_ROWS>();
         for (var first = 0u; first < TILE_QUADS; first += THREADS / VALUE_LANES) {
             let j = first + thread / VALUE_LANES;
-            let rows = four_rows(seg.v, work, span, first_key + 4u * j);
+            let rows = key_rows(seg.v, work, span, first_key + 4u * j + vec4u(0u, 1u, 2u, 3u));
             let v = mat4x4f(v_quad(rows.x, c), v_quad(rows.y, c), v_quad(rows.z, c), v_quad(rows.w, c));
             if is_finite(v[0] + v[1] + v[2] + v[3]) {
 #unroll r TILE_ROWS

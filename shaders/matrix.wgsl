@@ -64,7 +64,7 @@ fn score_tile(work: Work, span: Span, first_key: u32, thread: u32, strips: vec2u
     for (var i = thread; i < TILE_KEYS * PADDED_FEATURES / 4u; i += THREADS) {
         let key = i / (PADDED_FEATURES / 4u);
         let quad = i % (PADDED_FEATURES / 4u);
-        let k = k_quad(start_of(seg.k, work.batch, work.kv_head, min(first_key + key, span.last_key)), min(quad, KEY_QUADS - 1u));
+        let k = k_quad(key_row(seg.k, work, span, first_key + key), min(quad, KEY_QUADS - 1u));
         set_halves(KEYS_AT + key * QUERY_STRIDE + 4u * quad, select(vec4f(0.0), k, quad < KEY_QUADS));
     }
     workgroupBarrier();
@@ -87,7 +87,7 @@ fn score_tile(work: Work, span: Span, first_key: u32, thread: u32, strips: vec2u
 fn weighted_values(work: Work, span: Span, first_key: u32, quad: u32, thread: u32, strips: vec2u) -> array<vec4f, ROWS> {
     var probe = vec4f(0.0);
     for (var key = thread / 16u; key < TILE_KEYS; key += THREADS / 16u) {
-        let v = v_quad(start_of(seg.v, work.batch, work.kv_head, min(first_key + key, span.last_key)), min(quad, VALUE_QUADS - 1u));
+        let v = v_quad(key_row(seg.v, work, span, first_key + key), min(quad, VALUE_QUADS - 1u));
         set_halves(KEYS_AT + key * VALUE_STRIDE + thread % 16u * 4u, v);
         probe += v;
     }

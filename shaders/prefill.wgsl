@@ -48,7 +48,7 @@ fn stage_queries_and_keys(work: Work, span: Span, first_key: u32, first_quad: u3
 #end
 #unroll i KEY_PASSES
     let key = (thread + i * THREADS) / CHUNK_QUADS;
-    let start = start_of(seg.k, work.batch, work.kv_head, min(first_key + key, span.last_key));
+    let start = key_row(seg.k, work, span, first_key + key);
     if key < TILE_KEYS { tile[c * CHUNK_STRIDE + TILE_ROWS + key % 4u * 16u + key / 4u] = bitcast<vec4u>(k_quad(start, quad)); }
 #end
 }
@@ -77,8 +77,8 @@ fn score_tile(work: Work, span: Span, first_key: u32, thread: u32) {
 fn stage_values(work: Work, span: Span, first_key: u32, quad: u32, thread: u32) {
     var probe = vec4f(0.0);
 #unroll i VALUE_PASSES
-    let key = min(first_key + (thread + i * THREADS) / 16u, span.last_key);
-    let v = v_quad(start_of(seg.v, work.batch, work.kv_head, key), min(quad, VALUE_QUADS - 1u));
+    let key = first_key + (thread + i * THREADS) / 16u;
+    let v = v_quad(key_row(seg.v, work, span, key), min(quad, VALUE_QUADS - 1u));
     tile[VALUES_AT + thread + i * THREADS] = bitcast<vec4u>(v);
     probe += v;
 #end

@@ -38,8 +38,7 @@ fn add_tile(work: Work, span: Span, first_key: u32) {
 #end
         if !visible { return; }
     }
-    let read = min(keys, vec4u(span.last_key));
-    let k_rows = start_of(seg.k, work.batch, work.kv_head, 0u) + read * seg.k.strides.z;
+    let k_rows = key_rows(seg.k, work, span, keys);
 
     // Scores, then weights.
     var p = array<vec4f, ROWS>();
@@ -62,7 +61,7 @@ fn add_tile(work: Work, span: Span, first_key: u32) {
 #end
 
 #if VALUE_DIM
-    let v_rows = start_of(seg.v, work.batch, work.kv_head, 0u) + read * seg.v.strides.z;
+    let v_rows = key_rows(seg.v, work, span, keys);
 #unroll c VALUE_QUADS
     // Always true. Without a branch LLVM does all the reads first, and spills them.
     if 4u * c < seg.value_dim {
@@ -92,8 +91,8 @@ fn redo_sums_if_spoilt(work: Work, span: Span) {
     let begin = span.begin * TILE_KEYS;
     for (var step = begin; step < select(span.end * TILE_KEYS, 0u, finite); step++) {
         let key = first_key_of(span, step / TILE_KEYS) + step % TILE_KEYS;
-        let k_row = start_of(seg.k, work.batch, work.kv_head, min(key, span.last_key));
-        let v_row = start_of(seg.v, work.batch, work.kv_head, min(key, span.last_key));
+        let k_row = key_row(seg.k, work, span, key);
+        let v_row = key_row(seg.v, work, span, key);
         var score = 0.0;
 #unroll c KEY_QUADS
         score = add_dot(score, held[0].q[c], k_quad(k_row, c));

@@ -1,7 +1,7 @@
 //! What every backend does with a call that passed the checks.
 
 use crate::Result;
-use crate::spec::{Output, Partial, Probe, Request};
+use crate::spec::{CacheConfig, Output, Partial, Probe, Request};
 use ndarray::ArrayD;
 use std::pin::Pin;
 
@@ -31,4 +31,13 @@ pub trait Execute {
 
     /// Merges the parts, adds the sink and normalises.
     fn finish(&self, parts: &[Partial]) -> Result<Pending<Output>>;
+
+    fn stream(&self, config: &CacheConfig) -> Result<Box<dyn Streaming>>;
+}
+
+/// A backend's cache. An error leaves it as it was.
+pub trait Streaming: wgpu::WasmNotSendSync {
+    fn push(&mut self, chunk: &Request<'_>) -> Result<Pending<Output>>;
+
+    fn reset(&mut self, sequence: usize) -> Result<()>;
 }

@@ -22,6 +22,7 @@
 //! | run many requests of unequal lengths | [`Attention::run_batch`] |
 //! | take a softmax of given scores, or the entropy of given weights | [`Attention::softmax`], [`row_entropy`] |
 //! | record into your own encoder, on your own buffers | [`Gpu::from_wgpu`], [`Plan`] |
+//! | decode from a cache that keeps a window and the first tokens | [`Stream`], [`KvCache`] |
 //! | shard keys over devices | [`Attention::partial`], [`merge`], [`finish`] |
 //! | check results against the f64 [`Reference`] | [`Attention::validate`], [`Expected`] |
 #![warn(missing_docs)]
@@ -34,6 +35,7 @@ mod error;
 mod gpu;
 mod reference;
 mod spec;
+mod stream;
 mod validate;
 
 pub use backend::Backend;
@@ -41,11 +43,13 @@ pub use backend::Backend;
 pub use blocking::{attention, finish, merge, row_entropy};
 pub use calls::{finish_async, merge_async};
 pub use error::{Error, Result};
-pub use gpu::{Bound, DeviceTensor, Gpu, Kernel, Outputs, Plan};
+pub use gpu::{Bound, CacheStep, DeviceTensor, Gpu, Kernel, KvCache, Outputs, Plan};
 pub use reference::Reference;
 pub use spec::{
-    Attention, DType, Element, Float, Inputs, Layout, Mask, Output, Partial, Stats, Tensor,
+    Attention, CacheConfig, DType, Element, Float, Inputs, Layout, Mask, Output, Partial, Rope,
+    Stats, Tensor,
 };
+pub use stream::Stream;
 pub use validate::{Check, Expected, Validation};
 pub use {half, ndarray, wgpu};
 

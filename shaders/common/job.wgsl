@@ -60,6 +60,10 @@ struct Segment {
     cells_across: u32,
     target_entropy: f32,
     log_step: f32,
+    rings: u32,
+    arrivals: u32,
+    ring_slots: u32,
+    last_slot: u32,
 }
 
 struct Job {

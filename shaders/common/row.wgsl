@@ -59,6 +59,18 @@ fn sink_of(place: Place) -> f32 {
     return bitcast<f32>(small_data[seg.sinks + place.head]);
 }
 
+// Where a cache's oldest token lies in its ring, and how many came before it, low word first.
+struct Ring {
+    start: u32,
+    evicted: vec2u,
+}
+
+fn ring_of(batch: u32) -> Ring {
+    if !RING || seg.rings == NONE { return Ring(0u, vec2u(0u)); }
+    let at = seg.rings + 3u * batch;
+    return Ring(small_data[at], vec2u(small_data[at + 1u], small_data[at + 2u]));
+}
+
 struct Row {
     place: Place,
     window_start: u32,
@@ -71,7 +83,9 @@ struct Row {
 fn row_at(place: Place) -> Row {
     let lengths = lengths_of(seg, place.batch);
     let bounds = key_bounds(seg, lengths, place.query);
-    let position = i32(seg.first_query + place.query) + lengths.shift + seg.query_offset - i32(seg.first_key);
+    var position = i32(seg.first_query + place.query) + lengths.shift + seg.query_offset - i32(seg.first_key);
+    // A cache's kept keys lie just before the window, however much was evicted between.
+    if RING && seg.rings == NONE { position = min(position, i32(seg.last_slot)); }
     var slope = 0.0;
     if ALIBI { slope = bitcast<f32>(small_data[seg.slopes + place.head]); }
     return Row(place, bounds.x, bounds.y, position, slope, LOG2_E / temperature_of(place));

@@ -32,6 +32,9 @@ struct State {
     count: f32,
 }
 
+// How many tokens a streaming cache has dropped before these keys.
+var<private> evicted_tokens: u32 = 0u;
+
 fn empty_state() -> State {
     return State(EMPTY, 0.0, 0.0, 0.0, NONE, 0.0);
 }
@@ -71,10 +74,10 @@ fn add_keys(state: ptr<function, State>, logits: vec4f, keys: vec4u, sharpness: 
     let p = select(exp2(d), vec4f(0.0), logits == vec4f(EMPTY));
     (*state).l += total(p);
     if ENTROPY { (*state).t += total(p * d); }
-    if PREFIX_MASS { (*state).prefix += total(select(vec4f(0.0), p, keys < vec4u(seg.prefix))); }
+    if PREFIX_MASS { (*state).prefix += total(select(vec4f(0.0), p, keys < vec4u(seg.prefix - min(seg.prefix, evicted_tokens)))); }
     if VISIBLE_KEYS { (*state).count += total(vec4f(logits != vec4f(EMPTY))); }
     if ARGMAX {
-        let best = select(vec4u(NONE), keys + seg.first_key, logits == vec4f((*state).m));
+        let best = select(vec4u(NONE), keys + seg.first_key + select(0u, evicted_tokens & 0x7fffffffu, RING), logits == vec4f((*state).m));
         (*state).argmax = min(min((*state).argmax, min(best.x, best.y)), min(best.z, best.w));
     }
     return p;

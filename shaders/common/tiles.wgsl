@@ -40,7 +40,15 @@ struct Span {
     last_key: u32,
 }
 
+// Apart from the span, which decides where barriers are reached and so must stay uniform.
+var<private> ring_start: u32 = 0u;
+
 fn span_of(s: Segment, work: Work) -> Span {
+#if RING
+    let ring = ring_of(work.batch);
+    ring_start = ring.start;
+    evicted_tokens = ring.evicted.x | select(0u, 0x80000000u, ring.evicted.y != 0u);
+#end
     let lengths = lengths_of(s, work.batch);
     let first_query = work.first_row / s.group;
     let last_query = min((work.first_row + TILE_ROWS - 1u) / s.group, max(real_queries(s, lengths), 1u) - 1u);
@@ -58,6 +66,17 @@ fn span_of(s: Segment, work: Work) -> Span {
 
 fn first_key_of(span: Span, visit: u32) -> u32 {
     return (visit + select(span.skipped, 0u, visit < span.kept)) * TILE_KEYS;
+}
+
+// Where four keys' rows of K or V start. Those past the span's last read that one instead.
+fn key_rows(view: View, work: Work, span: Span, keys: vec4u) -> vec4u {
+    var slots = min(keys, vec4u(span.last_key));
+    if RING { slots = select(slots + ring_start, slots + ring_start - seg.keys, slots + ring_start >= vec4u(seg.keys)); }
+    return start_of(view, work.batch, work.kv_head, 0u) + slots * view.strides.z;
+}
+
+fn key_row(view: View, work: Work, span: Span, key: u32) -> u32 {
+    return key_rows(view, work, span, vec4u(key)).x;
 }
 
 // Whether a position rule may hide a key of this tile from a real row.

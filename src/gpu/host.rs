@@ -2,11 +2,11 @@
 
 use super::bound::{Buffers, Workspace};
 use super::schedule::{self, Goal};
-use super::{DeviceTensor, Gpu, Outputs, Plan};
-use crate::backend::{Execute, Pending};
+use super::{Bound, DeviceTensor, Gpu, KvCache, Outputs, Plan};
+use crate::backend::{Execute, Pending, Streaming};
 use crate::error::try_filled;
 use crate::spec::{Probe, Request, record};
-use crate::{Backend, Inputs, Output, Partial, Result, Tensor};
+use crate::{Backend, CacheConfig, Inputs, Output, Partial, Result, Tensor};
 use ndarray::ArrayD;
 use std::future::ready;
 
@@ -35,6 +35,10 @@ impl Execute for Gpu {
         Ok(Box::pin(only_result(pending)))
     }
 
+    fn stream(&self, config: &CacheConfig) -> Result<Box<dyn Streaming>> {
+        Ok(Box::new(KvCache::new(self, config)?))
+    }
+
     fn partial(&self, request: &Request<'_>) -> Result<Pending<Vec<f32>>> {
         Ok(records(self.start(std::slice::from_ref(request), Goal::Record)?.1))
     }
@@ -57,8 +61,7 @@ impl Gpu {
         let plan = Plan::new(self, checked.collect(), goal)?;
         let outputs = plan.allocate_batch_outputs()?;
         let inputs = self.upload_inputs(requests.iter().map(|request| &request.inputs))?;
-        let pending =
-            self.submit_and_read_outputs(Some(&plan.bind_batch(&inputs, &outputs)?), &outputs)?;
+        let pending = self.run_and_read(&plan.bind_batch(&inputs, &outputs)?, &outputs)?;
         Ok((plan, pending))
     }
 
@@ -89,14 +92,19 @@ impl Gpu {
             &placed,
             &goal,
         )?;
-        self.submit_and_read_outputs(
-            Some(&self.bind(&schedule, &buffers, &Workspace::default())?),
-            &outputs,
-        )
+        self.run_and_read(&self.bind(&schedule, &buffers, &Workspace::default())?, &outputs)
+    }
+
+    fn run_and_read(&self, bound: &Bound, outputs: &[Outputs]) -> Result<Pending<Vec<OnHost>>> {
+        let record = |encoder: &mut _| {
+            bound.record(encoder);
+            Ok(())
+        };
+        self.submit_and_read_outputs(record, outputs)
     }
 
     /// Tensors of one name lie together, so that one binding reaches those of many requests.
-    fn upload_inputs<'a, 't: 'a>(
+    pub(super) fn upload_inputs<'a, 't: 'a>(
         &self,
         batch: impl Iterator<Item = &'a Inputs<Tensor<'t>>>,
     ) -> Result<Vec<Inputs<DeviceTensor>>> {

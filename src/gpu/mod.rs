@@ -5,6 +5,7 @@
 
 mod adapters;
 mod bound;
+mod cache;
 mod device;
 mod host;
 mod kernels;
@@ -15,10 +16,12 @@ mod readback;
 mod schedule;
 mod segment;
 mod shader;
+mod slots;
 mod tensor;
 mod upload;
 
 pub use bound::Bound;
+pub use cache::{CacheStep, KvCache};
 pub use device::Gpu;
 pub use kernels::Kernel;
 pub use outputs::Outputs;

@@ -1,7 +1,7 @@
 //! The tensors that a plan writes.
 
 use super::schedule::Goal;
-use super::{Bound, DeviceTensor, Gpu};
+use super::{DeviceTensor, Gpu};
 use crate::backend::Pending;
 use crate::spec::{Problem, record};
 use crate::{DType, Error, Layout, Output, Result, Stats, Tensor};
@@ -175,12 +175,12 @@ impl Gpu {
 
     pub(super) fn submit_and_read_outputs(
         &self,
-        work: Option<&Bound>,
+        record: impl FnOnce(&mut wgpu::CommandEncoder) -> Result<()>,
         batch: &[Outputs],
     ) -> Result<Pending<Vec<Outputs<Tensor<'static>>>>> {
         let tensors: Vec<_> =
             batch.iter().flat_map(Outputs::iter).map(|(_, tensor)| tensor.clone()).collect();
-        let pending = self.submit_and_read(work, &tensors)?;
+        let pending = self.submit_and_read(record, &tensors)?;
         let present: Vec<_> = batch.iter().map(|outputs| outputs.map(|_, _| ())).collect();
         Ok(Box::pin(async move {
             let mut tensors = pending.await?.into_iter();

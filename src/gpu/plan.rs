@@ -195,7 +195,7 @@ impl Plan {
     pub async fn read_async(&self, outputs: &Outputs) -> Result<Output> {
         let request = self.request_of(outputs)?;
         let mut on_host =
-            self.gpu.submit_and_read_outputs(None, std::slice::from_ref(outputs))?.await?;
+            self.gpu.submit_and_read_outputs(|_| Ok(()), std::slice::from_ref(outputs))?.await?;
         on_host.remove(0).into_output(request.problem.stats(), request.kernel.to_string())
     }
 

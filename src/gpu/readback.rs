@@ -1,7 +1,7 @@
 //! Brings device tensors back to the host.
 
 use super::upload::pack;
-use super::{Bound, DeviceTensor, Gpu};
+use super::{DeviceTensor, Gpu};
 use crate::backend::Pending;
 use crate::error::try_filled;
 use crate::{DType, Element, Error, Layout, Result, Tensor};
@@ -23,13 +23,13 @@ impl Gpu {
 
     /// [`download`](Self::download) without blocking.
     pub async fn download_async(&self, tensor: &DeviceTensor) -> Result<Tensor<'static>> {
-        Ok(self.submit_and_read(None, std::slice::from_ref(tensor))?.await?.remove(0))
+        Ok(self.submit_and_read(|_| Ok(()), std::slice::from_ref(tensor))?.await?.remove(0))
     }
 
-    /// Submits `work`, and the copies that bring `tensors` back, as one.
+    /// Submits what `record` records, and the copies that bring `tensors` back, as one.
     pub(super) fn submit_and_read(
         &self,
-        work: Option<&Bound>,
+        record: impl FnOnce(&mut wgpu::CommandEncoder) -> Result<()>,
         tensors: &[DeviceTensor],
     ) -> Result<Pending<Vec<Tensor<'static>>>> {
         if let Some(tensor) =
@@ -63,9 +63,7 @@ impl Gpu {
 
         let (submission, mappings) = self.catching("a submission", || {
             let mut encoder = self.device().create_command_encoder(&Default::default());
-            if let Some(work) = work {
-                work.record(&mut encoder);
-            }
+            record(&mut encoder)?;
             for (tensor, to, offset) in copies.iter().filter(|(tensor, ..)| size(tensor) > 0) {
                 encoder.copy_buffer_to_buffer(
                     tensor.buffer(),
@@ -81,8 +79,8 @@ impl Gpu {
                 buffer.map_async(wgpu::MapMode::Read, .., move |result| drop(sender.send(result)));
                 receiver
             };
-            (submission, staged.iter().map(map).collect::<Vec<_>>())
-        })?;
+            Ok::<_, Error>((submission, staged.iter().map(map).collect::<Vec<_>>()))
+        })??;
         let finished = self.wait_for(submission);
 
         Ok(Box::pin(async move {

@@ -95,6 +95,14 @@ pub struct Segment {
     // A step of the search for temperatures, which multiplies them by 2 to this power or its negative.
     pub target_entropy: f32,
     pub log_step: f32,
+
+    // A streaming cache. The first two are offsets in the small inputs' buffer: of each
+    // sequence's ring, and of its number of new tokens.
+    pub rings: u32,
+    pub arrivals: u32,
+    pub ring_slots: u32,
+    /// The slot of a query once the cache is full.
+    pub last_slot: u32,
 }
 
 const HEADER_BYTES: usize = 16;
@@ -140,7 +148,8 @@ mod tests {
         fields!(temperatures first_group batch kv_heads group queries keys first_query first_key total_queries
             total_keys splits lanes mode stat_bits key_lengths query_lengths sinks slopes bottom_right
             query_offset ahead behind keep_first prefix scale softcap temperature sink slack head_dim value_dim
-            accumulates cells_down cells_across target_entropy log_step);
+            accumulates cells_down cells_across target_entropy log_step rings arrivals ring_slots
+            last_slot);
         assert_eq!(in_shader, on_host);
         assert_eq!(*span as usize, size_of::<Segment>());
     }

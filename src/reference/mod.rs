@@ -6,14 +6,15 @@ mod probe;
 mod results;
 mod rows;
 mod softmax;
+mod stream;
 mod summary;
 
 pub(crate) use precision::Precision;
 pub(crate) use results::Results;
 
-use crate::backend::{Execute, Pending};
+use crate::backend::{Execute, Pending, Streaming};
 use crate::spec::{Operation, Probe, Request};
-use crate::{Backend, Output, Partial, Result};
+use crate::{Backend, CacheConfig, Output, Partial, Result};
 use ndarray::ArrayD;
 use rows::Rows;
 use std::future::ready;
@@ -48,6 +49,10 @@ impl Execute for Reference {
 
     fn probe(&self, request: &Request<'_>, probe: &Probe) -> Result<Pending<ArrayD<f32>>> {
         Ok(Box::pin(ready(probe::evaluate(request, probe))))
+    }
+
+    fn stream(&self, config: &CacheConfig) -> Result<Box<dyn Streaming>> {
+        Ok(Box::new(stream::PlainCache::new(config)?))
     }
 
     fn partial(&self, request: &Request<'_>) -> Result<Pending<Vec<f32>>> {

@@ -28,6 +28,38 @@ pub struct Rows<'a> {
     precision: Precision,
 }
 
+/// What turns one row's scores into its logits.
+pub struct Shaping<'a> {
+    problem: &'a Problem,
+    precision: Precision,
+    slope: Option<f32>,
+    temperature: f64,
+    sink: f64,
+}
+
+impl Shaping<'_> {
+    pub fn logit(&self, score: f64, bias: Option<f32>, distance: f64) -> f64 {
+        let Self { problem, precision, .. } = self;
+        let mut logit = precision.stored(precision.stored(score) * problem.scale());
+        if let Some(cap) = problem.options.softcap.map(f64::from) {
+            logit = precision.stored(cap * precision.working(logit / cap).tanh());
+        }
+        if let Some(bias) = bias {
+            logit = precision.stored(logit + f64::from(bias));
+        }
+        if let Some(slope) = self.slope {
+            logit = precision.stored(logit - precision.working(f64::from(slope) * distance));
+        }
+        logit
+    }
+
+    pub fn row<'k>(&self, keys: impl Iterator<Item = Key<'k>>) -> Row<'k> {
+        // A logit of -inf weighs nothing, even as the only one.
+        let visible = keys.filter(|key| key.logit as f32 != f32::NEG_INFINITY).collect();
+        Row { visible, temperature: self.temperature, sink: self.sink }
+    }
+}
+
 pub fn sink(problem: &Problem, given: Option<f32>) -> f64 {
     given.map_or(if problem.options.softmax_1 { 0.0 } else { f64::NEG_INFINITY }, f64::from)
 }
@@ -59,7 +91,7 @@ impl<'a> Rows<'a> {
 
     pub fn row(&self, index: usize) -> Row<'_> {
         let Self { problem, inputs, precision, .. } = self;
-        let (options, rule) = (&problem.options, &problem.options.mask);
+        let rule = &problem.options.mask;
         let place = self.place(index);
         let (batch_axes, &[head, query]) = place.split_last_chunk().expect("two axes");
         let batch = index / (problem.heads * problem.queries);
@@ -81,9 +113,7 @@ impl<'a> Rows<'a> {
         });
         let of_key =
             |lane: &Option<Vec<f32>>, j: usize| lane.as_ref().map(|lane| lane[j % lane.len()]);
-        let scalar =
-            |tensor: &Option<_>, at: &[usize]| tensor.as_ref().map(|t| select(t, at, 0)[[]]);
-        let slope = scalar(&inputs.alibi, &[head]);
+        let shaping = self.shaping(index);
         let first = self.first_input(index);
 
         let is_visible = |j: usize| {
@@ -104,31 +134,24 @@ impl<'a> Rows<'a> {
                 }
                 None => first[j],
             };
-            let mut logit = precision.stored(precision.stored(score) * problem.scale());
-            if let Some(cap) = options.softcap.map(f64::from) {
-                logit = precision.stored(cap * precision.working(logit / cap).tanh());
-            }
-            if let Some(bias) = of_key(&bias, j) {
-                logit = precision.stored(logit + f64::from(bias));
-            }
-            if let Some(slope) = slope {
-                let distance = (position - j as i64).abs() as f64;
-                logit = precision.stored(logit - precision.working(f64::from(slope) * distance));
-            }
+            let distance = (position - j as i64).abs() as f64;
+            let logit = shaping.logit(score, of_key(&bias, j), distance);
             Key { index: j, logit, value: v.map(|v| v.index_axis_move(Axis(0), held)) }
         };
-        // A logit of -inf weighs nothing, even as the only one.
-        let has_weight = |key: &Key<'_>| key.logit as f32 != f32::NEG_INFINITY;
-        Row {
-            visible: problem
-                .held_keys
-                .clone()
-                .filter(|&j| is_visible(j))
-                .map(key)
-                .filter(has_weight)
-                .collect(),
+        shaping.row(problem.held_keys.clone().filter(|&j| is_visible(j)).map(key))
+    }
+
+    pub fn shaping(&self, index: usize) -> Shaping<'a> {
+        let (Self { problem, inputs, precision, .. }, place) = (self, self.place(index));
+        let head = place[place.len() - 2];
+        let scalar =
+            |tensor: &Option<_>, at: &[usize]| tensor.as_ref().map(|t| select(t, at, 0)[[]]);
+        Shaping {
+            problem,
+            precision: *precision,
+            slope: scalar(&inputs.alibi, &[head]),
             temperature: scalar(&inputs.temperature, &place)
-                .or(options.temperature)
+                .or(problem.options.temperature)
                 .unwrap_or(1.0)
                 .into(),
             sink: self.sink_of(head),

@@ -7,7 +7,7 @@ use crate::{HeadSummary, Stats};
 
 /// Fills in those of the summaries that were asked for.
 pub fn summarise(request: &Request<'_>, rows: &Rows<'_>, results: &mut Results) {
-    let (problem, is_padding) = (&request.problem, request.padding());
+    let problem = &request.problem;
     let row_at = |batch: usize, head: usize, query: usize| {
         (batch * problem.heads + head) * problem.queries + query
     };
@@ -21,7 +21,7 @@ pub fn summarise(request: &Request<'_>, rows: &Rows<'_>, results: &mut Results) 
         let at_position = |query| {
             (0..problem.batch())
                 .map(move |batch| row_at(batch, head, query))
-                .filter(|&row| !is_padding(row))
+                .filter(|&row| !request.is_padding(row))
         };
         let width = |row| of("entropy", row).exp();
         widths.extend(

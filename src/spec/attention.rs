@@ -4,7 +4,7 @@ use super::{Mask, Stats};
 use crate::{Error, Result};
 
 /// The largest length or query offset: positions must fit a shader's `i32`.
-pub(super) const MAX_POSITION: u64 = (1 << 30) - 1;
+pub(crate) const MAX_POSITION: u64 = (1 << 30) - 1;
 
 /// What to compute: plain data that any backend can run. Tensors go in [`Inputs`](crate::Inputs).
 ///

@@ -151,12 +151,11 @@ impl Temperatures {
         let [temperature, entropy] = [0, 1].map(|column| {
             solved.index_axis(Axis(solved.ndim() - 1), column).as_standard_layout().into_owned()
         });
-        let is_padding = request.padding();
         let is_reached = |entropy: f32| (entropy - target).abs() <= ENTROPY_TOLERANCE;
         let unreached = entropy
             .iter()
             .enumerate()
-            .filter(|&(row, &h)| !is_padding(row) && !is_reached(h))
+            .filter(|&(row, &h)| !request.is_padding(row) && !is_reached(h))
             .count();
         Self { temperature, entropy, unreached }
     }

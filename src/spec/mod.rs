@@ -1,6 +1,7 @@
 //! What to compute, as plain data, and every check on it. No backend is known here.
 
 mod attention;
+mod cache;
 mod dtype;
 mod inputs;
 mod layout;
@@ -9,12 +10,14 @@ mod measure;
 mod output;
 mod partial;
 mod problem;
+mod rope;
 mod stats;
 mod summary;
 mod tensor;
 mod values;
 
 pub use attention::Attention;
+pub use cache::CacheConfig;
 pub use dtype::{DType, Element, Float};
 pub use inputs::Inputs;
 pub use layout::Layout;
@@ -22,10 +25,12 @@ pub use mask::Mask;
 pub use measure::{Measure, Temperatures};
 pub use output::Output;
 pub use partial::Partial;
+pub use rope::Rope;
 pub use stats::Stats;
 pub use summary::HeadSummary;
 pub use tensor::Tensor;
 
+pub(crate) use attention::MAX_POSITION;
 pub(crate) use measure::{HIGHEST_TEMPERATURE, Probe};
 pub(crate) use partial::record;
 pub(crate) use problem::{Operation, Problem};

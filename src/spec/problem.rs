@@ -5,7 +5,7 @@ use super::{Attention, DType, HeadSummary, Inputs, Layout, Stats};
 use crate::{Error, Result};
 use std::ops::Range;
 
-const MAX_FEATURES: usize = 512;
+pub(super) const MAX_FEATURES: usize = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {

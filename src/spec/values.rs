@@ -17,17 +17,15 @@ impl<'a> Request<'a> {
         Self::checked(Problem::new(options, &inputs.map(Tensor::layout))?, inputs)
     }
 
-    /// Whether the row with a given index is a padded query.
-    pub fn padding(&self) -> impl Fn(usize) -> bool + use<> {
-        let given = self.inputs.query_lengths.iter();
-        let lengths: Vec<i32> =
-            given.flat_map(|given| given.view().into_array().expect("checked")).collect();
+    pub fn query_length(&self, sequence: usize) -> usize {
+        let Some(lengths) = &self.inputs.query_lengths else { return self.problem.queries };
+        let lengths = lengths.as_array::<i32>().expect("checked");
+        lengths[&[sequence][..lengths.ndim()]] as usize
+    }
+
+    pub fn is_padding(&self, row: usize) -> bool {
         let Problem { heads, queries, .. } = self.problem;
-        move |row| {
-            lengths
-                .get(row / (heads * queries))
-                .is_some_and(|&length| row % queries >= length as usize)
-        }
+        row % queries >= self.query_length(row / (heads * queries))
     }
 
     pub fn checked(problem: Problem, inputs: &'a Inputs<Tensor<'_>>) -> Result<Self> {

@@ -1,6 +1,7 @@
 //! One problem with its tensors in place, and the dispatches that work on a block of it.
 
 use super::block::Block;
+use super::cache::Ring;
 use super::operand::{BufferId, Operand, Placed};
 use super::step::{Dispatch, Slot};
 use crate::gpu::Outputs;
@@ -31,6 +32,8 @@ pub struct Call<'a> {
     pub keeps_record: bool,
     /// Where to leave each row's largest logit and its weight as well, for a second pass.
     pub totals: Option<Operand>,
+    /// Set where `k` and `v` are a streaming cache.
+    pub ring: Option<Ring>,
     /// 0 where no values are summed.
     pub value_dim: usize,
     /// What to keep track of. The in-place softmax after attention needs none.
@@ -70,6 +73,7 @@ impl<'a> Call<'a> {
                 group: problem.group(),
             },
             keeps_record: false,
+            ring: None,
             totals: None,
             first: per_query(inputs.first().map(|(_, first)| first), None),
             k: per_key(inputs.k.as_ref(), problem.head_dim),
@@ -242,7 +246,9 @@ impl<'a> Call<'a> {
 
     /// Offsets count from the buffer's start, so it is bound from there.
     fn small_slot(&self) -> Slot {
-        let bytes = self.small.iter().map(|(_, small)| small.start + small.bytes()).max();
+        let lists =
+            self.small.iter().map(|(_, list)| *list).chain(self.ring.and_then(|ring| ring.starts));
+        let bytes = lists.map(|list| list.start + list.bytes()).max();
         Slot::of_rows(
             Role::Small,
             Operand::dense(BufferId::Small, 0, [1, 1, 1, bytes.unwrap_or(0) as usize / 4]),
@@ -255,6 +261,7 @@ impl<'a> Call<'a> {
             ("ARGMAX", Flag(self.wanted.contains(Stats::ARGMAX))),
             ("PREFIX_MASS", Flag(self.wanted.contains(Stats::PREFIX_MASS))),
             ("VISIBLE_KEYS", Flag(self.wanted.contains(Stats::VISIBLE_KEYS))),
+            ("RING", Flag(self.ring.is_some())),
             ("GIVEN_WEIGHTS", Flag(self.problem.operation == Operation::RowEntropy)),
             ("VALUE_DIM", Count(self.value_dim as u32)),
             ("VALUE_QUADS", Count(self.value_dim.div_ceil(4) as u32)),

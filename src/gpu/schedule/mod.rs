@@ -1,6 +1,7 @@
 //! Lowers checked calls to steps over buffer ranges. It is plain arithmetic, and touches no device.
 
 mod block;
+pub mod cache;
 mod call;
 mod columns;
 mod fit;

@@ -10,7 +10,7 @@ pub enum BufferId {
     Caller(usize),
     /// Records between steps. Rounds of keys alternate between the two.
     Scratch(usize),
-    /// Some rows' weights, of one setting or of two.
+    /// Some rows' weights for a measure, or a cache's rotated queries and records.
     Strip(usize),
     /// A few words a row, from one pass for the next.
     Totals,
@@ -105,6 +105,10 @@ impl Operand {
 
     fn bytes_before(&self, axis: usize, index: usize) -> u64 {
         index as u64 * self.strides[axis] * self.dtype.size() as u64
+    }
+
+    pub fn rows(self, rows: Range<usize>) -> Self {
+        self.part([0..self.shape[0], 0..self.shape[1], rows, 0..self.shape[3]])
     }
 
     pub fn columns(self, columns: Range<usize>) -> Self {

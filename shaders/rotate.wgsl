@@ -1,0 +1,78 @@
+// Copies new tokens' features, bound as `q`, with rotary embedding. A thread per four features.
+//
+// Keys and values go to their slots in the cache. A key is rotated once, by its position in the
+// whole stream: the window's keys keep their distances to the query, so that equals rotating by
+// slot. Only the kept keys need the query at its slot, so queries get a second copy, after the first.
+
+#use state
+#use row
+
+// Drivers' own sine and cosine may be good to only three digits. A turn is 2^32.
+fn cos_sin(turns: u32) -> vec2f {
+    let quarter = (turns + 0x20000000u) >> 30u;
+    let x = f32(bitcast<i32>(turns - (quarter << 30u))) * 1.4629180792671596e-9;
+    let y = x * x;
+    let s = x + x * y * (-1.0 / 6.0 + y * (1.0 / 120.0 + y * (-1.0 / 5040.0 + y / 362880.0)));
+    let c = 1.0 + y * (-0.5 + y * (1.0 / 24.0 + y * (-1.0 / 720.0 + y * (1.0 / 40320.0 - y / 3628800.0))));
+    return select(vec2f(c, s), vec2f(-s, c), (quarter & 1u) != 0u) * select(1.0, -1.0, quarter >= 2u);
+}
+
+// The high word of a 64-bit product, short by at most 2.
+fn high_product(a: u32, b: u32) -> u32 {
+    return (a >> 16u) * (b >> 16u) + (((a & 0xffffu) * (b >> 16u)) >> 16u) + (((a >> 16u) * (b & 0xffffu)) >> 16u);
+}
+
+// `k` has each pair's frequency in 2^-64 turns, so whole turns drop out exactly at any position.
+fn rotated(row: u32, feature: u32, position: vec2u) -> u32 {
+    let own = q_bits(row + min(feature, out_FEATURES - 1u) * seg.q.strides.w);
+#if PAIRS
+    if feature < 2u * PAIRS {
+        let pair = select(feature % PAIRS, feature / 2u, ADJACENT);
+        let partner = select((feature + PAIRS) % (2u * PAIRS), feature ^ 1u, ADJACENT);
+        let frequency = vec2u(k_bits(seg.k.offset + 2u * pair), k_bits(seg.k.offset + 2u * pair + 1u));
+        let turn = cos_sin(position.x * frequency.y + position.y * frequency.x + high_product(position.x, frequency.x));
+        let other = bitcast<f32>(q_bits(row + partner * seg.q.strides.w));
+        return bitcast<u32>(bitcast<f32>(own) * turn.x + select(other, -other, feature < partner) * turn.y);
+    }
+#end
+    return own;
+}
+
+fn copy_quad(source: u32, destination: u32, quad: u32, position: vec2u) {
+    var bits = vec4u(0u);
+#unroll i 4
+    bits[i] = rotated(source, 4u * quad + i, position);
+#end
+    out_write_quad(destination, quad, bits);
+}
+
+@compute @workgroup_size(THREADS)
+fn main(
+    @builtin(workgroup_id) id: vec3u,
+    @builtin(num_workgroups) grid: vec3u,
+    @builtin(local_invocation_index) thread: u32,
+) {
+    let group = group_index(id, grid);
+    if group >= job.groups { return; }
+    open_segment(group);
+    let quads = div_ceil(out_FEATURES, 4u);
+    let item = (group - seg.first_group) * THREADS + thread;
+    let place = place_of(item / quads);
+    let lengths = lengths_of(seg, place.batch);
+    let query = seg.first_query + place.query;
+    if !place.present || query >= lengths.queries { return; }
+
+    // Among the tokens that the cache holds, and then in the whole stream.
+    let index = lengths.keys - lengths.queries + query;
+    let ring = ring_of(place.batch);
+    let position = vec2u(ring.evicted.x + index, ring.evicted.y + u32(ring.evicted.x + index < index));
+    let source = start_of(seg.q, place.batch, place.head, place.query);
+    if QUERIES {
+        copy_quad(source, start_of(seg.out, place.batch, place.head, query), item % quads, position);
+        let second = start_of(seg.out, place.batch, place.head, seg.total_queries + query);
+        if seg.keep_first > 0u { copy_quad(source, second, item % quads, vec2u(min(index, seg.last_slot), 0u)); }
+    } else {
+        let slot = select(seg.keep_first + (index - seg.keep_first + ring.start) % seg.ring_slots, index, index < seg.keep_first);
+        copy_quad(source, start_of(seg.out, place.batch, place.head, slot), item % quads, position);
+    }
+}

@@ -1,0 +1,253 @@
+//! A streaming key-value cache on the device.
+
+use super::bound::{Buffers, Workspace};
+use super::outputs::check_apart;
+use super::schedule::{self, Goal, Task};
+use super::slots::Slots;
+use super::{Bound, DeviceTensor, Gpu, Kernel, Outputs};
+use crate::backend::{Pending, Streaming};
+use crate::spec::{Problem, Request};
+use crate::{Attention, CacheConfig, DType, Error, Inputs, Layout, Output, Result};
+use ndarray::Array2;
+use std::f64::consts::TAU;
+
+const COUNTER_BYTES: u64 = 16;
+
+/// A key-value cache for device tensors, whose steps you record into your own encoder.
+///
+/// Its counters live on the device, so any number of layers and steps can share a submission. With
+/// a window, [`record`](Self::record) allocates nothing, compiles nothing and reads nothing back.
+/// Without one the cache doubles when it is full, so submit every encoder, in the order recorded.
+///
+/// ```
+/// use attnscope::{Attention, CacheConfig, DType, Gpu, Inputs, KvCache, Stats, ndarray::Array4};
+///
+/// let gpu = Gpu::new()?;
+/// let mut cache = KvCache::new(&gpu, &CacheConfig::new(DType::F32, 2, 8).window(6).keep_first(2))?;
+/// let token = gpu.upload(Array4::<f32>::ones((1, 2, 1, 8)))?;
+/// let (attn, inputs) = (Attention::new().stats(Stats::ENTROPY), Inputs::new(&token, &token, &token));
+/// let mut step = cache.bind(&attn, &inputs, &cache.allocate_outputs(&attn, &inputs)?)?;
+///
+/// let mut encoder = gpu.device().create_command_encoder(&Default::default());
+/// for _ in 0..20 {
+///     cache.record(&mut step, &mut encoder)?;
+/// }
+/// gpu.queue().submit([encoder.finish()]);
+/// assert!((step.read()?.entropy()?[[0, 0, 0]] - 8f32.ln()).abs() < 1e-5);
+/// # Ok::<(), attnscope::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct KvCache {
+    gpu: Gpu,
+    config: CacheConfig,
+    slots: Slots,
+    counters: DeviceTensor,
+    frequencies: DeviceTensor,
+    /// The most tokens that each sequence can hold. Its true length is known only to the device.
+    most_tokens: Vec<usize>,
+    workspace: Workspace,
+}
+
+/// A chunk's tensors bound to a [`KvCache`], ready to record any number of times.
+#[derive(Debug)]
+pub struct CacheStep {
+    gpu: Gpu,
+    problem: Problem,
+    inputs: Inputs<DeviceTensor>,
+    outputs: Outputs,
+    kernel: Kernel,
+    bound: Bound,
+    /// Those of the cache that it belongs to.
+    counters: wgpu::Buffer,
+    /// How many slots that had when this was bound.
+    slots: usize,
+}
+
+impl KvCache {
+    /// An empty cache.
+    pub fn new(gpu: &Gpu, config: &CacheConfig) -> Result<Self> {
+        config.check()?;
+        let count =
+            config.window.map_or(0, |window| config.kept() + window + config.tokens_at_once - 1);
+        let slots = Slots::new(gpu, config, count)?;
+        // The fraction of a turn that each slot adds, in 64 bits.
+        let turns: Vec<_> = config
+            .frequencies()?
+            .iter()
+            .map(|radians| ((radians / TAU).fract() * 2f64.powi(64)) as i128)
+            .collect();
+        let words = Array2::from_shape_fn((turns.len(), 2), |(pair, word)| {
+            (turns[pair] >> (32 * word)) as i32
+        });
+        let counters = gpu.zeros(Layout::new(DType::I32, &[config.batch, 1, 1, 4]))?;
+        gpu.shared.hardware.check_binding("a cache's counters", counters.layout().bytes())?;
+        Ok(Self {
+            gpu: gpu.clone(),
+            config: config.clone(),
+            slots,
+            counters,
+            frequencies: gpu.upload(words)?,
+            most_tokens: vec![0; config.batch],
+            workspace: Workspace::default(),
+        })
+    }
+
+    /// The device memory that its keys and values take.
+    pub fn bytes(&self) -> u64 {
+        self.slots.bytes()
+    }
+
+    /// New tensors for the results of a chunk with these layouts.
+    pub fn allocate_outputs(
+        &self,
+        attention: &Attention,
+        inputs: &Inputs<impl AsRef<Layout>>,
+    ) -> Result<Outputs> {
+        self.outputs_for(
+            &self.config.chunk(attention, &inputs.map(|tensor| tensor.as_ref().clone()))?,
+        )
+    }
+
+    /// Checks a chunk's tensors, as [`Stream::push`](crate::Stream::push) describes them, and
+    /// compiles its kernels. The cache is not changed.
+    pub fn bind(
+        &self,
+        attention: &Attention,
+        inputs: &Inputs<DeviceTensor>,
+        outputs: &Outputs,
+    ) -> Result<CacheStep> {
+        let problem =
+            self.config.chunk(attention, &inputs.map(|tensor| tensor.layout().clone()))?;
+        outputs.check(&Outputs::of(&problem, &Goal::Results))?;
+        check_apart(inputs.iter(), outputs.iter())?;
+        self.bind_to(&self.slots, problem, inputs, outputs)
+    }
+
+    /// Appends what the step's `k` and `v` hold when the commands run, and attends with its `q`.
+    /// After an error nothing was recorded, and the cache is as it was.
+    pub fn record(
+        &mut self,
+        step: &mut CacheStep,
+        encoder: &mut wgpu::CommandEncoder,
+    ) -> Result<()> {
+        if step.counters != *self.counters.buffer() {
+            return Err(Error::argument(
+                "step",
+                "one of another cache",
+                "one from this cache's `bind`",
+            ));
+        }
+        let tokens = if self.config.window.is_none() { step.problem.queries } else { 0 };
+        let needed = self.most_tokens.iter().max().map_or(0, |most| most + tokens);
+        let grown = (needed > self.slots.count())
+            .then(|| self.slots.with_room(&self.gpu, &self.config, needed))
+            .transpose()?;
+        let slots = grown.as_ref().unwrap_or(&self.slots);
+        if step.slots != slots.count() {
+            *step = self.bind_to(slots, step.problem.clone(), &step.inputs, &step.outputs)?;
+        }
+        if let Some(grown) = grown {
+            self.slots.copy_to(&grown, encoder);
+            self.slots = grown;
+        }
+        self.most_tokens.iter_mut().for_each(|most| *most += tokens);
+        step.bound.record(encoder);
+        Ok(())
+    }
+
+    /// Empties one sequence of the batch, at this point of the encoder.
+    pub fn reset(&mut self, sequence: usize, encoder: &mut wgpu::CommandEncoder) -> Result<()> {
+        self.config.check_sequence(sequence)?;
+        encoder.clear_buffer(
+            self.counters.buffer(),
+            sequence as u64 * COUNTER_BYTES,
+            Some(COUNTER_BYTES),
+        );
+        self.most_tokens[sequence] = 0;
+        Ok(())
+    }
+
+    fn outputs_for(&self, problem: &Problem) -> Result<Outputs> {
+        Ok(self.gpu.allocate_outputs(&[Outputs::of(problem, &Goal::Results)])?.remove(0))
+    }
+
+    fn bind_to(
+        &self,
+        slots: &Slots,
+        problem: Problem,
+        inputs: &Inputs<DeviceTensor>,
+        outputs: &Outputs,
+    ) -> Result<CacheStep> {
+        let part =
+            Problem { queries: problem.queries.min(self.config.tokens_at_once), ..problem.clone() };
+        let (kernel, launcher) = self.gpu.choose(&part)?;
+        let mut buffers = Buffers::default();
+        let [k, v, counters, frequencies] = [&slots.k, &slots.v, &self.counters, &self.frequencies]
+            .map(|tensor| buffers.place(tensor));
+        let task = Task {
+            problem: &problem,
+            launcher: &launcher,
+            inputs: inputs.map(|tensor| buffers.place(tensor)),
+            outputs: outputs.map(|_, tensor| buffers.place(tensor)),
+        };
+        let store = schedule::cache::Store { k, v, counters, frequencies };
+        let schedule =
+            schedule::cache::lower(&self.gpu.shared.hardware, &self.config, &store, &task)?;
+        Ok(CacheStep {
+            gpu: self.gpu.clone(),
+            bound: self.gpu.bind(&schedule, &buffers, &self.workspace)?,
+            problem,
+            inputs: inputs.clone(),
+            outputs: outputs.clone(),
+            kernel,
+            counters: self.counters.buffer().clone(),
+            slots: slots.count(),
+        })
+    }
+}
+
+impl CacheStep {
+    /// The name of the kernel that attends.
+    pub fn kernel(&self) -> String {
+        self.kernel.to_string()
+    }
+
+    /// Device memory that it uses beyond its tensors and the cache.
+    pub fn extra_bytes(&self) -> u64 {
+        self.bound.extra_bytes()
+    }
+
+    /// Copies its outputs to the host, after all the work that was submitted before.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn read(&self) -> Result<Output> {
+        pollster::block_on(self.read_async())
+    }
+
+    /// [`read`](Self::read) without blocking.
+    pub async fn read_async(&self) -> Result<Output> {
+        let pending =
+            self.gpu.submit_and_read_outputs(|_| Ok(()), std::slice::from_ref(&self.outputs))?;
+        pending.await?.remove(0).into_output(self.problem.stats(), self.kernel())
+    }
+}
+
+impl Streaming for KvCache {
+    fn push(&mut self, request: &Request<'_>) -> Result<Pending<Output>> {
+        let (gpu, outputs) = (self.gpu.clone(), self.outputs_for(&request.problem)?);
+        let inputs = gpu.upload_inputs([&request.inputs].into_iter())?.remove(0);
+        let mut step = self.bind_to(&self.slots, request.problem.clone(), &inputs, &outputs)?;
+        let pending =
+            gpu.submit_and_read_outputs(|encoder| self.record(&mut step, encoder), &[outputs])?;
+        let (stats, kernel) = (request.problem.stats(), step.kernel());
+        Ok(Box::pin(async move { pending.await?.remove(0).into_output(stats, kernel) }))
+    }
+
+    fn reset(&mut self, sequence: usize) -> Result<()> {
+        let gpu = self.gpu.clone();
+        gpu.catching("a reset", || {
+            let mut encoder = gpu.device().create_command_encoder(&Default::default());
+            KvCache::reset(self, sequence, &mut encoder)
+                .map(|()| drop(gpu.queue().submit([encoder.finish()])))
+        })?
+    }
+}
