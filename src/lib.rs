@@ -21,12 +21,16 @@
 //! | pass a mask, bias, sink, ALiBi slopes or lengths | [`Inputs`], [`Attention::run`] |
 //! | run many requests of unequal lengths | [`Attention::run_batch`] |
 //! | take a softmax of given scores, or the entropy of given weights | [`Attention::softmax`], [`row_entropy`] |
+//! | see a few rows, a pooled picture, or what a smaller cache costs | [`Attention::measure`] |
+//! | give each row the same entropy | [`Attention::solve_temperature`] |
+//! | find sinks, watch for entropy collapse, or scale for long contexts | [`analysis`] |
 //! | record into your own encoder, on your own buffers | [`Gpu::from_wgpu`], [`Plan`] |
 //! | decode from a cache that keeps a window and the first tokens | [`Stream`], [`KvCache`] |
 //! | shard keys over devices | [`Attention::partial`], [`merge`], [`finish`] |
 //! | check results against the f64 [`Reference`] | [`Attention::validate`], [`Expected`] |
 #![warn(missing_docs)]
 
+pub mod analysis;
 mod backend;
 #[cfg(not(target_family = "wasm"))]
 mod blocking;
@@ -46,8 +50,8 @@ pub use error::{Error, Result};
 pub use gpu::{Bound, CacheStep, DeviceTensor, Gpu, Kernel, KvCache, Outputs, Plan};
 pub use reference::Reference;
 pub use spec::{
-    Attention, CacheConfig, DType, Element, Float, Inputs, Layout, Mask, Output, Partial, Rope,
-    Stats, Tensor,
+    Attention, CacheConfig, DType, Element, Float, HeadSummary, Inputs, Layout, Mask, Measure,
+    Output, Partial, Rope, Stats, Temperatures, Tensor,
 };
 pub use stream::Stream;
 pub use validate::{Check, Expected, Validation};

@@ -3,16 +3,20 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod analysis;
 mod batches;
 mod binding_limit;
+mod cache;
 mod determinism;
 mod device;
 mod edge_cases;
 mod engine;
 mod errors;
 mod independent_values;
+mod measures;
 mod one_buffer;
 mod partials;
+mod per_key;
 mod properties;
 mod resources;
 mod row_entropy;

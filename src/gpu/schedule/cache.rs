@@ -78,9 +78,11 @@ pub fn lower(
         (part.small.key_lengths, part.small.query_lengths, part.ring) =
             (Some(key_lengths), Some(query_lengths), Some(ring));
 
-        queue.push([advance(&part, store, chunk.small.query_lengths, first)]);
+        let block = Block { heads: 0..config.kv_heads, group: 1, ..part.block.clone() };
+        let of_kv_heads = Call { block, ..part.clone() };
+        queue.push([advance(&of_kv_heads, store, chunk.small.query_lengths, first)]);
         queue.end_wave();
-        let queries = append(&mut queue, config, store, &part)?;
+        let queries = append(&mut queue, config, store, &part, &of_kv_heads)?;
         queue.end_wave();
         if problem.heads > 0 {
             attend(&mut queue, store, &part, launcher, queries)?;
@@ -139,6 +141,7 @@ fn append(
     config: &CacheConfig,
     store: &Store,
     part: &Call<'_>,
+    of_kv_heads: &Call<'_>,
 ) -> Result<[Operand; 2]> {
     let hardware = queue.hardware;
     let pairs = store.frequencies.layout.shape()[0];
@@ -179,12 +182,8 @@ fn append(
         Ok::<_, crate::Error>(())
     };
 
-    let of_kv_heads = Call {
-        block: Block { heads: 0..config.kv_heads, group: 1, ..part.block.clone() },
-        ..part.clone()
-    };
-    copy(&of_kv_heads, part.k.expect("checked"), whole(&store.k), pairs, false)?;
-    copy(&of_kv_heads, part.v.expect("checked"), whole(&store.v), 0, false)?;
+    copy(of_kv_heads, part.k.expect("checked"), whole(&store.k), pairs, false)?;
+    copy(of_kv_heads, part.v.expect("checked"), whole(&store.v), 0, false)?;
     let q = part.first.expect("checked");
     if pairs == 0 {
         return Ok([q; 2]);
