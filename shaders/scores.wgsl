@@ -16,7 +16,12 @@ fn main(
 ) {
     let group = group_index(id, grid);
     if group >= job.groups { return; }
-    let work = work_of(open_segment(group), group);
+    var segment = open_segment(group);
+    let work = work_of(segment, group);
+    segment.splits = 1u;
+    // The softmax makes nothing of the scores that position hides.
+    if !visits(span_of(segment, Work(work.batch, work.kv_head, work.first_row, 0u)), work.split) { return; }
+
     let keys = work.split * TILE_KEYS + thread % 8u + vec4u(0u, 8u, 16u, 24u);
     let k_rows = start_of(seg.k, work.batch, work.kv_head, 0u) + min(keys, vec4u(seg.keys - 1u)) * seg.k.strides.z;
 

@@ -68,6 +68,10 @@ fn first_key_of(span: Span, visit: u32) -> u32 {
     return (visit + select(span.skipped, 0u, visit < span.kept)) * TILE_KEYS;
 }
 
+fn visits(span: Span, tile: u32) -> bool {
+    return tile < span.kept || (tile >= span.kept + span.skipped && tile < span.end + span.skipped);
+}
+
 // Where four keys' rows of K or V start. Those past the span's last read that one instead.
 fn key_rows(view: View, work: Work, span: Span, keys: vec4u) -> vec4u {
     var slots = min(keys, vec4u(span.last_key));
