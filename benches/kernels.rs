@@ -38,8 +38,8 @@ fn find_room(gpu: &Gpu, case: &Case) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn checked(gpu: &Gpu, case: &Case) -> Resident {
-    let resident = Resident::new(gpu, case).expect("the case fits the device");
+fn checked(gpu: &Gpu, case: &Case) -> Box<dyn Resident> {
+    let resident = case.load(gpu).expect("the case fits the device");
     let mismatches = resident.mismatches().expect("the case runs");
     assert!(mismatches.is_empty(), "{} is wrong:\n{}", case.name, mismatches.join("\n"));
     resident

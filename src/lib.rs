@@ -60,3 +60,7 @@ pub use {half, ndarray, wgpu};
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/streaming.md")]
+struct StreamingGuide;

@@ -17,6 +17,7 @@ CASES = {
     "prefill": "--heads 2 --queries 256 --keys 256",
     "causal": "--heads 2 --queries 256 --keys 256",
     "decode": "--keys 512",
+    "stream": "--keys 512",
     "softmax": "--queries 256",
 }
 

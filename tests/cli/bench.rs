@@ -96,3 +96,17 @@ fn per_key_statistics_and_summaries_are_checked_and_timed() {
         assert!(line["median_ms"].as_f64().unwrap() > 0.0);
     }
 }
+
+#[test]
+fn each_token_of_a_stream_step_sees_a_full_cache() {
+    let shape = "--heads 2 --kv-heads 1 --queries 3 --keys 40 --head-dim 16";
+    let printed = Sandbox::new().exits(0, &format!("bench --case stream {shape} --runs 2 --json"));
+    let line = &printed.json_lines()[0];
+    let expected = json!({"operation": "stream", "keys": 40, "keep_first": 4, "window": 36});
+    for (key, value) in expected.as_object().unwrap() {
+        assert_eq!(&line[key], value, "{key}");
+    }
+    let flops = line["gflops"].as_f64().unwrap() * line["median_ms"].as_f64().unwrap() * 1e6;
+    assert_near(flops, 2.0 * 3.0 * 40.0 * 64.0, 1e-3);
+    Sandbox::new().refuses("bench --case stream --stats key_mass", &["key_mass cannot"]);
+}

@@ -14,6 +14,7 @@ mod report_page;
 mod sandbox;
 mod softmax;
 mod statistics;
+mod stream;
 mod target_entropy;
 mod tensors;
 mod usage;

@@ -7,7 +7,7 @@ fn help_has_an_example_for_every_command() {
     let sandbox = Sandbox::new();
     let overview = sandbox.exits(0, "--help");
     assert_mentions(&overview.stdout, &["Exit status"]);
-    for command in ["demo", "devices", "run", "softmax", "report", "validate", "bench"] {
+    for command in ["demo", "devices", "run", "softmax", "stream", "report", "validate", "bench"] {
         assert!(!overview.row(command).is_empty(), "`{command}` has no summary");
         let help = sandbox.exits(0, &format!("{command} --help")).stdout;
         let (_, examples) = help.split_once("\nExample").expect(&help);

@@ -94,11 +94,18 @@ impl Selected {
 
     /// The line that says what computed `output`.
     pub fn describe(&self, output: &Output) -> String {
+        self.describe_all(std::slice::from_ref(output))
+    }
+
+    /// The same for one or more outputs, whose kernels may differ.
+    pub fn describe_all(&self, outputs: &[Output]) -> String {
+        let mut kernels: Vec<_> = outputs.iter().map(Output::kernel).collect();
+        kernels.dedup();
         let place = match self {
             Self::Gpu(gpu) => describe_adapter(gpu),
             Self::Reference => "the CPU".into(),
         };
-        format!("backend {}, kernel {}, on {place}", output.backend(), output.kernel())
+        format!("backend {}, kernel {}, on {place}", outputs[0].backend(), kernels.join(" then "))
     }
 }
 

@@ -14,6 +14,8 @@ const LONGEST_QUOTE: usize = 60;
 
 #[derive(Default, PartialEq)]
 pub struct Capture {
+    /// Whether any file is a capture.
+    pub is_present: bool,
     pub model: Option<String>,
     pub layer: Option<usize>,
     /// One for each key.
@@ -59,6 +61,7 @@ impl Capture {
         );
         let number = |text: &str| text.parse().ok().filter(|x: &f32| x.is_finite());
         Ok(Self {
+            is_present: true,
             model: metadata.get("model").cloned(),
             layer: field(metadata, "layer", "a whole number", |text| text.parse().ok())?,
             tokens: field(metadata, "tokens", "a JSON list of strings", |text| {

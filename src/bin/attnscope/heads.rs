@@ -12,21 +12,38 @@ use std::collections::BTreeMap;
 type Column = (String, Vec<String>);
 
 pub fn head_table(inputs: &Inputs<Tensor<'_>>, output: &Output) -> Result<String> {
+    tabulate(inputs, output.iter().collect(), Some(output))
+}
+
+/// [`head_table`] for `out` and per-row statistics that no single call gave.
+pub fn per_row_table(
+    inputs: &Inputs<Tensor<'_>>,
+    results: &[(&str, Tensor<'_>)],
+) -> Result<String> {
+    tabulate(inputs, results.iter().map(|(name, tensor)| (*name, tensor.view())).collect(), None)
+}
+
+fn tabulate(
+    inputs: &Inputs<Tensor<'_>>,
+    mut results: Vec<(&str, Tensor<'_>)>,
+    output: Option<&Output>,
+) -> Result<String> {
     let rows = Rows::of(inputs)?;
     if rows.heads == 0 || rows.per_head() == 0 {
         return Ok("There are no queries to sum up.".into());
     }
-    if output.iter().all(|(_, tensor)| tensor.shape().contains(&0)) {
+    if results.iter().all(|(_, tensor)| tensor.shape().contains(&0)) {
         return Ok("There are no keys, and so no weights to sum up.".into());
     }
-    let mut results: Vec<_> = output.iter().collect();
     // The statistics are what people read, so they come first.
     results.sort_by_key(|(name, _)| matches!(*name, "out" | "weights"));
 
     let mut columns = vec![column("head", &rows, |head| head.to_string())];
     let mut is_nan = vec![false; rows.total()];
     for (name, tensor) in &results {
-        if let Some(own) = other_columns(name, tensor, output, &rows)? {
+        if let Some(output) = output
+            && let Some(own) = other_columns(name, tensor, output, &rows)?
+        {
             columns.extend(own);
             continue;
         }

@@ -48,6 +48,18 @@ impl AxisOrder {
             _ => tensor,
         })
     }
+
+    /// Results as a file gets them: `out` in this order, and the rest as they are.
+    pub fn as_saved<'a>(
+        self,
+        results: &'a [(&'a str, Tensor<'_>)],
+    ) -> Result<Vec<(&'a str, Tensor<'a>)>> {
+        let saved = results.iter().map(|(name, tensor)| match *name {
+            "out" => Ok((*name, self.swap(tensor.view())?)),
+            _ => Ok((*name, tensor.view())),
+        });
+        saved.collect()
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -2,6 +2,7 @@
 
 mod backend;
 mod capture;
+mod chunks;
 mod commands;
 mod files;
 mod heads;
@@ -16,7 +17,7 @@ mod terminal;
 mod workload;
 
 use clap::{Parser, Subcommand};
-use commands::{Verdict, bench, demo, devices, report, run, softmax, validate};
+use commands::{Verdict, bench, demo, devices, report, run, softmax, stream, validate};
 use std::process::ExitCode;
 
 /// Fused attention kernels on any GPU, with each row's entropy and other statistics
@@ -36,6 +37,7 @@ enum Command {
     Devices(devices::Devices),
     Run(run::Run),
     Softmax(softmax::Softmax),
+    Stream(stream::Stream),
     Report(report::Report),
     Validate(validate::Validate),
     Bench(bench::Bench),
@@ -47,6 +49,7 @@ fn main() -> ExitCode {
         Command::Devices(command) => command.execute().map(|()| Verdict::Passed),
         Command::Run(command) => command.execute().map(|()| Verdict::Passed),
         Command::Softmax(command) => command.execute().map(|()| Verdict::Passed),
+        Command::Stream(command) => command.execute().map(|()| Verdict::Passed),
         Command::Report(command) => command.execute().map(|()| Verdict::Passed),
         Command::Validate(command) => command.execute(),
         Command::Bench(command) => command.execute(),

@@ -1,5 +1,6 @@
 //! The flags that say what to compute.
 
+use anyhow::{Result, ensure};
 use attnscope::{Attention, Mask, Stats};
 use clap::Args;
 
@@ -33,15 +34,15 @@ pub struct Options {
     /// Add 1 to the softmax's denominator, so that a row can look nowhere
     #[arg(long)]
     pub softmax1: bool,
-    #[arg(long, value_name = "A,B,...", help = stats_help())]
+    #[arg(long, value_name = "A,B,...", help = stats_help(Stats::all()))]
     pub stats: Option<Stats>,
     /// How many first keys prefix_mass sums over [default: 1]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     pub prefix: Option<usize>,
 }
 
-fn stats_help() -> String {
-    let names = Stats::all().names().collect::<Vec<_>>().join(", ");
+fn stats_help(stats: Stats) -> String {
+    let names = stats.names().collect::<Vec<_>>().join(", ");
     format!("Statistics to compute: none, or any of {names} [default: entropy]")
 }
 
@@ -67,6 +68,35 @@ impl Options {
         attention = set(attention, self.temperature, Attention::temperature);
         attention = set(attention, self.prefix, Attention::prefix);
         if self.softmax1 { attention.softmax_1() } else { attention }
+    }
+
+    /// The help of `--stats` for a stream.
+    pub fn per_row_stats_help() -> String {
+        stats_help(Stats::all().per_row())
+    }
+
+    /// Refuses what a streaming cache cannot do.
+    pub fn check_for_stream(&self) -> Result<()> {
+        ensure!(
+            self.lookahead.unwrap_or(0) == 0,
+            "--lookahead cannot go with a stream, whose later tokens have not arrived"
+        );
+        ensure!(
+            self.query_offset.is_none(),
+            "--query-offset cannot go with a stream, where each query is at its own key"
+        );
+        let others = self.stats() - self.stats().per_row();
+        ensure!(
+            others.is_empty(),
+            "--stats {others} cannot go with a stream, which gives only per-row statistics: {}",
+            Stats::all().per_row()
+        );
+        Ok(())
+    }
+
+    /// Without the window and the kept tokens, which are the cache's own.
+    pub fn stream_attention(&self) -> Attention {
+        self.attention().mask(Mask::causal())
     }
 
     /// A sentence for each flag that was given and can change nothing.

@@ -12,7 +12,11 @@ pub struct Random(fastrand::Rng);
 
 impl Random {
     pub fn new() -> Self {
-        Self(fastrand::Rng::with_seed(0))
+        Self::with_seed(0)
+    }
+
+    pub fn with_seed(seed: u64) -> Self {
+        Self(fastrand::Rng::with_seed(seed))
     }
 
     /// Unit-normal values.

@@ -6,6 +6,7 @@ pub mod devices;
 pub mod report;
 pub mod run;
 pub mod softmax;
+pub mod stream;
 pub mod validate;
 
 use crate::files::Destination;

@@ -52,12 +52,7 @@ impl Run {
         let output = backend.run(&attention, &inputs)?;
         let results = self.target.results(&inputs, &output);
         if let Some(destination) = &destination {
-            let as_saved = |(name, tensor)| match name {
-                "out" => Ok((name, self.input.layout.swap(tensor)?)),
-                _ => Ok((name, tensor)),
-            };
-            destination
-                .write(&results.iter().cloned().map(as_saved).collect::<Result<Vec<_>>>()?)?;
+            destination.write(&self.input.layout.as_saved(&results)?)?;
         }
         print(format!("{}\n{}\n", backend.describe(&output), inputs::describe(&inputs)))?;
         print(head_table(&inputs, &output)?)?;

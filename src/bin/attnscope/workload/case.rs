@@ -23,6 +23,8 @@ pub struct Case {
     pub keys: usize,
     /// Whether each sequence is a request of its own length, of at most `queries` and `keys`.
     pub ragged: bool,
+    /// Whether the queries are new tokens for a full cache of `keys`, with rotary embedding.
+    pub streamed: bool,
     pub options: Options,
 }
 
@@ -65,21 +67,25 @@ fn small_cases() -> Vec<Case> {
         queries: 1024,
         keys: 1024,
         ragged: false,
+        streamed: false,
         options: Options::default(),
     };
     let causal =
         Case { name: "causal", options: Options { causal: true, ..prefill.options }, ..prefill };
+    let decode = Case {
+        name: "decode",
+        operation: attention(8, 128),
+        heads: 32,
+        queries: 1,
+        keys: 8192,
+        ..prefill
+    };
+    let keep_first = Options { keep_first: Some(4), ..causal.options };
     vec![
         prefill,
         causal,
-        Case {
-            name: "decode",
-            operation: attention(8, 128),
-            heads: 32,
-            queries: 1,
-            keys: 8192,
-            ..prefill
-        },
+        decode,
+        Case { name: "stream", streamed: true, options: keep_first, ..decode }.with_window(None),
         Case {
             name: "softmax",
             operation: Operation::Softmax,
@@ -121,6 +127,19 @@ fn large_cases() -> Vec<Case> {
 }
 
 impl Case {
+    /// Makes a streamed case's kept tokens and window add up to its keys: with a `window` by
+    /// changing the keys, and otherwise by changing the window.
+    pub fn with_window(self, window: Option<usize>) -> Self {
+        if !self.streamed {
+            return self;
+        }
+        let kept = self.options.keep_first.unwrap_or(0);
+        let kept = if window.is_some() { kept } else { kept.min(self.keys - 1) };
+        let window = window.unwrap_or_else(|| self.keys - kept);
+        let options = Options { window: Some(window), keep_first: Some(kept), ..self.options };
+        Self { keys: kept.saturating_add(window), options, ..self }
+    }
+
     /// The calls that it makes, none of them ragged, and the same on every run.
     pub fn requests(&self) -> Vec<Self> {
         if !self.ragged {

@@ -9,12 +9,18 @@ const SOFTMAX_FLOPS_PER_PAIR: f64 = 5.0;
 impl Case {
     /// Counts visible pairs only, and for attention only its two matrix products.
     pub fn flops(&self) -> f64 {
-        self.requests().iter().map(Self::request_flops).sum()
+        self.unrolled().requests().iter().map(Self::request_flops).sum()
     }
 
     /// Every input that matters read once, and every result written once.
     pub fn bytes(&self) -> f64 {
-        self.requests().iter().map(Self::request_bytes).sum()
+        self.unrolled().requests().iter().map(Self::request_bytes).sum()
+    }
+
+    /// With every key that a step's queries see: the cache is full for the first, and each of the
+    /// others brings one more.
+    fn unrolled(&self) -> Self {
+        Self { keys: self.keys + if self.streamed { self.queries - 1 } else { 0 }, ..*self }
     }
 
     fn request_flops(&self) -> f64 {

@@ -5,8 +5,11 @@ pub mod clock;
 mod cost;
 pub mod data;
 pub mod device;
+mod planned;
+mod replay;
 mod resident;
 mod sample;
+mod streamed;
 mod whole_head;
 
 pub use case::{Case, Operation, default_cases, large_cases_hint, named_cases, small_case};

@@ -10,7 +10,7 @@ const FLOAT_TYPES: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
 
 #[derive(clap::Args)]
 pub struct CaseFlags {
-    /// The cases to run [default: all, or the first five on a software driver; with a shape flag,
+    /// The cases to run [default: all, or the first six on a software driver; with a shape flag,
     /// one case made from prefill]
     #[arg(long, value_name = "NAME", value_delimiter = ',', ignore_case = true)]
     #[arg(value_parser = one_of(named_cases(), |case| case.name.into()))]
@@ -63,13 +63,18 @@ impl CaseFlags {
             self.case.clone()
         } else if self.shape == Shape::default() {
             large_cases_hint(gpu).into_iter().for_each(terminal::note);
-            default_cases(gpu)
+            let mut cases = default_cases(gpu);
+            if let Err(reason) = self.options.check_for_stream() {
+                terminal::note(format!("the case `stream` is left out: {reason}"));
+                cases.retain(|case| !case.streamed);
+            }
+            cases
         } else {
             vec![Case { name: "custom", ..small_case("prefill") }]
         };
-        let changed = |case: Case| Case {
-            options: overlay(self.options, case.options),
-            ..self.shape.apply(case)
+        let changed = |case: Case| {
+            Case { options: overlay(self.options, case.options), ..self.shape.apply(case) }
+                .with_window(self.options.window)
         };
         let chosen: Vec<_> = chosen.into_iter().map(changed).collect();
         self.note_idle_flags(&chosen);

@@ -22,7 +22,7 @@ pub struct Measurement {
 }
 
 impl Measurement {
-    pub fn take(case: &Case, resident: &Resident, runs: Option<NonZeroUsize>) -> Result<Self> {
+    pub fn take(case: &Case, resident: &dyn Resident, runs: Option<NonZeroUsize>) -> Result<Self> {
         // The device has idled, and may have clocked down, while the reference checked it.
         resident.time()?;
         let (start, mut on_host, mut on_device) = (Instant::now(), Vec::new(), Vec::new());
@@ -39,8 +39,8 @@ impl Measurement {
         on_device.sort_unstable();
         Ok(Self {
             case: *case,
-            kernel: resident.plan.kernel(),
-            extra_bytes: resident.bound.extra_bytes(),
+            kernel: resident.kernel(),
+            extra_bytes: resident.extra_bytes(),
             runs: on_host.len(),
             median: Timing {
                 host: median(&on_host),

@@ -8,8 +8,8 @@ mod report;
 use super::Verdict;
 use crate::backend::{BackendFlags, describe_adapter};
 use crate::terminal::{self, print};
+use crate::workload::Case;
 use crate::workload::device::does_not_fit;
-use crate::workload::{Case, Resident};
 use anyhow::{Context, Result, anyhow};
 use attnscope::{Gpu, Plan};
 use cases::CaseFlags;
@@ -102,16 +102,18 @@ impl Bench {
     }
 
     fn run(&self, gpu: &Gpu, case: &Case) -> Result<Outcome> {
-        let resident = Resident::new(gpu, case)?;
-        if let Some(folder) = &self.wgsl {
-            write_shaders(folder, case, &resident.plan)
-                .with_context(|| format!("cannot write shaders to {}", folder.display()))?;
+        let resident = case.load(gpu)?;
+        match (&self.wgsl, resident.plan()) {
+            (Some(folder), Some(plan)) => write_shaders(folder, case, plan)
+                .with_context(|| format!("cannot write shaders to {}", folder.display()))?,
+            (Some(_), None) => terminal::note(format!("--wgsl has no effect on {}", case.name)),
+            (None, _) => {}
         }
         let mismatches = resident.mismatches()?;
         if !mismatches.is_empty() {
             return Ok(Outcome::Wrong(mismatches));
         }
-        Ok(Outcome::Timed(Box::new(Measurement::take(case, &resident, self.runs)?)))
+        Ok(Outcome::Timed(Box::new(Measurement::take(case, &*resident, self.runs)?)))
     }
 }
 

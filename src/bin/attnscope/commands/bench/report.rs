@@ -15,7 +15,8 @@ pub fn to_json(measurement: &Measurement, peaks: &Peaks, gpu: &Gpu) -> Value {
     let options = &case.options;
     let (operation, [kv_heads, head_dim, value_dim]) = match case.operation {
         Operation::Attention { kv_heads, head_dim, value_dim } => {
-            ("attention", [kv_heads, head_dim, value_dim].map(Some))
+            let name = if case.streamed { "stream" } else { "attention" };
+            (name, [kv_heads, head_dim, value_dim].map(Some))
         }
         Operation::Softmax => ("softmax", [None; 3]),
     };

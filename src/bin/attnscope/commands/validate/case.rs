@@ -1,16 +1,23 @@
 //! One case of the built-in suite, and how it is run on each kernel.
 
-use attnscope::{Attention, Check, Error, Expected, Gpu, Inputs, Kernel, Output, Result, Tensor};
+use crate::chunks::{self, Results};
+use attnscope::{
+    Attention, CacheConfig, Check, Error, Expected, Gpu, Inputs, Kernel, Mask, Output, Result,
+    Stream, Tensor,
+};
 
 pub type Request = Inputs<Tensor<'static>>;
+
+const KEY_AXIS: usize = 2;
 
 pub struct Case {
     pub name: String,
     attention: Attention,
     /// Several make one batch.
     requests: Vec<Request>,
-    /// If any, the keys at which a request is cut into partial results.
+    /// If any, the keys at which a request is cut into partial results, or into chunks.
     cuts: &'static [usize],
+    cache: Option<CacheConfig>,
 }
 
 impl Case {
@@ -19,12 +26,17 @@ impl Case {
     }
 
     pub fn batch(name: impl Into<String>, attention: Attention, requests: Vec<Request>) -> Self {
-        Self { name: name.into(), attention, requests, cuts: &[] }
+        Self { name: name.into(), attention, requests, cuts: &[], cache: None }
     }
 
     /// Runs as partial results, which are then merged and finished.
     pub fn cut_at(self, cuts: &'static [usize]) -> Self {
         Self { cuts, ..self }
+    }
+
+    /// Feeds the parts to this cache instead. Its policy must equal the case's mask.
+    pub fn through(self, cache: CacheConfig) -> Self {
+        Self { cache: Some(cache), ..self }
     }
 
     /// Runs each kernel that is able to, or just `only`. One that fails to run stops no other.
@@ -46,8 +58,10 @@ impl Case {
         let expected = expected.collect::<Result<Vec<_>>>()?;
         let check = |kernel| {
             let mut checks = Vec::new();
-            for (output, expected) in self.run(&gpu.with_kernel(kernel))?.iter().zip(&expected) {
-                checks.extend_from_slice(expected.check(output.iter())?.checks());
+            for (results, expected) in
+                self.run(&gpu.with_kernel(kernel))?.into_iter().zip(&expected)
+            {
+                checks.extend_from_slice(expected.check(results)?.checks());
             }
             Ok(checks)
         };
@@ -62,15 +76,32 @@ impl Case {
         Ok(outcomes)
     }
 
-    fn run(&self, gpu: &Gpu) -> Result<Vec<Output>> {
+    fn run(&self, gpu: &Gpu) -> Result<Vec<Results>> {
+        let results = |output: Output| {
+            output.iter().map(|(name, tensor)| (name, tensor.into_owned())).collect()
+        };
         if self.cuts.is_empty() {
-            return self.attention.run_batch(gpu, &self.requests);
+            let outputs = self.attention.run_batch(gpu, &self.requests)?;
+            return Ok(outputs.into_iter().map(results).collect());
         }
-        self.requests.iter().map(|request| self.run_in_parts(gpu, request)).collect()
+        let run = |request| match &self.cache {
+            Some(cache) => self.run_in_chunks(gpu, cache, request),
+            None => self.run_in_parts(gpu, request).map(results),
+        };
+        self.requests.iter().map(run).collect()
+    }
+
+    fn run_in_chunks(&self, gpu: &Gpu, cache: &CacheConfig, request: &Request) -> Result<Results> {
+        let tokens = request.k.as_ref().expect("only attention is cut").shape()[KEY_AXIS];
+        let attention = self.attention.clone().mask(Mask::causal());
+        let (mut stream, mut outputs) = (Stream::new(gpu, cache)?, Vec::new());
+        for edges in [&[0], self.cuts, &[tokens]].concat().windows(2) {
+            outputs.push(stream.push(&attention, &chunks::cut(request, edges[0]..edges[1])?)?);
+        }
+        chunks::join(&outputs)
     }
 
     fn run_in_parts(&self, gpu: &Gpu, request: &Request) -> Result<Output> {
-        const KEY_AXIS: usize = 2;
         let keys = request.k.as_ref().expect("only attention is cut").shape()[KEY_AXIS];
         let mut parts = Vec::new();
         for edges in [&[0], self.cuts, &[keys]].concat().windows(2) {

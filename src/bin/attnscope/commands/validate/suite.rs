@@ -8,7 +8,7 @@ use crate::random::Random;
 use anyhow::Result;
 use attnscope::DType::{self, BF16, F16, F32};
 use attnscope::ndarray::{Axis, array, s};
-use attnscope::{Attention, Inputs, Mask, Reference, Stats, Tensor};
+use attnscope::{Attention, CacheConfig, Inputs, Mask, Reference, Stats, Tensor};
 
 const TYPES: [DType; 3] = [F32, F16, BF16];
 const ROW_STATS: Stats = Stats::all().per_row();
@@ -21,6 +21,7 @@ pub fn cases() -> Result<Vec<Case>> {
     suite.add_options()?;
     suite.add_hard_values()?;
     suite.add_partial_results()?;
+    suite.add_cache()?;
     suite.add_softmax()?;
     suite.add_row_entropy()?;
     Ok(suite.cases)
@@ -177,6 +178,16 @@ impl Suite {
             self.two_heads(2, 9000)?,
         );
         self.cases.push(case.cut_at(&[8300, 8999]));
+        Ok(())
+    }
+
+    /// The ring wraps twice, and the first chunk is longer than the window.
+    fn add_cache(&mut self) -> Result<()> {
+        let attention = with_stats().mask(Mask::causal().window(40).keep_first(4));
+        let inputs = self.qkv(F16, [1, 2, 200, 200], [64, 64])?;
+        let cache = CacheConfig::new(F16, 1, 64).window(40).keep_first(4).tokens_at_once(50);
+        let case = Case::new("f16, streaming cache", attention, inputs);
+        self.cases.push(case.cut_at(&[99, 100]).through(cache));
         Ok(())
     }
 
