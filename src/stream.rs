@@ -41,7 +41,7 @@ impl Stream {
         pollster::block_on(self.push_async(attention, inputs))
     }
 
-    /// [`push`](Self::push) without blocking.
+    /// [`push`](Self::push) without blocking. Once polled, it appends even if it is then dropped.
     pub async fn push_async(
         &mut self,
         attention: &Attention,

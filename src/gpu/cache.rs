@@ -1,6 +1,6 @@
 //! A streaming key-value cache on the device.
 
-use super::bound::{Buffers, Workspace};
+use super::bound::Buffers;
 use super::outputs::check_apart;
 use super::schedule::{self, Goal, Task};
 use super::slots::Slots;
@@ -10,6 +10,7 @@ use crate::spec::{Problem, Request};
 use crate::{Attention, CacheConfig, DType, Error, Inputs, Layout, Output, Result};
 use ndarray::Array2;
 use std::f64::consts::TAU;
+use std::sync::Arc;
 
 const COUNTER_BYTES: u64 = 16;
 
@@ -18,6 +19,7 @@ const COUNTER_BYTES: u64 = 16;
 /// Its counters live on the device, so any number of layers and steps can share a submission. With
 /// a window, [`record`](Self::record) allocates nothing, compiles nothing and reads nothing back.
 /// Without one the cache doubles when it is full, so submit every encoder, in the order recorded.
+/// It cannot see `query_lengths`, and so makes room for padding too, until a sequence is reset.
 ///
 /// ```
 /// use attnscope::{Attention, CacheConfig, DType, Gpu, Inputs, KvCache, Stats, ndarray::Array4};
@@ -45,7 +47,8 @@ pub struct KvCache {
     frequencies: DeviceTensor,
     /// The most tokens that each sequence can hold. Its true length is known only to the device.
     most_tokens: Vec<usize>,
-    workspace: Workspace,
+    /// Shared with its steps. wgpu may take buffers of two devices for equal.
+    identity: Arc<()>,
 }
 
 /// A chunk's tensors bound to a [`KvCache`], ready to record any number of times.
@@ -57,8 +60,8 @@ pub struct CacheStep {
     outputs: Outputs,
     kernel: Kernel,
     bound: Bound,
-    /// Those of the cache that it belongs to.
-    counters: wgpu::Buffer,
+    /// That of the cache that it belongs to.
+    identity: Arc<()>,
     /// How many slots that had when this was bound.
     slots: usize,
 }
@@ -88,7 +91,7 @@ impl KvCache {
             counters,
             frequencies: gpu.upload(words)?,
             most_tokens: vec![0; config.batch],
-            workspace: Workspace::default(),
+            identity: Arc::default(),
         })
     }
 
@@ -130,15 +133,28 @@ impl KvCache {
         step: &mut CacheStep,
         encoder: &mut wgpu::CommandEncoder,
     ) -> Result<()> {
-        if step.counters != *self.counters.buffer() {
+        let tokens = step.problem.queries;
+        self.record_up_to(step, encoder, |_| tokens)
+    }
+
+    /// `arrivals` gives the most tokens that a sequence gains.
+    fn record_up_to(
+        &mut self,
+        step: &mut CacheStep,
+        encoder: &mut wgpu::CommandEncoder,
+        arrivals: impl Fn(usize) -> usize,
+    ) -> Result<()> {
+        if !Arc::ptr_eq(&step.identity, &self.identity) {
             return Err(Error::argument(
                 "step",
                 "one of another cache",
                 "one from this cache's `bind`",
             ));
         }
-        let tokens = if self.config.window.is_none() { step.problem.queries } else { 0 };
-        let needed = self.most_tokens.iter().max().map_or(0, |most| most + tokens);
+        let grows = self.config.window.is_none();
+        let after =
+            |(sequence, most): (usize, &usize)| if grows { most + arrivals(sequence) } else { 0 };
+        let needed = self.most_tokens.iter().enumerate().map(after).max().unwrap_or(0);
         let grown = (needed > self.slots.count())
             .then(|| self.slots.with_room(&self.gpu, &self.config, needed))
             .transpose()?;
@@ -150,7 +166,9 @@ impl KvCache {
             self.slots.copy_to(&grown, encoder);
             self.slots = grown;
         }
-        self.most_tokens.iter_mut().for_each(|most| *most += tokens);
+        for (sequence, most) in self.most_tokens.iter_mut().enumerate() {
+            *most = after((sequence, most));
+        }
         step.bound.record(encoder);
         Ok(())
     }
@@ -195,12 +213,12 @@ impl KvCache {
             schedule::cache::lower(&self.gpu.shared.hardware, &self.config, &store, &task)?;
         Ok(CacheStep {
             gpu: self.gpu.clone(),
-            bound: self.gpu.bind(&schedule, &buffers, &self.workspace)?,
+            bound: self.gpu.bind(&schedule, &buffers, &self.gpu.shared.cache_workspace)?,
             problem,
             inputs: inputs.clone(),
             outputs: outputs.clone(),
             kernel,
-            counters: self.counters.buffer().clone(),
+            identity: self.identity.clone(),
             slots: slots.count(),
         })
     }
@@ -212,7 +230,8 @@ impl CacheStep {
         self.kernel.to_string()
     }
 
-    /// Device memory that it uses beyond its tensors and the cache.
+    /// Device memory that it uses beyond its tensors and the cache. Most of it is scratch memory,
+    /// at most 64 MiB, that all the caches of a [`Gpu`] share.
     pub fn extra_bytes(&self) -> u64 {
         self.bound.extra_bytes()
     }
@@ -236,8 +255,14 @@ impl Streaming for KvCache {
         let (gpu, outputs) = (self.gpu.clone(), self.outputs_for(&request.problem)?);
         let inputs = gpu.upload_inputs([&request.inputs].into_iter())?.remove(0);
         let mut step = self.bind_to(&self.slots, request.problem.clone(), &inputs, &outputs)?;
-        let pending =
-            gpu.submit_and_read_outputs(|encoder| self.record(&mut step, encoder), &[outputs])?;
+        let before = (self.slots.clone(), self.most_tokens.clone());
+        let record = |encoder: &mut _| {
+            self.record_up_to(&mut step, encoder, |sequence| request.query_length(sequence))
+        };
+        // If the submission fails, nothing was copied into any new slots.
+        let pending = gpu
+            .submit_and_read_outputs(record, &[outputs])
+            .inspect_err(|_| (self.slots, self.most_tokens) = before)?;
         let (stats, kernel) = (request.problem.stats(), step.kernel());
         Ok(Box::pin(async move { pending.await?.remove(0).into_output(stats, kernel) }))
     }
@@ -246,8 +271,9 @@ impl Streaming for KvCache {
         let gpu = self.gpu.clone();
         gpu.catching("a reset", || {
             let mut encoder = gpu.device().create_command_encoder(&Default::default());
-            KvCache::reset(self, sequence, &mut encoder)
-                .map(|()| drop(gpu.queue().submit([encoder.finish()])))
+            KvCache::reset(self, sequence, &mut encoder)?;
+            gpu.queue().submit([encoder.finish()]);
+            Ok(())
         })?
     }
 }

@@ -1,5 +1,6 @@
 //! A wgpu device, with what the kernels need to know and keep about it.
 
+use super::bound::Workspace;
 use super::kernels::{Hardware, Kernel};
 use super::pipelines::Pipelines;
 use crate::{Error, Result};
@@ -23,6 +24,8 @@ pub(super) struct Shared {
     info: wgpu::AdapterInfo,
     pub hardware: Hardware,
     pub pipelines: Pipelines,
+    /// One for all caches, since a model has a cache a layer and their steps run one at a time.
+    pub cache_workspace: Workspace,
 }
 
 impl Gpu {
@@ -41,7 +44,14 @@ impl Gpu {
     ) -> Result<Self> {
         let info = device.adapter_info();
         let hardware = Hardware::new(&device, super::adapters::is_software(&info), sizes)?;
-        let shared = Shared { device, queue, info, hardware, pipelines: Pipelines::default() };
+        let shared = Shared {
+            device,
+            queue,
+            info,
+            hardware,
+            pipelines: Pipelines::default(),
+            cache_workspace: Workspace::default(),
+        };
         Ok(Self { shared: Arc::new(shared), forced: None })
     }
 

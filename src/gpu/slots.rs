@@ -8,7 +8,7 @@ use crate::{CacheConfig, Error, Layout, Result};
 const FEWEST: usize = 64;
 
 /// Each `[batch, kv_heads, slots, features]`, in a buffer of its own.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Slots {
     pub k: DeviceTensor,
     pub v: DeviceTensor,

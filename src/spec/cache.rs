@@ -67,7 +67,8 @@ impl CacheConfig {
     }
 
     /// Rotates each key by its slot in the cache, and the query by the last slot. `q` and `k` then
-    /// arrive unrotated.
+    /// arrive unrotated. Rotating can make a feature 1.42 times as large, so f16 keys must stay
+    /// under 46,000.
     pub fn rope(self, rope: Rope) -> Self {
         Self { rope: Some(rope), ..self }
     }

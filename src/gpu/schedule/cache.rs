@@ -6,7 +6,7 @@
 use super::block::Block;
 use super::call::Call;
 use super::fit::{Piece, unbindable};
-use super::operand::{BufferId, Operand, Placed};
+use super::operand::{BufferId, Operand, Placed, STRIP_BYTES};
 use super::queue::{Queue, Schedule};
 use super::step::{Dispatch, Slot, view_of};
 use super::{Task, passes, small};
@@ -66,8 +66,12 @@ pub fn lower(
     let slots = store.k.layout.shape()[2];
     let last_slot = config.window.map_or(slots, |window| config.kept() + window - 1);
     let ring = Ring { starts: Some(starts), slots: slots - config.kept(), last_slot };
-    for first in (0..problem.queries).step_by(config.tokens_at_once) {
-        let tokens = first..problem.queries.min(first + config.tokens_at_once);
+    // A part's rotated queries and its records each have two rows a query.
+    let token_bytes =
+        8 * (config.batch * problem.heads * config.head_dim.max(chunk.record_words())) as u64;
+    let at_once = config.tokens_at_once.min((STRIP_BYTES / token_bytes.max(1)).max(1) as usize);
+    for first in (0..problem.queries).step_by(at_once) {
+        let tokens = first..problem.queries.min(first + at_once);
         let on_cache = Problem {
             queries: tokens.len(),
             keys: slots,

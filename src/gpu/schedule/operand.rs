@@ -4,6 +4,9 @@ use super::block::Block;
 use crate::{DType, Layout};
 use std::ops::Range;
 
+/// The most that each `BufferId::Strip` holds.
+pub const STRIP_BYTES: u64 = 16 << 20;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum BufferId {
     /// An index into the buffers that the caller bound.

@@ -3,7 +3,7 @@
 use super::block::Block;
 use super::call::Call;
 use super::fit::{Obstacle, Piece, unbindable};
-use super::operand::{BufferId, Operand, Placed};
+use super::operand::{BufferId, Operand, Placed, STRIP_BYTES};
 use super::passes;
 use super::queue::Queue;
 use super::step::{Dispatch, Slot};
@@ -13,7 +13,6 @@ use crate::spec::{HIGHEST_TEMPERATURE, Probe, record};
 use crate::{Error, Result, Stats};
 use std::ops::Range;
 
-const STRIP_BYTES: u64 = 16 << 20;
 /// Enough to pin a temperature to two parts in a million.
 const BISECTIONS: i32 = 22;
 

@@ -89,3 +89,29 @@ fn a_full_device_is_an_error_that_loses_nothing() {
     let expected = whole.get("out").unwrap().slice(2, 500..600).unwrap().to_f32().mapv(f64::from);
     assert_close("after the error", &output.get("out").unwrap(), &expected, 1e-5);
 }
+
+#[test]
+fn a_stream_does_not_grow_on_padding() {
+    let limits = wgpu::Limits { max_storage_buffer_binding_size: 40 << 10, ..Default::default() };
+    let mut stream = Stream::new(&borrowed_gpu(limits), &config()).unwrap();
+    let mostly_padding = SHAPE(100).qkv().query_lengths(vec![1, 0]);
+    let outputs: Vec<_> =
+        (0..10).map(|_| stream.push(&plain(), &mostly_padding).unwrap()).collect();
+    assert_eq!(outputs[9].visible_keys().unwrap()[[0, 0, 0]], 10.0);
+}
+
+#[test]
+fn a_long_chunk_of_many_heads_keeps_within_the_scratch_memory() {
+    let gpu = engine_gpu();
+    let config =
+        CacheConfig::new(DType::F32, 2, FEATURES).window(13).keep_first(3).rope(Rope::new(100.0));
+    let zeros =
+        |heads| gpu.zeros(attnscope::Layout::new(DType::F32, &[1, heads, 512, FEATURES])).unwrap();
+    let (cache, inputs) = (
+        KvCache::new(gpu, &config).unwrap(),
+        attnscope::Inputs::new(zeros(1024), zeros(2), zeros(2)),
+    );
+    let step =
+        cache.bind(&plain(), &inputs, &cache.allocate_outputs(&plain(), &inputs).unwrap()).unwrap();
+    assert!(step.extra_bytes() <= 33 << 20, "{}", step.extra_bytes());
+}
