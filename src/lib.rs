@@ -25,6 +25,7 @@
 //! | give each row the same entropy | [`Attention::solve_temperature`] |
 //! | find sinks, watch for entropy collapse, or scale for long contexts | [`analysis`] |
 //! | record into your own encoder, on your own buffers | [`Gpu::from_wgpu`], [`Plan`] |
+//! | decode from a cache that keeps a window and the first tokens | [`Stream`], [`KvCache`] |
 //! | shard keys over devices | [`Attention::partial`], [`merge`], [`finish`] |
 //! | check results against the f64 [`Reference`] | [`Attention::validate`], [`Expected`] |
 #![warn(missing_docs)]
@@ -38,6 +39,7 @@ mod error;
 mod gpu;
 mod reference;
 mod spec;
+mod stream;
 mod validate;
 
 pub use backend::Backend;
@@ -45,15 +47,20 @@ pub use backend::Backend;
 pub use blocking::{attention, finish, merge, row_entropy};
 pub use calls::{finish_async, merge_async};
 pub use error::{Error, Result};
-pub use gpu::{Bound, DeviceTensor, Gpu, Kernel, Outputs, Plan};
+pub use gpu::{Bound, CacheStep, DeviceTensor, Gpu, Kernel, KvCache, Outputs, Plan};
 pub use reference::Reference;
 pub use spec::{
-    Attention, DType, Element, Float, HeadSummary, Inputs, Layout, Mask, Measure, Output, Partial,
-    Stats, Temperatures, Tensor,
+    Attention, CacheConfig, DType, Element, Float, HeadSummary, Inputs, Layout, Mask, Measure,
+    Output, Partial, Rope, Stats, Temperatures, Tensor,
 };
+pub use stream::Stream;
 pub use validate::{Check, Expected, Validation};
 pub use {half, ndarray, wgpu};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/streaming.md")]
+struct StreamingGuide;

@@ -4,7 +4,10 @@
 mod support;
 
 use attnscope::ndarray::{Array1, Array2, Axis};
-use attnscope::{Attention, DType, Expected, Inputs, Mask, Stats, Tensor};
+use attnscope::{
+    Attention, CacheConfig, DType, Expected, Inputs, KvCache, Mask, Reference, Rope, Stats, Stream,
+    Tensor,
+};
 use support::inputs::{FEATURES, Shape, WITH_WEIGHTS, every_option, normal, plain, weights};
 use support::runs::{assert_accurate, assert_close, run_everywhere};
 
@@ -110,4 +113,45 @@ fn row_entropy_of_millions_meets_the_accuracy_table() {
 fn key_mass_is_right_over_many_queries() {
     let attn = Attention::new().stats(Stats::KEY_MASS | Stats::HEAD_SUMMARY);
     assert_accurate(&attn, &Shape::new(300_000, 8).qk());
+}
+
+/// A chunk repeats, so from its second time on the right results repeat too.
+#[test]
+fn a_stream_is_as_accurate_past_where_f32_can_count_its_tokens() {
+    const CHUNK: usize = 1 << 16;
+    let config = CacheConfig::new(DType::F32, 1, 4)
+        .window(6)
+        .keep_first(2)
+        .rope(Rope::new(100.0))
+        .tokens_at_once(CHUNK);
+    let (attn, host) =
+        (Attention::new().stats(Stats::ARGMAX), Shape::new(CHUNK, CHUNK).features(4, 4).qkv());
+    let mut reference = Stream::new(&Reference, &config).unwrap();
+    let expected = [0, 1].map(|_| reference.push(&attn, &host).unwrap());
+
+    let gpu = support::backends::gpu();
+    let inputs = host.try_map(|_, tensor| gpu.upload(tensor)).unwrap();
+    let mut cache = KvCache::new(gpu, &config).unwrap();
+    let mut step =
+        cache.bind(&attn, &inputs, &cache.allocate_outputs(&attn, &inputs).unwrap()).unwrap();
+    let chunks = (1 << 24) / CHUNK + 2;
+    for _ in 0..chunks {
+        let mut encoder = gpu.device().create_command_encoder(&Default::default());
+        cache.record(&mut step, &mut encoder).unwrap();
+        gpu.queue().submit([encoder.finish()]);
+    }
+    let output = step.read().unwrap();
+    assert_close(
+        "out",
+        &output.get("out").unwrap(),
+        &expected[1].out::<f32>().unwrap().mapv(f64::from),
+        1e-5,
+    );
+    let later = expected[1]
+        .argmax()
+        .unwrap()
+        .mapv(|token| if token < 2 { token } else { token + ((chunks - 2) * CHUNK) as i32 });
+    let near_ties =
+        output.argmax().unwrap().iter().zip(&later).filter(|(found, exact)| found != exact).count();
+    assert!(near_ties <= 2, "{near_ties} rows name another token");
 }

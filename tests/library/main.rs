@@ -6,6 +6,7 @@ mod support;
 mod analysis;
 mod batches;
 mod binding_limit;
+mod cache;
 mod determinism;
 mod device;
 mod edge_cases;
