@@ -47,16 +47,6 @@ fn scores_of(q_rows: vec4u, k_rows: vec4u, keys: vec4u) -> mat4x4f {
     return scores;
 }
 
-// The first of `count` queries whose window starts (side 0), or whose keys end (side 1), past `key`.
-fn first_query_past(lengths: Lengths, count: u32, side: u32, key: u32) -> u32 {
-    var range = vec2u(0u, count);
-    while range.x < range.y {
-        let middle = (range.x + range.y) / 2u;
-        if key_bounds(seg, lengths, middle)[side] > key { range.y = middle; } else { range.x = middle + 1u; }
-    }
-    return range.x;
-}
-
 fn add_to_out(index: u32, value: f32, is_nan: bool) {
     let before = select(0u, out_bits(index), seg.accumulates != 0u);
     out_write(index, select(bitcast<u32>(bitcast<f32>(before) + value), NAN_BITS, is_nan || is_nan_bits(before)));
@@ -91,10 +81,9 @@ fn main(
     }
 #end
 
-    let lengths = lengths_of(seg, batch);
-    let real = real_queries(seg, lengths);
-    let begin = first_query_past(lengths, real, 1u, first_key);
-    let end = select(first_query_past(lengths, real, 0u, first_key + 4u * KEY_LANES - 1u), real, first_key < seg.keep_first);
+    let viewing = queries_that_see(seg, lengths_of(seg, batch), first_key, 4u * KEY_LANES);
+    let begin = viewing.x;
+    let end = viewing.y;
 
     var mass = vec4f(0.0);
     var viewers = vec4f(0.0);

@@ -42,7 +42,7 @@ fn score_tile(work: Work, span: Span, first_key: u32, thread: u32) {
         if c >= KEY_QUADS { break; }
         let k = transpose(mat4x4f(k_quad(rows.x, c), k_quad(rows.y, c), k_quad(rows.z, c), k_quad(rows.w, c)));
 #unroll r TILE_ROWS
-        scores[r] = add_columns(scores[r], queries[r][c], k);
+        scores[r] = add_columns(scores[r], bitcast<vec4f>(queries[r][c]), k);
 #end
     }
 #unroll r TILE_ROWS
@@ -84,7 +84,7 @@ fn main(
             let v = mat4x4f(v_quad(rows.x, c), v_quad(rows.y, c), v_quad(rows.z, c), v_quad(rows.w, c));
             if is_finite(v[0] + v[1] + v[2] + v[3]) {
 #unroll r TILE_ROWS
-                fresh[r] = add_columns(fresh[r], weights[r][j], v);
+                fresh[r] = add_columns(fresh[r], bitcast<vec4f>(weights[r][j]), v);
 #end
             } else {
 #unroll r TILE_ROWS

@@ -62,7 +62,7 @@ fn score_tile(work: Work, span: Span, first_key: u32, thread: u32) {
         for (var c = 0u; c < min(CHUNK_QUADS, KEY_QUADS - first_quad); c++) {
             let k = transpose(four_staged(c * CHUNK_STRIDE + TILE_ROWS + thread % 16u));
 #unroll r ROWS
-            scores[r] = add_columns(scores[r], tile[c * CHUNK_STRIDE + first_row + r], k);
+            scores[r] = add_columns(scores[r], bitcast<vec4f>(tile[c * CHUNK_STRIDE + first_row + r]), k);
 #end
         }
         workgroupBarrier();
@@ -96,7 +96,7 @@ fn weighted_values(work: Work, span: Span, first_key: u32, quad: u32, thread: u3
         for (var j = 0u; j < fast_quads; j++) {
             let v = four_staged(VALUES_AT + j * 64u + thread % 16u);
 #unroll r ROWS
-            fresh[r] = add_columns(fresh[r], tile[weights + r * WEIGHT_STRIDE + j], v);
+            fresh[r] = add_columns(fresh[r], bitcast<vec4f>(tile[weights + r * WEIGHT_STRIDE + j]), v);
 #end
         }
         for (var j = fast_quads; j < CHUNK_KEYS / 4u; j++) {

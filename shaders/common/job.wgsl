@@ -24,6 +24,8 @@ struct Segment {
     out: View,
     stats: View,
     temperatures: View,
+    d_entropy: View,
+    d_lse: View,
     first_group: u32,
     batch: u32,
     kv_heads: u32,

@@ -5,6 +5,17 @@ fn add_dot(sum: f32, a: vec4f, b: vec4f) -> f32 {
     return fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum))));
 }
 
+// `sum + columns * p`, in the same order.
+fn add_columns(sum: vec4f, p: vec4f, columns: mat4x4f) -> vec4f {
+    return fma(vec4f(p.w), columns[3], fma(vec4f(p.z), columns[2], fma(vec4f(p.y), columns[1], fma(vec4f(p.x), columns[0], sum))));
+}
+
+// With any NaN or infinity made finite, so that 0 times it is 0. Where it is not hidden, it has
+// already made what multiplies it NaN.
+fn tamed(x: vec4f) -> vec4f {
+    return bitcast<vec4f>(min(bitcast<vec4u>(min(bitcast<vec4i>(x), vec4i(0x7f7fffff))), vec4u(0xff7fffffu)));
+}
+
 fn is_nan(x: vec4f) -> vec4<bool> {
     return (bitcast<vec4u>(x) & vec4u(0x7fffffffu)) > vec4u(0x7f800000u);
 }

@@ -49,6 +49,25 @@ fn key_bounds(s: Segment, lengths: Lengths, query: u32) -> vec2u {
     return vec2u(clamp(whole - i32(s.first_key), vec2i(0), vec2i(i32(s.keys))));
 }
 
+// The first of `count` queries whose window starts (side 0), or whose keys end (side 1), past `key`.
+fn first_query_past(s: Segment, lengths: Lengths, count: u32, side: u32, key: u32) -> u32 {
+    var low = 0u;
+    var high = count;
+    while low < high {
+        let middle = (low + high) / 2u;
+        if key_bounds(s, lengths, middle)[side] > key { high = middle; } else { low = middle + 1u; }
+    }
+    return low;
+}
+
+// The range of queries that position lets see any of `count` keys.
+fn queries_that_see(s: Segment, lengths: Lengths, first_key: u32, count: u32) -> vec2u {
+    let real = real_queries(s, lengths);
+    let begin = first_query_past(s, lengths, real, 1u, first_key);
+    let end = select(first_query_past(s, lengths, real, 0u, first_key + count - 1u), real, first_key < s.keep_first);
+    return vec2u(begin, max(begin, end));
+}
+
 fn temperature_of(place: Place) -> f32 {
     if seg.temperatures.offset == NONE { return seg.temperature; }
     return bitcast<f32>(small_data[start_of(seg.temperatures, place.batch, place.head, place.query)]);

@@ -71,19 +71,13 @@ fn weigh_tile(span: Span, first_key: u32, thread: u32) {
     own_state = state;
 }
 
-// `sum + values * weights`, as one chain of multiply-adds.
-fn add_columns(sum: vec4f, weights: vec4u, values: mat4x4f) -> vec4f {
-    let p = bitcast<vec4f>(weights);
-    return fma(vec4f(p.w), values[3], fma(vec4f(p.z), values[2], fma(vec4f(p.y), values[1], fma(vec4f(p.x), values[0], sum))));
-}
-
-// The same where the columns are keys' values and may be NaN, which a hidden key keeps to itself.
+// `add_columns` where the columns are keys' values and may be NaN, which a hidden key keeps to itself.
 fn add_visible_values(sum: vec4f, weights: vec4u, values: mat4x4f) -> vec4f {
     var visible = mat4x4f();
 #unroll j 4
     visible[j] = select(values[j], vec4f(0.0), weights[j] == HIDDEN_WEIGHT);
 #end
-    return add_columns(sum, weights, visible);
+    return add_columns(sum, bitcast<vec4f>(weights), visible);
 }
 
 // Stores each row's statistics, and readies `store_row_values`.

@@ -51,6 +51,7 @@ impl Bound {
     ///
     /// That is at most 32 MiB of scratch memory at any length, under 1 KiB a step, and an f32 copy
     /// of any temperatures, sinks, slopes and lengths. The per-key statistics add 8 bytes a row.
+    /// Gradients add about `Dv + 8` words a row, and as much again without `saved`.
     pub fn extra_bytes(&self) -> u64 {
         self.extra_bytes
     }

@@ -3,36 +3,69 @@
 use super::schedule::Goal;
 use super::{DeviceTensor, Gpu};
 use crate::backend::Pending;
-use crate::spec::{Problem, record};
+use crate::spec::Problem;
 use crate::{DType, Error, Layout, Output, Result, Stats, Tensor};
 use ndarray::Axis;
 use std::collections::HashMap;
 
-/// The tensors that a [`Plan`](crate::Plan) writes. Those that it does not write are `None`.
-///
-/// Take them from [`Plan::allocate_outputs`](crate::Plan::allocate_outputs), or start from
-/// `Outputs::default()` and fill in ranges of your own buffers, with any strides.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Outputs<T = DeviceTensor> {
+macro_rules! outputs {
+    ($($(#[$doc:meta])* $name:ident),*) => {
+        /// The tensors that a [`Plan`](crate::Plan) writes. Those that it does not write are `None`.
+        ///
+        /// Take them from [`Plan::allocate_outputs`](crate::Plan::allocate_outputs), or start from
+        /// `Outputs::default()` and fill in ranges of your own buffers, with any strides.
+        #[derive(Clone, Debug, PartialEq)]
+        #[non_exhaustive]
+        pub struct Outputs<T = DeviceTensor> {
+            $($(#[$doc])* pub $name: Option<T>,)*
+        }
+
+        const NAMES: [&str; [$(stringify!($name)),*].len()] = [$(stringify!($name)),*];
+
+        impl<T> Outputs<T> {
+            fn from_fields([$($name),*]: [Option<T>; NAMES.len()]) -> Self {
+                Self { $($name),* }
+            }
+
+            pub(super) fn fields(&self) -> [(&'static str, Option<&T>); NAMES.len()] {
+                [$((stringify!($name), self.$name.as_ref())),*]
+            }
+        }
+    };
+}
+
+outputs! {
     /// `[B, H, Nq, Dv]`, in the type of `q`.
-    pub out: Option<T>,
+    out,
     /// f32 `[B, H, Nq, S]`: the `S` per-row statistics that were asked for, in the order of the
     /// [`Stats`] constants. `argmax` holds the bits of an i32.
     /// [`Plan::statistic`](crate::Plan::statistic) picks one out.
-    pub stats: Option<T>,
+    stats,
     /// f32 `[B, H, Nq, Nk]`.
-    pub weights: Option<T>,
+    weights,
     /// f32 `[B, H, Nk, S]`: the `S` per-key statistics that were asked for, in the same way.
-    pub key_stats: Option<T>,
+    key_stats,
     /// f32 `[H, 8]`. [`Plan::read_summaries`](crate::Plan::read_summaries) reads it.
-    pub head_summary: Option<T>,
+    head_summary,
     /// f32 `[H, Nq]`.
-    pub width_by_position: Option<T>,
+    width_by_position,
+    /// What [`Inputs::saved`](crate::Inputs::saved()) takes, if
+    /// [`save_for_backward`](crate::Attention::save_for_backward) asked for it: about `Dv + 8` f32
+    /// words a row, with a stride of 1. Their number and meaning may differ between versions.
+    saved,
+    /// In the shape and type of `q`.
+    d_q,
+    /// In the shape and type of `k`.
+    d_k,
+    /// In the shape and type of `v`.
+    d_v,
+    /// f32, in the shape of `scores`.
+    d_scores,
+    /// f32, in the shape of `sink`.
+    d_sink,
+    /// f32, in the shape of `temperature`.
+    d_temperature
 }
-
-const NAMES: [&str; 6] =
-    ["out", "stats", "weights", "key_stats", "head_summary", "width_by_position"];
 
 impl<T> Default for Outputs<T> {
     fn default() -> Self {
@@ -41,18 +74,6 @@ impl<T> Default for Outputs<T> {
 }
 
 impl<T> Outputs<T> {
-    fn from_fields(
-        [out, stats, weights, key_stats, head_summary, width_by_position]: [Option<T>; 6],
-    ) -> Self {
-        Self { out, stats, weights, key_stats, head_summary, width_by_position }
-    }
-
-    pub(super) fn fields(&self) -> [(&'static str, Option<&T>); 6] {
-        let Self { out, stats, weights, key_stats, head_summary, width_by_position } = self;
-        let fields = [out, stats, weights, key_stats, head_summary, width_by_position];
-        std::array::from_fn(|index| (NAMES[index], fields[index].as_ref()))
-    }
-
     pub(super) fn iter(&self) -> impl Iterator<Item = (&'static str, &T)> {
         self.fields().into_iter().filter_map(|(name, tensor)| Some((name, tensor?)))
     }
@@ -76,9 +97,11 @@ impl Outputs<Layout> {
             let (first, _) = some.named().next()?;
             Some(floats([problem.shape_of(first), vec![some.names().count()]].concat()))
         };
+        let gradients = Self::from_fields(NAMES.map(|name| problem.gradient(name).cloned()));
         match goal {
-            Goal::Record => only(problem.result_shape(record::WORDS + problem.value_dim)),
+            Goal::Record => only(problem.record_layout().shape().to_vec()),
             Goal::Probe(probe) => only(probe.shape(problem)),
+            Goal::Results if !problem.runs_forward() => gradients,
             Goal::Results => Self {
                 out: (problem.value_dim > 0)
                     .then(|| Layout::new(problem.dtype, &problem.result_shape(problem.value_dim))),
@@ -87,6 +110,8 @@ impl Outputs<Layout> {
                 key_stats: side_by_side(asked.per_key()),
                 head_summary: alone(Stats::HEAD_SUMMARY),
                 width_by_position: alone(Stats::WIDTH_BY_POSITION),
+                saved: problem.options.saves.then(|| problem.record_layout()),
+                ..gradients
             },
         }
     }
@@ -102,7 +127,17 @@ impl Outputs {
                 return Err(Error::argument(name, found, "a place of its own for each element"));
             }
         }
-        Ok(())
+        check_saved(self.saved.as_ref())
+    }
+}
+
+/// Shaders step through a record a word at a time.
+pub(super) fn check_saved(saved: Option<&DeviceTensor>) -> Result<()> {
+    match saved.map(|saved| saved.layout().strides()).filter(|strides| strides.last() != Some(&1)) {
+        Some(strides) => {
+            Err(Error::argument("saved", format!("strides {strides:?}"), "a last stride of 1"))
+        }
+        None => Ok(()),
     }
 }
 
@@ -154,6 +189,15 @@ impl Outputs<Tensor<'static>> {
         tensors.extend(columns_of(self.key_stats, stats.per_key())?);
         tensors.extend(self.head_summary.map(|table| ("head_summary", table)));
         tensors.extend(self.width_by_position.map(|table| ("width_by_position", table)));
+        let gradients = [
+            ("d_q", self.d_q),
+            ("d_k", self.d_k),
+            ("d_v", self.d_v),
+            ("d_scores", self.d_scores),
+            ("d_sink", self.d_sink),
+            ("d_temperature", self.d_temperature),
+        ];
+        tensors.extend(gradients.into_iter().filter_map(|(name, tensor)| Some((name, tensor?))));
         Ok(Output { tensors, backend: "gpu", kernel })
     }
 }

@@ -2,7 +2,7 @@
 
 use super::bound::{Buffers, Workspace};
 use super::kernels::{Kernel, Launcher};
-use super::outputs::check_apart;
+use super::outputs::{check_apart, check_saved};
 use super::schedule::{self, Goal, Placed, Task};
 use super::shader::Shader;
 use super::{Bound, DeviceTensor, Gpu, Outputs};
@@ -194,8 +194,8 @@ impl Plan {
     /// [`read`](Self::read) without blocking.
     pub async fn read_async(&self, outputs: &Outputs) -> Result<Output> {
         let request = self.request_of(outputs)?;
-        let mut on_host =
-            self.gpu.submit_and_read_outputs(|_| Ok(()), std::slice::from_ref(outputs))?.await?;
+        let results = [Outputs { saved: None, ..outputs.clone() }];
+        let mut on_host = self.gpu.submit_and_read_outputs(|_| Ok(()), &results)?.await?;
         on_host.remove(0).into_output(request.problem.stats(), request.kernel.to_string())
     }
 
@@ -260,7 +260,9 @@ impl Planned {
     fn check(&self, inputs: &Inputs<DeviceTensor>) -> Result<()> {
         let given = inputs.map(|tensor| tensor.layout().clone());
         let mut names = given.iter().chain(self.inputs.iter()).map(|(name, _)| name);
-        names
-            .try_for_each(|name| Layout::require_like(name, given.get(name), self.inputs.get(name)))
+        names.try_for_each(|name| {
+            Layout::require_like(name, given.get(name), self.inputs.get(name))
+        })?;
+        check_saved(inputs.saved.as_ref())
     }
 }

@@ -31,8 +31,10 @@ pub struct View {
 pub struct Segment {
     /// Indexed by `Role`, up to `Stats`.
     pub tensors: [View; 7],
-    /// In the small inputs' buffer.
+    // In the small inputs' buffer.
     pub temperatures: View,
+    pub d_entropy: View,
+    pub d_lse: View,
     /// The first of the dispatch's workgroups that works on this segment.
     pub first_group: u32,
 
@@ -145,7 +147,7 @@ mod tests {
         macro_rules! fields {
             ($($field:ident)*) => { on_host.extend([$((stringify!($field), offset_of!(Segment, $field))),*]) };
         }
-        fields!(temperatures first_group batch kv_heads group queries keys first_query first_key total_queries
+        fields!(temperatures d_entropy d_lse first_group batch kv_heads group queries keys first_query first_key total_queries
             total_keys splits lanes mode stat_bits key_lengths query_lengths sinks slopes bottom_right
             query_offset ahead behind keep_first prefix scale softcap temperature sink slack head_dim value_dim
             accumulates cells_down cells_across target_entropy log_step rings arrivals ring_slots

@@ -1,5 +1,6 @@
 //! The f64 oracle: slow, obvious, and sharing no arithmetic or mask logic with a kernel.
 
+mod gradients;
 mod merge;
 mod precision;
 mod probe;
@@ -35,6 +36,9 @@ pub(crate) fn evaluate(request: &Request<'_>, precision: Precision) -> Result<Re
         _ => softmax::attend(&rows.row(index), problem, precision),
     })?;
     summary::summarise(request, &rows, &mut results);
+    if let Some(backward) = &problem.backward {
+        results.0.extend(gradients::differentiate(problem, backward, &rows, precision)?.0);
+    }
     Ok(results)
 }
 

@@ -120,8 +120,8 @@ impl Results {
         let round = |(name, array): (&'static str, ArrayD<f64>)| {
             let tensor: Tensor<'static> = match (name, dtype) {
                 ("argmax", _) => array.mapv(|key| key as i32).into(),
-                ("out", DType::F16) => array.mapv(f16::from_f64).into(),
-                ("out", DType::BF16) => array.mapv(bf16::from_f64).into(),
+                ("out" | "d_q" | "d_k" | "d_v", DType::F16) => array.mapv(f16::from_f64).into(),
+                ("out" | "d_q" | "d_k" | "d_v", DType::BF16) => array.mapv(bf16::from_f64).into(),
                 _ => array.mapv(|x| x as f32).into(),
             };
             (name, tensor)

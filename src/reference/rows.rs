@@ -1,6 +1,7 @@
 //! Turns the inputs into one row at a time: its visible keys, their logits and their values.
 
 use super::Precision;
+use super::gradients::Incoming;
 use crate::spec::{HIDING_VALUE, Operation, Problem, Request};
 use crate::{Inputs, Tensor};
 use ndarray::{ArrayD, ArrayView1, ArrayView2, ArrayViewD, Axis};
@@ -16,6 +17,8 @@ pub struct Key<'a> {
     pub index: usize,
     /// The logit before the temperature divides it.
     pub logit: f64,
+    /// The softcap's derivative there; 1 without one.
+    pub softcap_slope: f64,
     pub value: Option<ArrayView1<'a, f32>>,
 }
 
@@ -38,11 +41,21 @@ pub struct Shaping<'a> {
 }
 
 impl Shaping<'_> {
-    pub fn logit(&self, score: f64, bias: Option<f32>, distance: f64) -> f64 {
+    pub fn key<'v>(
+        &self,
+        index: usize,
+        score: f64,
+        bias: Option<f32>,
+        distance: f64,
+        value: Option<ArrayView1<'v, f32>>,
+    ) -> Key<'v> {
         let Self { problem, precision, .. } = self;
         let mut logit = precision.stored(precision.stored(score) * problem.scale());
+        let mut softcap_slope = 1.0;
         if let Some(cap) = problem.options.softcap.map(f64::from) {
-            logit = precision.stored(cap * precision.working(logit / cap).tanh());
+            let squeezed = precision.working(logit / cap).tanh();
+            logit = precision.stored(cap * squeezed);
+            softcap_slope = 1.0 - precision.stored(squeezed).powi(2);
         }
         if let Some(bias) = bias {
             logit = precision.stored(logit + f64::from(bias));
@@ -50,7 +63,7 @@ impl Shaping<'_> {
         if let Some(slope) = self.slope {
             logit = precision.stored(logit - precision.working(f64::from(slope) * distance));
         }
-        logit
+        Key { index, logit, softcap_slope, value }
     }
 
     pub fn row<'k>(&self, keys: impl Iterator<Item = Key<'k>>) -> Row<'k> {
@@ -87,6 +100,29 @@ impl<'a> Rows<'a> {
     pub fn first_input(&self, index: usize) -> Vec<f64> {
         let (_, first) = self.inputs.first().expect("checked");
         select(first, &self.place(index), 1).iter().map(|&x| x.into()).collect()
+    }
+
+    /// The features of one of the keys of row `index`.
+    pub fn key(&self, index: usize, key: usize) -> Vec<f64> {
+        let place = self.place(index);
+        let at = [place[0], place[1] / self.problem.group(), key];
+        select(self.inputs.k.as_ref().expect("attention"), &at, 1)
+            .iter()
+            .map(|&x| x.into())
+            .collect()
+    }
+
+    pub fn incoming(&self, index: usize) -> Incoming {
+        let (Inputs { d_out, d_weights, d_entropy, d_lse, .. }, place) =
+            (&self.inputs, self.place(index));
+        let scalar =
+            |tensor: &Option<_>| tensor.as_ref().map_or(0.0, |t| select(t, &place, 0)[[]].into());
+        let values = d_out.iter().chain(d_weights).flat_map(|tensor| select(tensor, &place, 1));
+        Incoming {
+            values: values.map(|&x| x.into()).collect(),
+            entropy: scalar(d_entropy),
+            lse: scalar(d_lse),
+        }
     }
 
     pub fn row(&self, index: usize) -> Row<'_> {
@@ -135,8 +171,8 @@ impl<'a> Rows<'a> {
                 None => first[j],
             };
             let distance = (position - j as i64).abs() as f64;
-            let logit = shaping.logit(score, of_key(&bias, j), distance);
-            Key { index: j, logit, value: v.map(|v| v.index_axis_move(Axis(0), held)) }
+            let value = v.map(|v| v.index_axis_move(Axis(0), held));
+            shaping.key(j, score, of_key(&bias, j), distance, value)
         };
         shaping.row(problem.held_keys.clone().filter(|&j| is_visible(j)).map(key))
     }
@@ -163,7 +199,7 @@ impl<'a> Rows<'a> {
     }
 
     /// The row's index along each batch axis, then its head and its query.
-    fn place(&self, mut index: usize) -> Vec<usize> {
+    pub fn place(&self, mut index: usize) -> Vec<usize> {
         let mut place =
             [&self.problem.batch_shape[..], &[self.problem.heads, self.problem.queries]].concat();
         for axis in place.iter_mut().rev() {

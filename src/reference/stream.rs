@@ -1,7 +1,7 @@
 //! The streaming cache, the plain way: keys are kept unrotated, and each query rotates all that
 //! it sees by their slots.
 
-use super::rows::{Key, Row, Rows};
+use super::rows::{Row, Rows};
 use super::{Precision, Results, softmax};
 use crate::backend::{Pending, Streaming};
 use crate::spec::Request;
@@ -65,12 +65,8 @@ impl PlainCache {
         let shaping = rows.shaping(index);
         let key = |(slot, token): (usize, &'t Token)| {
             let k = self.rotate(token.k.row(kv_head).iter().map(|&x| x.into()).collect(), slot);
-            let logit = shaping.logit(
-                q.iter().zip(k).map(|(q, k)| q * k).sum(),
-                None,
-                (last - slot) as f64,
-            );
-            Key { index: token.index, logit, value: Some(token.v.row(kv_head)) }
+            let score = q.iter().zip(k).map(|(q, k)| q * k).sum();
+            shaping.key(token.index, score, None, (last - slot) as f64, Some(token.v.row(kv_head)))
         };
         shaping.row(held.into_iter().enumerate().map(key))
     }

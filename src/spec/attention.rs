@@ -26,6 +26,7 @@ pub struct Attention {
     pub(crate) softmax_1: bool,
     pub(crate) stats: Stats,
     pub(crate) prefix: usize,
+    pub(crate) saves: bool,
 }
 
 impl Default for Attention {
@@ -45,6 +46,7 @@ impl Attention {
             softmax_1: false,
             stats: Stats::empty(),
             prefix: 1,
+            saves: false,
         }
     }
 
@@ -83,6 +85,17 @@ impl Attention {
     /// Sets how many first keys [`Stats::PREFIX_MASS`] sums over. The default is 1.
     pub fn prefix(self, keys: usize) -> Self {
         Self { prefix: keys, ..self }
+    }
+
+    /// Makes a [`Plan`](crate::Plan) write [`Outputs::saved`](crate::Outputs::saved) too, so that
+    /// the backward pass can run later. It has no effect on any other call.
+    pub fn save_for_backward(self) -> Self {
+        Self { saves: true, ..self }
+    }
+
+    /// For a call that is not a plan.
+    pub(crate) fn unsaved(&self) -> Self {
+        Self { saves: false, ..self.clone() }
     }
 
     pub(super) fn check(&self) -> Result<()> {

@@ -149,7 +149,7 @@ impl CacheConfig {
             return Err(Error::argument("stats", options.stats, "only per-row ones from a cache"));
         }
         let policy = Mask { window: self.window, keep_first: self.kept(), ..Mask::causal() };
-        let problem = Problem::new(&options.clone().mask(policy), inputs)?;
+        let problem = Problem::new(&options.unsaved().mask(policy), inputs)?;
         for (name, layout, found, wanted) in
             [("k", k, problem.head_dim, self.head_dim), ("v", v, problem.value_dim, self.value_dim)]
         {

@@ -14,6 +14,9 @@ macro_rules! inputs {
         /// alone from `q` and `k`, a softmax from `scores`, or row entropy from `weights`. `q`, `k`
         /// and `v` may leave out `B`, or `B` and `H`; results then do too.
         ///
+        /// With `d_out`, `d_weights`, `d_entropy` or `d_lse`, the call also gives the gradients of
+        /// its main tensors, `sink` and `temperature`: see [`Output::d_q`](crate::Output::d_q).
+        ///
         /// ```
         /// use attnscope::{Inputs, Tensor, ndarray::Array4};
         ///
@@ -103,7 +106,18 @@ inputs! {
     /// How many keys of each sequence are real, `[B]`, in i32. The rest are never read.
     key_lengths,
     /// How many queries of each sequence are real, `[B]`, in i32. The rest see no key.
-    query_lengths;
+    query_lengths,
+    /// The gradient of `out`, in its shape and any float type.
+    d_out,
+    /// The gradient of a standalone softmax's weights, in their shape and any float type.
+    d_weights,
+    /// The gradient of the entropy. It broadcasts to `[B, H, Nq]`.
+    d_entropy,
+    /// The gradient of `lse`. It broadcasts to `[B, H, Nq]`.
+    d_lse,
+    /// [`Outputs::saved`](crate::Outputs::saved) from a forward pass with the same options and
+    /// tensors, on the same device. A [`Plan`](crate::Plan) that has it writes only the gradients.
+    saved;
 }
 
 impl<T> Inputs<T> {

@@ -79,15 +79,14 @@ impl Probe {
 impl<'a> Request<'a> {
     /// The call with no values and no statistics of its own.
     pub fn for_probe(options: &Attention, inputs: &'a Inputs<Tensor<'_>>) -> Result<Self> {
-        let layouts = Inputs { v: None, ..inputs.map(Tensor::layout) };
-        let problem = Problem::new(&options.clone().stats(Stats::ENTROPY), &layouts)?;
+        let layouts = inputs.map(Tensor::layout).for_weights();
+        let problem = Problem::new(&options.unsaved().stats(Stats::ENTROPY), &layouts)?;
         if problem.operation == Operation::RowEntropy {
             return Err(Error::argument("weights", "given weights", "`q` and `k`, or `scores`"));
         }
         problem.require_one_batch_axis("a measure")?;
-        let mut request = Self::checked(problem, inputs)?;
-        request.inputs.v = None;
-        Ok(request)
+        let Self { problem, inputs } = Self::checked(problem, inputs)?;
+        Ok(Self { problem, inputs: inputs.for_weights() })
     }
 
     pub fn probe(&self, measure: &Measure) -> Result<Probe> {

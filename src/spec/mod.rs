@@ -3,6 +3,7 @@
 mod attention;
 mod cache;
 mod dtype;
+mod gradients;
 mod inputs;
 mod layout;
 mod mask;
@@ -31,6 +32,7 @@ pub use summary::HeadSummary;
 pub use tensor::Tensor;
 
 pub(crate) use attention::MAX_POSITION;
+pub(crate) use gradients::Backward;
 pub(crate) use measure::{HIGHEST_TEMPERATURE, Probe};
 pub(crate) use partial::record;
 pub(crate) use problem::{Operation, Problem};

@@ -49,12 +49,54 @@ impl Output {
         width_by_position: f32 = WIDTH_BY_POSITION
     );
 
+    /// The gradient of `q`, in its shape and type. A call gives gradients if one comes in.
+    ///
+    /// ```
+    /// use attnscope::{Attention, Gpu, Inputs, ndarray::array};
+    ///
+    /// let (q, k, v) = (array![[0.0f32]], array![[1.0f32], [-1.0]], array![[3.0f32], [1.0]]);
+    /// let inputs = Inputs::new(&q, &k, &v).d_out(array![[1.0f32]]);
+    /// let result = Attention::new().run(&Gpu::new()?, &inputs)?;
+    /// // `out` is 2 + tanh(q).
+    /// assert!((result.d_q::<f32>()?[[0, 0]] - 1.0).abs() < 1e-5);
+    /// # Ok::<(), attnscope::Error>(())
+    /// ```
+    pub fn d_q<T: Float>(&self) -> Result<ArrayViewD<'_, T>> {
+        self.array("d_q")
+    }
+
+    /// The gradient of `k`, in its shape and type.
+    pub fn d_k<T: Float>(&self) -> Result<ArrayViewD<'_, T>> {
+        self.array("d_k")
+    }
+
+    /// The gradient of `v`, in its shape and type.
+    pub fn d_v<T: Float>(&self) -> Result<ArrayViewD<'_, T>> {
+        self.array("d_v")
+    }
+
+    /// The gradient of `scores`, in their shape.
+    pub fn d_scores(&self) -> Result<ArrayViewD<'_, f32>> {
+        self.array("d_scores")
+    }
+
+    /// The gradient of the `sink` tensor, in its shape.
+    pub fn d_sink(&self) -> Result<ArrayViewD<'_, f32>> {
+        self.array("d_sink")
+    }
+
+    /// The gradient of the `temperature` tensor, in its shape.
+    pub fn d_temperature(&self) -> Result<ArrayViewD<'_, f32>> {
+        self.array("d_temperature")
+    }
+
     /// [`Stats::HEAD_SUMMARY`](crate::Stats::HEAD_SUMMARY), one for each head.
     pub fn head_summaries(&self) -> Result<Vec<HeadSummary>> {
         Ok(HeadSummary::of_each_head(self.array("head_summary")?))
     }
 
-    /// The result with this name: `"out"`, or one of [`Stats::names`](crate::Stats::names).
+    /// The result with this name: `"out"`, a gradient such as `"d_q"`, or one of
+    /// [`Stats::names`](crate::Stats::names).
     pub fn get(&self, name: &str) -> Option<Tensor<'_>> {
         self.iter().find_map(|(known, tensor)| (known == name).then_some(tensor))
     }
@@ -87,6 +129,9 @@ impl Output {
         self.tensors.iter().position(|(known, _)| *known == name).ok_or_else(|| {
             let expected = match name {
                 "out" => "a call with `v`",
+                _ if name.starts_with("d_") => {
+                    "a call with that tensor, and with `d_out`, `d_weights`, `d_entropy` or `d_lse`"
+                }
                 _ => "a call that asks for it with `Attention::stats`",
             };
             Error::argument(name, "no such result", expected)

@@ -1,7 +1,7 @@
 //! Checks that options, shapes and types fit together, and names the sizes.
 
 use super::attention::MAX_POSITION;
-use super::{Attention, DType, HeadSummary, Inputs, Layout, Stats};
+use super::{Attention, Backward, DType, HeadSummary, Inputs, Layout, Stats};
 use crate::{Error, Result};
 use std::ops::Range;
 
@@ -36,12 +36,14 @@ pub struct Problem {
     pub head_dim: usize,
     /// 0 without `v`.
     pub value_dim: usize,
+    pub backward: Option<Backward>,
 }
 
 impl Problem {
     pub fn new(options: &Attention, inputs: &Inputs<Layout>) -> Result<Self> {
-        let problem = Self::from_main_tensors(options, inputs)?;
+        let mut problem = Self::from_main_tensors(options, inputs)?;
         problem.check_extras(inputs)?;
+        problem.backward = Backward::of(&problem, inputs)?;
         Ok(problem)
     }
 
@@ -52,7 +54,10 @@ impl Problem {
         first_key: usize,
         total_keys: usize,
     ) -> Result<Self> {
-        let mut problem = Self::from_main_tensors(options, inputs)?;
+        if let Some((name, layout)) = inputs.incoming_gradient() {
+            return Err(Error::argument(name, layout, "none: a partial result has no gradients"));
+        }
+        let mut problem = Self::from_main_tensors(&options.unsaved(), inputs)?;
         if problem.operation != Operation::Attention {
             return Err(Error::argument("q", "none", "`q` and `k` for a partial result"));
         }
@@ -184,6 +189,7 @@ impl Problem {
             held_keys: 0..columns,
             head_dim: 0,
             value_dim: 0,
+            backward: None,
         };
         if operation == Operation::Attention {
             problem.read_keys_and_values(first, inputs)?;
@@ -237,7 +243,7 @@ impl Problem {
                 ));
             }
             self.value_dim = v_shape[3];
-        } else if self.stats().is_empty() {
+        } else if self.stats().is_empty() && inputs.incoming_gradient().is_none() {
             return Err(Error::argument("stats", "none", "at least one, since there is no `v`"));
         }
         Ok(())
@@ -310,14 +316,19 @@ fn pad(shape: &[usize]) -> Vec<usize> {
     [&[1; 4][shape.len().min(4)..], shape].concat()
 }
 
-fn require_float(name: &'static str, tensor: &Layout) -> Result<()> {
+pub(super) fn require_float(name: &'static str, tensor: &Layout) -> Result<()> {
     if tensor.dtype().is_float() {
         return Ok(());
     }
     Err(Error::argument(name, tensor, "f32, f16 or bf16"))
 }
 
-fn require_broadcast(name: &'static str, tensor: &Layout, axes: &str, to: &[usize]) -> Result<()> {
+pub(super) fn require_broadcast(
+    name: &'static str,
+    tensor: &Layout,
+    axes: &str,
+    to: &[usize],
+) -> Result<()> {
     let shape = tensor.shape();
     let mut pairs = shape.iter().rev().zip(to.iter().rev());
     if shape.len() <= to.len() && pairs.all(|(&len, &wanted)| len == 1 || len == wanted) {

@@ -14,7 +14,7 @@ pub struct Request<'a> {
 
 impl<'a> Request<'a> {
     pub fn new(options: &Attention, inputs: &'a Inputs<Tensor<'_>>) -> Result<Self> {
-        Self::checked(Problem::new(options, &inputs.map(Tensor::layout))?, inputs)
+        Self::checked(Problem::new(&options.unsaved(), &inputs.map(Tensor::layout))?, inputs)
     }
 
     pub fn query_length(&self, sequence: usize) -> usize {
@@ -40,6 +40,10 @@ impl<'a> Request<'a> {
                 "alibi" => require(name, floats().view(), f32::is_finite, "a finite slope")?,
                 "sink" => {
                     require(name, floats().view(), |x| x < f32::INFINITY, "a finite logit or -inf")?
+                }
+                "saved" => {
+                    let expected = "none on the host: it goes from one `Plan` to another";
+                    return Err(Error::argument(name, tensor.layout(), expected));
                 }
                 "key_lengths" => lengths(problem.keys)?,
                 "query_lengths" => lengths(problem.queries)?,

@@ -58,7 +58,8 @@ impl<'a> Expected<'a> {
         Ok(Self { request, exact, tolerances })
     }
 
-    /// The reference's result with this name: `"out"`, or one of [`Stats::names`].
+    /// The reference's result with this name: `"out"`, a gradient such as `"d_q"`, or one of
+    /// [`Stats::names`].
     pub fn get(&self, name: &str) -> Option<ArrayViewD<'_, f64>> {
         self.exact.get(name).map(|array| array.view())
     }

@@ -1,7 +1,7 @@
 //! The accuracy table.
 
 use crate::reference::{self, Precision, Results};
-use crate::spec::Request;
+use crate::spec::{Problem, Request};
 use crate::{DType, Result};
 use ndarray::ArrayD;
 
@@ -22,23 +22,25 @@ impl Tolerances {
             _ => None,
         };
         let plain = half.map(|precision| reference::evaluate(request, precision)).transpose()?;
-        let statistics = match half {
-            Some(_) => STATISTICS_OF_HALF_TYPES,
-            None if request.problem.keys > LONGEST_SHORT_ROW => STATISTICS_OF_LONG_ROWS,
-            None => STATISTICS,
+        let in_f32 = |terms: usize| {
+            if terms > LONGEST_SHORT_ROW { STATISTICS_OF_LONG_ROWS } else { STATISTICS }
         };
+        let Problem { keys, queries, .. } = request.problem;
         let tolerance = |name: &str, exact: &ArrayD<f64>| {
             let magnitude = largest_finite(exact.iter().map(|x| x.abs())).max(1.0);
-            if !matches!(name, "out" | "weights") {
-                return statistics * magnitude;
-            }
+            let in_f32 = in_f32(if name.starts_with("d_") { keys.max(queries) } else { keys });
+            let least = match name {
+                "out" | "weights" => VALUES,
+                "d_q" | "d_k" | "d_v" => in_f32,
+                _ => return half.map_or(in_f32, |_| STATISTICS_OF_HALF_TYPES) * magnitude,
+            };
             let of_type = half.zip(plain.as_ref()).map_or(0.0, |(precision, plain)| {
                 // Where the plain route overflows, the type's own rounding still counts.
                 let rounding =
                     largest_finite(exact.iter().map(|&x| distance(precision.stored(x), x)));
                 loss(name, exact, plain).max(rounding)
             });
-            (VALUES * magnitude).max(2.0 * of_type)
+            (least * magnitude).max(2.0 * of_type)
         };
         Ok(Self(exact.0.iter().map(|(name, exact)| (*name, tolerance(name, exact))).collect()))
     }

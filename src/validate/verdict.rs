@@ -26,7 +26,7 @@ impl Validation {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Check {
-    /// `"out"`, or a statistic's name.
+    /// `"out"`, or the name of a statistic or a gradient.
     pub name: &'static str,
     /// The largest absolute error; infinite for a NaN on one side only. For `argmax` it is how far
     /// the named key's logit lies below the largest.

@@ -14,8 +14,8 @@ pub fn launcher(
     problem: &Problem,
     tile_rows: Option<usize>,
 ) -> Option<Launcher> {
-    // The per-key pass must get the very same logits, and this kernel sums them in another order.
-    if !problem.stats().per_key().is_empty() {
+    // A second pass must get the very same logits, and this kernel sums them in another order.
+    if problem.has_second_pass() {
         return None;
     }
     let tallest = problem.group().next_power_of_two().max(4);

@@ -1,6 +1,9 @@
 //! A kernel's shader and geometry for one problem.
 
-use crate::gpu::shader::{Constant::Count, Constants, Source};
+use crate::gpu::shader::{
+    Constant::{Count, Flag},
+    Constants, Source,
+};
 
 /// A kernel made ready for one problem.
 #[derive(Clone, Debug)]
@@ -38,6 +41,11 @@ impl Launcher {
             most_keys,
         };
         launcher.with([("THREADS", threads), ("TILE_ROWS", rows), ("TILE_KEYS", keys)])
+    }
+
+    pub fn with_flag(mut self, name: &'static str, value: bool) -> Self {
+        self.constants.push((name, Flag(value)));
+        self
     }
 
     pub fn with(mut self, counts: impl IntoIterator<Item = (&'static str, usize)>) -> Self {

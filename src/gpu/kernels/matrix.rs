@@ -15,9 +15,9 @@ pub fn launcher(
     size: usize,
     tile_rows: Option<usize>,
 ) -> Option<Launcher> {
-    // The per-key pass must get the very same logits, and matrices sum them in their own order.
+    // A second pass must get the very same logits, and matrices sum them in their own order.
     if problem.dtype != DType::F16
-        || !problem.stats().per_key().is_empty()
+        || problem.has_second_pass()
         || !hardware.matrix_sizes.contains(&size)
     {
         return None;

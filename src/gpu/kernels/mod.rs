@@ -1,5 +1,6 @@
 //! The kernels, what each can run, and which one a device gets.
 
+pub(super) mod backward;
 pub(super) mod columns;
 mod decode;
 mod hardware;

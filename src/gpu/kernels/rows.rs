@@ -1,15 +1,16 @@
 //! Launches `shaders/rows.wgsl`.
 
 use super::Launcher;
-use crate::gpu::shader::source;
+use crate::gpu::shader::{Source, source};
 use crate::spec::Problem;
 
+pub const SOURCE: Source = source!("rows");
 /// One SIMD vector of lavapipe.
-const THREADS: usize = 8;
+pub const THREADS: usize = 8;
 /// The shader is unrolled over features, and past this it takes a minute to compile.
 const MOST_FEATURES: usize = 256;
 /// Few enough for f32 sums to meet the accuracy table, and for Mesa 22.3's loop limit.
-const MOST_KEYS: usize = 2048;
+pub const MOST_KEYS: usize = 2048;
 
 /// Whether a shader unrolled over rows of these sizes compiles in a few seconds.
 pub fn can_unroll(sizes: &[usize]) -> bool {
@@ -22,7 +23,5 @@ pub fn launcher(problem: &Problem, rows_a_thread: usize) -> Option<Launcher> {
     let fits =
         can_unroll(&[problem.head_dim, problem.value_dim]) && (1..=8).contains(&rows_a_thread);
     let tile = [THREADS * rows_a_thread, 4];
-    fits.then(|| {
-        Launcher::tiled(source!("rows"), THREADS, tile, MOST_KEYS).with([("ROWS", rows_a_thread)])
-    })
+    fits.then(|| Launcher::tiled(SOURCE, THREADS, tile, MOST_KEYS).with([("ROWS", rows_a_thread)]))
 }

@@ -101,6 +101,18 @@ impl<'a> Call<'a> {
         }
     }
 
+    /// The same call, leaving each row's record in `records` and no results.
+    pub fn recording(&self, records: Operand) -> Self {
+        Self {
+            stats: Some(records),
+            keeps_record: true,
+            wanted: self.wanted | Stats::ENTROPY,
+            // The softmax kernel binds its weights even while it writes none.
+            out: if self.k.is_none() { Some(Operand::unwritten()) } else { self.out },
+            ..self.clone()
+        }
+    }
+
     pub fn is_softmax(&self) -> bool {
         self.k.is_none() && self.out.is_some()
     }
@@ -154,15 +166,8 @@ impl<'a> Call<'a> {
         operands.push(self.small_slot());
         (segment.splits, segment.lanes) =
             (splits as u32, launcher.division.lanes(keys.len()) as u32);
-        let options = [
-            ("ALIBI", Flag(self.small.alibi.is_some())),
-            ("SOFTCAP", Flag(self.problem.options.softcap.is_some())),
-            ("MASK", Flag(self.mask.is_some())),
-            ("BIAS", Flag(self.bias.is_some())),
-            ("IN_PLACE", Flag(self.first.is_none())),
-            ("KEY_QUADS", Count(self.k.map_or(0, |k| k.shape[3].div_ceil(4) as u32))),
-        ];
-        let constants = [&launcher.constants[..], &self.state_constants(), &options].concat();
+        let constants =
+            [launcher.constants.clone(), self.state_constants(), self.option_constants()].concat();
         let groups = launcher.division.groups(block, keys.len()) * splits as u64;
         let dispatch = Dispatch { source: launcher.source, constants, operands, segment, groups };
         if !self.is_softmax() {
@@ -253,6 +258,17 @@ impl<'a> Call<'a> {
             Role::Small,
             Operand::dense(BufferId::Small, 0, [1, 1, 1, bytes.unwrap_or(0) as usize / 4]),
         )
+    }
+
+    pub fn option_constants(&self) -> Constants {
+        vec![
+            ("ALIBI", Flag(self.small.alibi.is_some())),
+            ("SOFTCAP", Flag(self.problem.options.softcap.is_some())),
+            ("MASK", Flag(self.mask.is_some())),
+            ("BIAS", Flag(self.bias.is_some())),
+            ("IN_PLACE", Flag(self.first.is_none())),
+            ("KEY_QUADS", Count(self.k.map_or(0, |k| k.shape[3].div_ceil(4) as u32))),
+        ]
     }
 
     fn state_constants(&self) -> Constants {

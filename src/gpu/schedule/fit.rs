@@ -8,7 +8,7 @@ use crate::{Error, Result};
 use std::ops::Range;
 
 /// Splitting keys to fill the device stops here, where merging would cost more than it gains.
-const FEWEST_KEYS_IN_A_SPLIT: usize = 256;
+pub const FEWEST_KEYS_IN_A_SPLIT: usize = 256;
 
 /// A block of rows, and how its keys are taken.
 pub struct Piece {
@@ -22,8 +22,10 @@ pub enum Obstacle {
     Binding(Slot),
     /// Its records need more scratch memory than there is.
     Scratch(u64),
-    /// It has too many queries for one thread to walk.
+    // It has too many of these for one thread to walk.
+    Heads,
     Queries,
+    Keys,
 }
 
 impl Piece {
@@ -33,7 +35,10 @@ impl Piece {
 
     /// Without keys there is still one round, which writes the empty rows.
     pub fn rounds(&self, call: &Call<'_>) -> Vec<Range<usize>> {
-        let Range { start, end } = call.problem.held_keys;
+        self.rounds_of(call.problem.held_keys.clone())
+    }
+
+    pub fn rounds_of(&self, Range { start, end }: Range<usize>) -> Vec<Range<usize>> {
         let firsts = (start..end.max(start + 1)).step_by(self.round_keys);
         firsts.map(|first| first..end.min(first + self.round_keys)).collect()
     }
@@ -56,7 +61,9 @@ impl Piece {
                     format!("one row of `{}`", slot.role.name()),
                     slot.operand.bytes(),
                 ),
+                Obstacle::Heads => (Some(1), String::new(), 0),
                 Obstacle::Queries => (Some(2), String::new(), 0),
+                Obstacle::Keys => (Some(KEYS), String::new(), 0),
                 Obstacle::Scratch(bytes) => {
                     let keys = (piece.round_keys > 1).then_some(KEYS);
                     (

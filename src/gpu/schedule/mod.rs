@@ -1,15 +1,18 @@
 //! Lowers checked calls to steps over buffer ranges. It is plain arithmetic, and touches no device.
 
+mod backward;
 mod block;
 pub mod cache;
 mod call;
 mod columns;
 mod fit;
+mod forward;
 mod operand;
 mod options;
 mod passes;
 mod probes;
 mod queue;
+mod sides;
 mod small;
 mod step;
 mod summaries;
@@ -19,10 +22,12 @@ pub use queue::Schedule;
 
 use super::Outputs;
 use super::kernels::{Hardware, Launcher};
-use crate::spec::{Operation, Probe, Problem};
+use crate::spec::{Probe, Problem};
 use crate::{Inputs, Result};
+use backward::Backward;
 use call::Call;
-use ndarray::Dimension;
+use ndarray::{Dimension, IxDyn};
+use operand::Operand;
 use queue::Queue;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -40,6 +45,15 @@ pub struct Task<'a> {
     pub launcher: &'a Launcher,
     pub inputs: Inputs<Placed>,
     pub outputs: Outputs<Placed>,
+}
+
+/// A task at one index of any batch axes before its last.
+struct Placement<'a> {
+    call: Call<'a>,
+    task: &'a Task<'a>,
+    outer: IxDyn,
+    /// Each row's record, where a backward pass needs it.
+    saved: Option<Operand>,
 }
 
 pub fn lower(hardware: &Hardware, tasks: &[Task<'_>], goal: &Goal) -> Result<Schedule> {
@@ -62,49 +76,32 @@ pub fn lower(hardware: &Hardware, tasks: &[Task<'_>], goal: &Goal) -> Result<Sch
             call.keeps_record = *goal == Goal::Record;
             call.totals =
                 outputs.key_stats.as_ref().map(|_| queue.reserve_totals(call.block.shape(2)));
-            calls.push((call, task, outer));
+            let shape = call.block.shape(call.record_words());
+            let saved = match inputs.saved.as_ref().or(outputs.saved.as_ref()) {
+                Some(saved) => Some(saved.operand(outer.slice(), shape)),
+                None => problem.backward.as_ref().map(|_| queue.reserve_totals(shape)),
+            };
+            calls.push(Placement { call, task, outer, saved });
         }
     }
     queue.end_wave();
 
     if let Goal::Probe(probe) = goal {
-        for (call, task, _) in &calls {
+        for Placement { call, task, .. } in &calls {
             let result = task.outputs.stats.as_ref().expect("a probe's result");
             probes::lower(&mut queue, call, task.launcher, probe, result)?;
         }
         return Ok(queue.finish());
     }
 
-    let to_fill =
-        passes::splits_to_fill(hardware, calls.iter().map(|(call, task, _)| (call, task.launcher)));
-    let mut with_weights = Vec::new();
-    for (call, task, _) in calls.iter().filter(|(call, ..)| call.block.rows() > 0) {
-        if call.stats.or(call.out).or(call.totals).is_some() {
-            passes::reduce(&mut queue, call, task.launcher, to_fill)?;
-        }
-        if let (Operation::Attention, Some(weights)) =
-            (task.problem.operation, &task.outputs.weights)
-        {
-            let out = Some(weights.operand(&[], call.block.shape(task.problem.keys)));
-            with_weights.push(Call { out, ..call.without_results() });
-        }
+    forward::lower(&mut queue, &calls)?;
+    let mut passes = Vec::new();
+    for Placement { call, task, outer, saved } in &calls {
+        let saved = saved.filter(|_| task.problem.backward.is_some());
+        passes
+            .extend(saved.map(|saved| Backward::new(&mut queue, call, task, outer.slice(), saved)));
     }
-    passes::weights(&mut queue, &with_weights)?;
-
-    for (call, task, outer) in &calls {
-        summaries::summarise(&mut queue, call, &task.outputs)?;
-        if let Some(key_stats) =
-            task.outputs.key_stats.as_ref().filter(|stats| stats.layout.bytes() > 0)
-        {
-            let [batch, heads, _, keys] = call.block.shape(task.problem.keys);
-            let columns = task.problem.stats().per_key().names().count();
-            columns::sum_over_queries(
-                &mut queue,
-                call,
-                key_stats.operand(outer.slice(), [batch, heads, keys, columns]),
-            )?;
-        }
-    }
+    backward::lower(&mut queue, &passes)?;
     Ok(queue.finish())
 }
 

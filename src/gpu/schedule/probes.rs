@@ -10,7 +10,7 @@ use super::step::{Dispatch, Slot};
 use crate::gpu::kernels::Launcher;
 use crate::gpu::shader::{Constant::Count, Role, source};
 use crate::spec::{HIGHEST_TEMPERATURE, Probe, record};
-use crate::{Error, Result, Stats};
+use crate::{Error, Result};
 use std::ops::Range;
 
 /// Enough to pin a temperature to two parts in a million.
@@ -120,11 +120,8 @@ fn search(
 ) -> Result<()> {
     let temperatures = queue.reserve_small("temperature", call.block.shape(1))?;
     let records = queue.reserve_totals(call.block.shape(record::WORDS));
-    let mut trial =
-        Call { stats: Some(records), keeps_record: true, wanted: Stats::ENTROPY, ..call.clone() };
+    let mut trial = call.recording(records);
     trial.small.temperature = Some(temperatures);
-    // The softmax kernel binds its weights even while it writes none.
-    trial.out = call.k.is_none().then(Operand::unwritten);
 
     let hardware = queue.hardware;
     let bisect = |block: &Block, turn: i32| {

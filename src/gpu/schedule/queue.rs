@@ -70,7 +70,7 @@ impl<'a> Queue<'a> {
     /// A place for a few words a row, which is kept to the end.
     pub fn reserve_totals(&mut self, shape: [usize; 4]) -> Operand {
         let place = Operand::dense(BufferId::Totals, self.totals_bytes, shape);
-        self.totals_bytes += place.bytes();
+        self.totals_bytes += place.bytes().next_multiple_of(self.hardware.alignment());
         place
     }
 

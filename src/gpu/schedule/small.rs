@@ -24,7 +24,7 @@ pub fn gather(
     let mut gathered = Inputs::default();
     for (name, tensor) in inputs.iter() {
         let source = match name {
-            "temperature" => {
+            "temperature" | "d_entropy" | "d_lse" => {
                 let all = tensor.with_trailing_axes(1).operand(outer, rows);
                 all.part(std::array::from_fn(|axis| {
                     0..if all.strides[axis] == 0 { rows[axis].min(1) } else { rows[axis] }

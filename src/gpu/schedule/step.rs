@@ -77,6 +77,11 @@ impl Slot {
         Self { has_features: true, wide: self.operand.is_wide(), ..self }
     }
 
+    /// It is the library's own f32 memory, laid out in fours.
+    pub fn in_wide_words(self) -> Self {
+        Self { wide: true, ..self }
+    }
+
     fn words(&self, hardware: &Hardware) -> Words {
         let dtype = self.operand.dtype;
         // 16-bit results are rounded by the shader, into plain words.

@@ -37,7 +37,7 @@ pub(crate) use source;
 /// Every shader has this.
 const JOB: Source = source!("common/job");
 /// A kernel names those that it needs, each in a line `#use NAME`.
-const PIECES: [Source; 9] = [
+const PIECES: [Source; 12] = [
     source!("common/state"),
     source!("common/row"),
     source!("common/logits"),
@@ -47,6 +47,9 @@ const PIECES: [Source; 9] = [
     source!("common/results"),
     source!("common/weigh"),
     source!("common/sums"),
+    source!("common/pairs"),
+    source!("common/terms"),
+    source!("common/sides"),
 ];
 const READ: Source = source!("common/read");
 const WRITE: Source = source!("common/write");
@@ -136,7 +139,7 @@ impl Shader {
         });
         let common = [&JOB].into_iter().chain(pieces).map(|piece| piece.text.to_owned());
         let accessors = self.bindings.iter().filter_map(|binding| match binding.role {
-            Role::Stats | Role::Small => None,
+            Role::Stats | Role::Small if !binding.wide => None,
             // A softmax in place reads its f32 output too.
             Role::Out if binding.dtype == DType::F32 => {
                 Some(READ.text.replace('$', "out") + WRITE.text)

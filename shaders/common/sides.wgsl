@@ -1,0 +1,184 @@
+// How attention's backward kernels divide a segment. Each runs twice, so that no sum is shared.
+//
+// A workgroup holds HELD items of one side and walks the other side's, WALKED at a stop. A query has
+// two vectors, `q` and `d_out`, and a key has `k` and `v`. Products of the first vectors are the
+// scores, and those of the second are the weights' gradients.
+//
+// | pass    | holds   | walks                     | sums                              |
+// | ------- | ------- | ------------------------- | --------------------------------- |
+// | queries | rows    | keys                      | d_q, and the rows' temperatures'  |
+// | BY_KEY  | keys    | each head's rows, in turn | d_k and d_v                       |
+//
+// `stats` has each row's terms, and then its `d_out`. Each split has its own sums in `out`.
+
+const HELD = TILE_ROWS;
+const WALKED = TILE_KEYS;
+
+struct Walk {
+    // Its `first_row` is the first held item.
+    work: Work,
+    // Its share of the stops.
+    begin: u32,
+    end: u32,
+#if BY_KEY
+    // The queries that position lets see the keys.
+    queries: vec2u,
+#else
+    span: Span,
+#end
+}
+
+// Four rows, and their terms.
+var<private> rows: array<Row, 4>;
+var<private> row_terms: array<vec4f, 4>;
+var<private> of_temperatures: vec4f = vec4f(0.0);
+
+fn query_starts(place: Place) -> vec2u {
+    return vec2u(start_of(seg.q, place.batch, place.head, place.query), start_of(seg.stats, place.batch, place.head, place.query) + 4u);
+}
+
+fn key_starts(work: Work, key: u32) -> vec2u {
+    let read = min(key, seg.keys - 1u);
+    return vec2u(start_of(seg.k, work.batch, work.kv_head, read), start_of(seg.v, work.batch, work.kv_head, read));
+}
+
+fn open_row(index: u32, place: Place) {
+    rows[index] = row_at(place);
+    if !place.present { rows[index].end = 0u; }
+    row_terms[index] = stats_quad(start_of(seg.stats, place.batch, place.head, place.query), 0u);
+}
+
+#if BY_KEY
+struct Stop {
+    head: u32,
+    first: u32,
+}
+
+fn walk_of(s: Segment, index: u32) -> Walk {
+    let tiles = div_ceil(s.keys, HELD);
+    let head = index / (tiles * s.splits);
+    let work = Work(head / s.kv_heads, head % s.kv_heads, index % tiles * HELD, index / tiles % s.splits);
+    let queries = queries_that_see(s, lengths_of(s, work.batch), work.first_row, HELD);
+    let stops = s.group * div_ceil(queries.y - queries.x, WALKED);
+    let share = div_ceil(stops, s.splits);
+    let begin = min(work.split * share, stops);
+    return Walk(work, begin, min(begin + share, stops), queries);
+}
+
+fn first_stop(walk: Walk) -> Stop {
+    let of_a_head = max(div_ceil(walk.queries.y - walk.queries.x, WALKED), 1u);
+    return Stop(walk.work.kv_head * seg.group + walk.begin / of_a_head, walk.queries.x + walk.begin % of_a_head * WALKED);
+}
+
+// Without a division, which software drivers do a lane at a time.
+fn next_stop(walk: Walk, stop: Stop) -> Stop {
+    let is_last = stop.first + WALKED >= walk.queries.y;
+    return Stop(stop.head + u32(is_last), select(stop.first + WALKED, walk.queries.x, is_last));
+}
+
+fn walked_place(walk: Walk, stop: Stop, item: u32) -> Place {
+    let query = stop.first + item;
+    return Place(query < walk.queries.y, walk.work.batch, stop.head, min(query, walk.queries.y - 1u));
+}
+
+fn held_starts(walk: Walk, item: u32) -> vec2u { return key_starts(walk.work, walk.work.first_row + item); }
+fn walked_starts(walk: Walk, stop: Stop, item: u32) -> vec2u { return query_starts(walked_place(walk, stop, item)); }
+fn held_first(start: u32, quad: u32) -> vec4f { return k_quad(start, quad); }
+fn walked_first(start: u32, quad: u32) -> vec4f { return q_quad(start, quad); }
+#if SECOND_QUADS
+fn held_second(start: u32, quad: u32) -> vec4f { return v_quad(start, quad); }
+fn walked_second(start: u32, quad: u32) -> vec4f { return stats_quad(start, quad); }
+#end
+
+fn open_held(walk: Walk, held: vec4u) {}
+
+// Readies `rows` for a thread's items, and returns its keys.
+fn open_stop(walk: Walk, stop: Stop, held: vec4u, walked: vec4u) -> vec4u {
+#unroll i 4
+    open_row(i, walked_place(walk, stop, walked[i]));
+#end
+    return walk.work.first_row + held;
+}
+
+// Between a column for each held item and a column for each row.
+fn by_rows(products: mat4x4f) -> mat4x4f { return transpose(products); }
+
+fn sums_start(walk: Walk, item: u32) -> u32 {
+    let key = walk.work.first_row + item;
+    return select(NONE, start_of(seg.out, walk.work.batch, walk.work.kv_head, key), key < seg.keys);
+}
+#else
+struct Stop {
+    visit: u32,
+    first: u32,
+}
+
+fn walk_of(s: Segment, index: u32) -> Walk {
+    let work = work_of(s, s.first_group + index);
+    let span = span_of(s, work);
+    return Walk(work, span.begin, span.end, span);
+}
+
+fn first_stop(walk: Walk) -> Stop { return Stop(walk.begin, first_key_of(walk.span, walk.begin)); }
+fn next_stop(walk: Walk, stop: Stop) -> Stop { return Stop(stop.visit + 1u, first_key_of(walk.span, stop.visit + 1u)); }
+
+fn held_starts(walk: Walk, item: u32) -> vec2u { return query_starts(place_in_tile(walk.work, item)); }
+fn walked_starts(walk: Walk, stop: Stop, item: u32) -> vec2u { return key_starts(walk.work, stop.first + item); }
+fn held_first(start: u32, quad: u32) -> vec4f { return q_quad(start, quad); }
+fn walked_first(start: u32, quad: u32) -> vec4f { return k_quad(start, quad); }
+#if SECOND_QUADS
+fn held_second(start: u32, quad: u32) -> vec4f { return stats_quad(start, quad); }
+fn walked_second(start: u32, quad: u32) -> vec4f { return v_quad(start, quad); }
+#end
+
+fn open_held(walk: Walk, held: vec4u) {
+#unroll i 4
+    open_row(i, place_in_tile(walk.work, held[i]));
+#end
+}
+
+fn open_stop(walk: Walk, stop: Stop, held: vec4u, walked: vec4u) -> vec4u { return stop.first + walked; }
+
+fn by_rows(products: mat4x4f) -> mat4x4f { return products; }
+
+fn sums_start(walk: Walk, item: u32) -> u32 {
+    let place = place_in_tile(walk.work, item);
+    return select(NONE, start_of(seg.out, place.batch, place.head, place.query), place.present);
+}
+#end
+
+fn any_is_visible(keys: vec4u) -> bool {
+    var visible = false;
+#unroll i 4
+    visible |= sees_any(rows[i], keys);
+#end
+    return visible;
+}
+
+// What multiplies the walked items' first vectors, and their second. A column for each held item.
+struct Multipliers {
+    first: mat4x4f,
+    second: mat4x4f,
+}
+
+fn multipliers_of(keys: vec4u, first_products: mat4x4f, second_products: mat4x4f) -> Multipliers {
+    let scores = by_rows(first_products);
+    let of_weights = by_rows(second_products);
+    var result = Multipliers();
+#unroll i 4
+    let pairs = pairs_of(rows[i], row_terms[i], logits_of(rows[i], keys, scores[i], true), scores[i], of_weights[i]);
+    result.first[i] = pairs.of_scores;
+    result.second[i] = pairs.weights;
+    if SUMS_TEMPERATURE { of_temperatures[i] += pairs.of_temperature; }
+#end
+    return Multipliers(by_rows(result.first), by_rows(result.second));
+}
+
+// `start` is from `sums_start`.
+fn store_sums(walk: Walk, start: u32, quad: u32, sums: vec4f) {
+    if start == NONE { return; }
+    let at = walk.work.split * SUM_QUADS + quad;
+    var all_sums = sums;
+    if seg.accumulates != 0u { all_sums += out_quad(start, at); }
+    out_write_quad(start, at, bitcast<vec4u>(all_sums));
+}

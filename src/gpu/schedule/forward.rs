@@ -1,0 +1,61 @@
+//! The forward pass of a batch of calls, and the second passes that their statistics need.
+
+use super::call::Call;
+use super::queue::Queue;
+use super::{Placement, columns, passes, summaries};
+use crate::Result;
+use crate::spec::Operation;
+use ndarray::Dimension;
+
+pub fn lower(queue: &mut Queue<'_>, calls: &[Placement<'_>]) -> Result<()> {
+    let calls = calls.iter().filter(|placed| placed.task.problem.runs_forward());
+    let with_rows = calls.clone().filter(|placed| placed.call.block.rows() > 0);
+    let launched = calls.clone().map(|placed| (&placed.call, placed.task.launcher));
+    let to_fill = passes::splits_to_fill(queue.hardware, launched);
+
+    let (mut with_weights, mut to_finish) = (Vec::new(), Vec::new());
+    for Placement { call, task, saved, .. } in with_rows {
+        let is_attention = task.problem.operation == Operation::Attention;
+        if let Some(saved) = *saved {
+            let totals = call.totals.filter(|_| is_attention);
+            passes::reduce(
+                queue,
+                &Call { totals, ..call.recording(saved) },
+                task.launcher,
+                to_fill,
+            )?;
+        }
+        match saved.filter(|_| is_attention) {
+            Some(saved) => to_finish.extend(call.stats.or(call.out).map(|_| (call, saved))),
+            None if call.stats.or(call.out).or(call.totals).is_some() => {
+                passes::reduce(queue, call, task.launcher, to_fill)?;
+            }
+            None => {}
+        }
+        if let Some(weights) = task.outputs.weights.as_ref().filter(|_| is_attention) {
+            let out = Some(weights.operand(&[], call.block.shape(task.problem.keys)));
+            with_weights.push(Call { out, ..call.without_results() });
+        }
+    }
+    queue.end_wave();
+    for (call, saved) in to_finish {
+        passes::merge(queue, call, saved)?;
+    }
+    passes::weights(queue, &with_weights)?;
+
+    for Placement { call, task, outer, .. } in calls {
+        summaries::summarise(queue, call, &task.outputs)?;
+        if let Some(key_stats) =
+            task.outputs.key_stats.as_ref().filter(|stats| stats.layout.bytes() > 0)
+        {
+            let [batch, heads, _, keys] = call.block.shape(task.problem.keys);
+            let columns = task.problem.stats().per_key().names().count();
+            columns::sum_over_queries(
+                queue,
+                call,
+                key_stats.operand(outer.slice(), [batch, heads, keys, columns]),
+            )?;
+        }
+    }
+    Ok(())
+}
