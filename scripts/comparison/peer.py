@@ -39,7 +39,7 @@ def require_plain(case: Case) -> None:
     if case.ragged:
         raise Unsupported("peers are run on sequences of equal length only")
     if case.operation not in ("attention", "softmax"):
-        raise Unsupported(f"peers are not run on {case.operation}")
+        raise Unsupported(f"peers are not run on {case.operation} cases")
 
 
 def require_native_backend(env: Environment) -> None:

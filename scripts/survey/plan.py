@@ -16,7 +16,7 @@ from comparison.process import Failure, TimedOut, run
 
 from .device import Device
 from .step import Figures, NotYet, Status, Step
-from .workloads import CASES, DTYPES, SWEEPS, is_attention, uses_matrices
+from .workloads import CASES, DTYPES, SWEEPS, has_matrix_kernel, uses_matrices
 
 EXIT_BAD_INPUT = 2
 
@@ -49,7 +49,7 @@ class Plan:
             for dtype in DTYPES:
                 subject = {"case": case, "dtype": dtype, "flags": ""}
                 steps.append(Step(subject, partial(self._bench, case, dtype, [])))
-                if matrices and dtype == "f16" and is_attention(case):
+                if matrices and dtype == "f16" and has_matrix_kernel(case):
                     action = partial(self._bench_matrices, case, matrices)
                     steps.append(Step({**subject, "flags": "--matrices"}, action))
         return steps

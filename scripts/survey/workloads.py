@@ -16,6 +16,8 @@ CASES = {
     "ragged": "--batch 4 --heads 2 --kv-heads 2",
     "prefill": "--heads 2 --queries 256 --keys 256",
     "causal": "--heads 2 --queries 256 --keys 256",
+    "causal-backward": "--heads 2 --queries 256 --keys 256",
+    "prefill-backward": "--heads 2 --queries 256 --keys 256",
     "decode": "--keys 512",
     "stream": "--keys 512",
     "softmax": "--queries 256",
@@ -45,5 +47,5 @@ def uses_matrices(kernel: str) -> bool:
     return kernel.startswith("matrix-")
 
 
-def is_attention(case: str) -> bool:
-    return not case.startswith("softmax")
+def has_matrix_kernel(case: str) -> bool:
+    return not case.startswith("softmax") and not case.endswith("-backward")

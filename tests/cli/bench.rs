@@ -110,3 +110,37 @@ fn each_token_of_a_stream_step_sees_a_full_cache() {
     assert_near(flops, 2.0 * 3.0 * 40.0 * 64.0, 1e-3);
     Sandbox::new().refuses("bench --case stream --stats key_mass", &["key_mass cannot"]);
 }
+
+#[test]
+fn a_backward_case_counts_five_products_and_the_gradients_that_it_moves() {
+    let shape = "--heads 2 --kv-heads 1 --queries 4 --keys 4 --head-dim 8";
+    let flags = "--case causal-backward --stats entropy,lse,argmax --runs 1 --json";
+    let printed = Sandbox::new().exits(0, &format!("bench {shape} {flags}"));
+    assert_mentions(&printed.stderr, &["only entropy and lse"]);
+    let line = &printed.json_lines()[0];
+    let expected = json!({"operation": "backward", "causal": true, "stats": ["entropy", "lse"]});
+    for (key, value) in expected.as_object().unwrap() {
+        assert_eq!(&line[key], value, "{key}");
+    }
+    let total =
+        |rate: &str| line[rate].as_f64().unwrap() * line["median_ms"].as_f64().unwrap() * 1e6;
+    assert_near(total("gflops"), 20.0 * 5.0 * 16.0, 1e-3);
+    // q, d_out and d_q have 64 elements each, k, v, d_k and d_v 32 each, and 8 rows have 2 more.
+    assert_near(total("gb_per_s"), 4.0 * (192.0 + 128.0 + 16.0), 1e-3);
+}
+
+#[test]
+fn the_table_sets_backward_against_its_own_forward_case() {
+    // Too large for the reference, so sums of the gradients are checked.
+    let shape = "--heads 2 --kv-heads 1 --queries 1500 --keys 1500 --head-dim 8 --runs 1";
+    let line = format!("bench --case prefill,prefill-backward,causal-backward {shape}");
+    let printed = Sandbox::new().exits(0, &line);
+    let sentences: Vec<_> =
+        printed.stdout.lines().filter(|line| line.contains(" takes ")).collect();
+    let [sentence] = sentences[..] else { panic!("{}", printed.stdout) };
+    assert_mentions(sentence, &["prefill-backward takes ", " times as long as prefill, in f32."]);
+    let ratio: f64 = sentence.split(' ').nth(2).unwrap().parse().unwrap();
+    let expected = printed.number("prefill-backward", 7) / printed.number("prefill", 7);
+    // The table rounds its times.
+    assert_near(ratio, expected, 0.005 + 0.05 * expected);
+}

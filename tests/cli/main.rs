@@ -5,6 +5,7 @@ mod backends;
 mod bench;
 mod browser;
 mod captures;
+mod gradients;
 mod inputs;
 mod metadata;
 mod options;

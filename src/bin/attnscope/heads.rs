@@ -1,5 +1,6 @@
 //! The table that sums up a result, a line per head.
 
+use crate::gradients::is_gradient;
 use crate::rows::Rows;
 use crate::table::{count, number, table};
 use anyhow::Result;
@@ -12,7 +13,7 @@ use std::collections::BTreeMap;
 type Column = (String, Vec<String>);
 
 pub fn head_table(inputs: &Inputs<Tensor<'_>>, output: &Output) -> Result<String> {
-    tabulate(inputs, output.iter().collect(), Some(output))
+    tabulate(inputs, output.iter().filter(|(name, _)| !is_gradient(name)).collect(), Some(output))
 }
 
 /// [`head_table`] for `out` and per-row statistics that no single call gave.
@@ -31,6 +32,9 @@ fn tabulate(
     let rows = Rows::of(inputs)?;
     if rows.heads == 0 || rows.per_head() == 0 {
         return Ok("There are no queries to sum up.".into());
+    }
+    if results.is_empty() {
+        return Ok("There are no statistics to sum up.".into());
     }
     if results.iter().all(|(_, tensor)| tensor.shape().contains(&0)) {
         return Ok("There are no keys, and so no weights to sum up.".into());

@@ -2,6 +2,7 @@
 
 use crate::capture::Capture;
 use crate::files::{Source, Stored};
+use crate::gradients::is_gradient;
 use crate::options::Options;
 use crate::terminal;
 use anyhow::{Context, Result, bail, ensure};
@@ -11,6 +12,8 @@ use indicatif::BinaryBytes;
 use std::path::PathBuf;
 
 const ALIASES: [(&str, &str); 3] = [("query", "q"), ("key", "k"), ("value", "v")];
+/// The inputs and results whose axes `--layout` orders.
+const IN_LAYOUT: [&str; 8] = ["q", "k", "v", "out", "d_q", "d_k", "d_v", "d_out"];
 /// The most names that one message lists. A model's checkpoint has hundreds.
 const MOST_NAMES: usize = 24;
 
@@ -20,7 +23,7 @@ pub struct InputFlags {
     /// .safetensors or .npz files that hold tensors by name, or NAME=FILE.npy pairs
     #[arg(value_name = "INPUT")]
     pub files: Vec<PathBuf>,
-    /// The order of the axes of q, k, v and out
+    /// The order of the axes of q, k, v and out, and of their gradients
     #[arg(long, value_enum, default_value_t = AxisOrder::Bhnd, ignore_case = true)]
     pub layout: AxisOrder,
     /// Refuse compressed input that unpacks to more than this: bytes, or 500MB, 8GiB and so on
@@ -49,14 +52,15 @@ impl AxisOrder {
         })
     }
 
-    /// Results as a file gets them: `out` in this order, and the rest as they are.
+    /// Results as a file gets them: `out`, `d_q`, `d_k` and `d_v` in this order, and the rest as
+    /// they are.
     pub fn as_saved<'a>(
         self,
         results: &'a [(&'a str, Tensor<'_>)],
     ) -> Result<Vec<(&'a str, Tensor<'a>)>> {
         let saved = results.iter().map(|(name, tensor)| match *name {
-            "out" => Ok((*name, self.swap(tensor.view())?)),
-            _ => Ok((*name, tensor.view())),
+            name if IN_LAYOUT.contains(&name) => Ok((name, self.swap(tensor.view())?)),
+            name => Ok((name, tensor.view())),
         });
         saved.collect()
     }
@@ -80,9 +84,11 @@ impl Operation {
 
     fn uses(self, name: &str) -> bool {
         match name {
-            "q" | "k" | "v" => self == Self::Attention,
-            "scores" => self == Self::Softmax,
+            "q" | "k" | "v" | "d_out" => self == Self::Attention,
+            "scores" | "d_weights" => self == Self::Softmax,
             "weights" => self == Self::RowEntropy,
+            // It means something only on the device that wrote it.
+            "saved" => false,
             _ => self != Self::RowEntropy && Inputs::<()>::default().field_mut(name).is_some(),
         }
     }
@@ -103,6 +109,7 @@ pub struct Catalog<'a> {
     flags: &'a InputFlags,
     pub sources: Vec<Source>,
     entries: Vec<Entry>,
+    takes_gradients: bool,
 }
 
 impl InputFlags {
@@ -121,7 +128,7 @@ impl InputFlags {
                 entries.push(Entry { source, index, name: standard_name(&written), written });
             }
         }
-        Ok(Catalog { flags: self, sources, entries })
+        Ok(Catalog { flags: self, sources, entries, takes_gradients: true })
     }
 }
 
@@ -133,6 +140,11 @@ impl Catalog<'_> {
     /// Leaves a tensor unread, without a note.
     pub fn forget(&mut self, name: &str) {
         self.entries.retain(|entry| entry.name != name);
+    }
+
+    /// For a command with no backward pass: incoming gradients count as unused.
+    pub fn forward_only(self) -> Self {
+        Self { takes_gradients: false, ..self }
     }
 
     /// What the files say about themselves. It is empty if none of them is a capture.
@@ -175,7 +187,9 @@ impl Catalog<'_> {
     ) -> Result<Inputs<Tensor<'static>>> {
         let entries = std::mem::take(&mut self.entries);
         let (used, unused): (Vec<_>, Vec<_>) =
-            entries.iter().partition(|entry| operation.uses(&entry.name));
+            entries.iter().partition(|Entry { name, .. }| {
+                operation.uses(name) && (self.takes_gradients || !is_gradient(name))
+            });
         self.check_repeats(&used, options)?;
         self.check_unpacked_size(&used)?;
 
@@ -200,7 +214,7 @@ impl Catalog<'_> {
 
     fn convert(&self, name: &str, stored: &Stored) -> Result<Tensor<'static>> {
         match name {
-            "q" | "k" | "v" => self.flags.layout.swap(stored.to_floats()?),
+            _ if IN_LAYOUT.contains(&name) => self.flags.layout.swap(stored.to_floats()?),
             "mask" => stored.to_mask(),
             "key_lengths" | "query_lengths" => stored.to_lengths(),
             _ => stored.to_floats(),

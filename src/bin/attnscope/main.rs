@@ -5,6 +5,7 @@ mod capture;
 mod chunks;
 mod commands;
 mod files;
+mod gradients;
 mod heads;
 mod inputs;
 mod matrices;

@@ -55,7 +55,15 @@ impl Target {
         output: &'a Output,
     ) -> Vec<(&'static str, Tensor<'a>)> {
         let solved = self.target_entropy.and(inputs.temperature.as_ref());
-        output.iter().chain(solved.map(|tensor| ("temperature", tensor.view()))).collect()
+        self.asked_for(output).chain(solved.map(|tensor| ("temperature", tensor.view()))).collect()
+    }
+
+    /// A run's results, without the gradient of temperatures that the user did not give.
+    pub fn asked_for<'a>(
+        &self,
+        output: &'a Output,
+    ) -> impl Iterator<Item = (&'static str, Tensor<'a>)> {
+        output.iter().filter(|(name, _)| self.target_entropy.is_none() || *name != "d_temperature")
     }
 }
 

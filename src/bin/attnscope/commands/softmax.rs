@@ -2,6 +2,7 @@
 
 use crate::backend::BackendFlags;
 use crate::files::Destination;
+use crate::gradients::{gradient_table, is_gradient};
 use crate::heads::head_table;
 use crate::inputs::{self, InputFlags, Operation};
 use crate::options::Options;
@@ -23,6 +24,9 @@ const BAR_CELLS: usize = 48;
 /// The input holds scores [..., Nq, Nk], or one row; a lone .npy file needs no name. A score at or
 /// below -1e38 hides its key. The input may also hold mask (true is visible), bias, temperature,
 /// sink, alibi, key_lengths and query_lengths.
+///
+/// With d_weights, d_entropy or d_lse, a loss's gradients for those results, it also gives d_scores,
+/// and d_sink and d_temperature if the input holds those tensors.
 #[derive(clap::Args)]
 #[command(mut_arg("files", |files| files.required_unless_present("values")))]
 #[command(mut_arg("ignore_metadata", |flag| flag.hide(true)))]
@@ -33,7 +37,7 @@ pub struct Softmax {
     /// One row of scores, separated by commas or spaces; -inf hides a key
     #[arg(long, value_name = "A,B,...", allow_hyphen_values = true)]
     values: Option<Values>,
-    /// Write the weights and the statistics to a .safetensors or .npz file
+    /// Write the weights, the statistics and any gradients to a .safetensors or .npz file
     #[arg(long, short, value_name = "FILE")]
     out: Option<PathBuf>,
     #[command(flatten)]
@@ -107,6 +111,7 @@ impl Softmax {
             }
             _ => head_table(&inputs, &output)?,
         })?;
+        gradient_table(&results).iter().try_for_each(print)?;
         solved.iter().try_for_each(print)?;
         super::report_written(destination.as_ref(), &results)
     }
@@ -132,10 +137,11 @@ fn row_tables(
         let values = tensor.to_f32().mapv(f64::from);
         match name {
             "weights" => {}
-            "key_mass" | "visible_queries" => {
+            "key_mass" | "visible_queries" | "d_scores" => {
                 header.push(name);
                 lines.iter_mut().zip(&values).for_each(|(line, &x)| line.push(shown(name, x)));
             }
+            _ if is_gradient(name) => {}
             // Its other fields repeat the row's own statistics.
             "head_summary" => statistics.extend(
                 output

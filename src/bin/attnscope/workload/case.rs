@@ -1,7 +1,7 @@
 //! The shapes and options of the benchmark cases.
 
 use crate::options::Options;
-use attnscope::{DType, Gpu, Inputs, Layout};
+use attnscope::{DType, Gpu, Inputs, Layout, Stats};
 
 /// How many times longer a ragged case's longest request may be than its shortest.
 const RAGGED_SPREAD: usize = 32;
@@ -25,6 +25,8 @@ pub struct Case {
     pub ragged: bool,
     /// Whether the queries are new tokens for a full cache of `keys`, with rotary embedding.
     pub streamed: bool,
+    /// Whether it is the backward pass alone, from gradients of `out` and of its statistics.
+    pub backward: bool,
     pub options: Options,
 }
 
@@ -68,6 +70,7 @@ fn small_cases() -> Vec<Case> {
         keys: 1024,
         ragged: false,
         streamed: false,
+        backward: false,
         options: Options::default(),
     };
     let causal =
@@ -95,6 +98,8 @@ fn small_cases() -> Vec<Case> {
             ..prefill
         },
         Case { name: "ragged", batch: 256, queries: 512, keys: 512, ragged: true, ..causal },
+        Case { name: "prefill-backward", backward: true, ..prefill },
+        Case { name: "causal-backward", backward: true, ..causal },
     ]
 }
 
@@ -140,6 +145,21 @@ impl Case {
         Self { keys: kept.saturating_add(window), options, ..self }
     }
 
+    /// Leaves a backward case only the statistics that take a gradient.
+    pub fn with_differentiable_stats(self) -> Self {
+        if !self.backward {
+            return self;
+        }
+        let stats = Some(self.options.stats() & (Stats::ENTROPY | Stats::LSE));
+        Self { options: Options { stats, ..self.options }, ..self }
+    }
+
+    /// Whether this is the backward pass of just what `other` computes.
+    pub fn is_backward_of(&self, other: &Self) -> bool {
+        self.name.strip_suffix("-backward") == Some(other.name)
+            && (self.dtype, self.options.stats()) == (other.dtype, other.options.stats())
+    }
+
     /// The calls that it makes, none of them ragged, and the same on every run.
     pub fn requests(&self) -> Vec<Self> {
         if !self.ragged {
@@ -157,14 +177,21 @@ impl Case {
     pub fn layouts(&self) -> Inputs<Layout> {
         let layout =
             |heads, rows, columns| Layout::new(self.dtype, &[self.batch, heads, rows, columns]);
-        match self.operation {
-            Operation::Attention { kv_heads, head_dim, value_dim } => Inputs::new(
-                layout(self.heads, self.queries, head_dim),
-                layout(kv_heads, self.keys, head_dim),
-                layout(kv_heads, self.keys, value_dim),
-            ),
-            Operation::Softmax => Inputs::from_scores(layout(self.heads, self.queries, self.keys)),
+        let Operation::Attention { kv_heads, head_dim, value_dim } = self.operation else {
+            return Inputs::from_scores(layout(self.heads, self.queries, self.keys));
+        };
+        let mut inputs = Inputs::new(
+            layout(self.heads, self.queries, head_dim),
+            layout(kv_heads, self.keys, head_dim),
+            layout(kv_heads, self.keys, value_dim),
+        );
+        if self.backward {
+            let per_row = || Layout::new(DType::F32, &[self.batch, self.heads, self.queries]);
+            inputs.d_out = Some(layout(self.heads, self.queries, value_dim));
+            inputs.d_entropy = self.options.stats().contains(Stats::ENTROPY).then(per_row);
+            inputs.d_lse = self.options.stats().contains(Stats::LSE).then(per_row);
         }
+        inputs
     }
 
     /// Where a query stands among the keys.

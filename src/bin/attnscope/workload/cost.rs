@@ -7,7 +7,8 @@ use attnscope::Stats;
 const SOFTMAX_FLOPS_PER_PAIR: f64 = 5.0;
 
 impl Case {
-    /// Counts visible pairs only, and for attention only its two matrix products.
+    /// Counts visible pairs only, and for attention only its matrix products: two forward, and
+    /// five backward, where the scores are made again.
     pub fn flops(&self) -> f64 {
         self.unrolled().requests().iter().map(Self::request_flops).sum()
     }
@@ -26,6 +27,9 @@ impl Case {
     fn request_flops(&self) -> f64 {
         self.visible_pairs()
             * match self.operation {
+                Operation::Attention { head_dim, value_dim, .. } if self.backward => {
+                    2.0 * (3 * head_dim + 2 * value_dim) as f64
+                }
                 Operation::Attention { head_dim, value_dim, .. } => {
                     2.0 * (head_dim + value_dim) as f64
                 }
@@ -45,6 +49,12 @@ impl Case {
                 let keys =
                     self.batch as f64 * kv_heads as f64 * self.keys_seen(0, self.queries - 1);
                 let tensors = (rows + keys) * (head_dim + value_dim) as f64 * element;
+                if self.backward {
+                    // It reads the gradients of what the forward pass writes, and writes three more.
+                    let keys = self.batch as f64 * kv_heads as f64 * self.keys as f64;
+                    let written = rows * head_dim as f64 + keys * (head_dim + value_dim) as f64;
+                    return tensors + statistics + written * element;
+                }
                 tensors + statistics + if stats.contains(Stats::WEIGHTS) { weights } else { 0.0 }
             }
             Operation::Softmax => self.visible_pairs() * element + weights + statistics,

@@ -1,5 +1,6 @@
 //! What `attnscope bench` and the criterion benches both time.
 
+mod backward;
 mod case;
 pub mod clock;
 mod cost;
@@ -10,6 +11,7 @@ mod replay;
 mod resident;
 mod sample;
 mod streamed;
+mod whole_group;
 mod whole_head;
 
 pub use case::{Case, Operation, default_cases, large_cases_hint, named_cases, small_case};

@@ -1,6 +1,7 @@
 //! A case whose random inputs are on the device, ready to be checked and timed.
 
 use super::Case;
+use super::backward::Backward;
 use super::clock::Timing;
 use super::planned::Planned;
 use super::streamed::Streamed;
@@ -27,6 +28,8 @@ impl Case {
     pub fn load(&self, gpu: &Gpu) -> Result<Box<dyn Resident>> {
         Ok(if self.streamed {
             Box::new(Streamed::new(gpu, self)?)
+        } else if self.backward {
+            Box::new(Backward::new(gpu, self)?)
         } else {
             Box::new(Planned::new(gpu, self)?)
         })

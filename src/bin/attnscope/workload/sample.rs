@@ -3,7 +3,7 @@
 use super::{Case, Operation};
 use crate::options::Options;
 use anyhow::Result;
-use attnscope::{DeviceTensor, Expected, Gpu, Inputs, Outputs, Plan, Tensor};
+use attnscope::{DeviceTensor, Expected, Gpu, Inputs, Outputs, Plan, Stats, Tensor};
 use std::ops::Range;
 
 const ROWS_PER_SAMPLE: usize = 8;
@@ -53,12 +53,14 @@ impl Request {
         })?;
 
         let mut results: Vec<(&str, Tensor<'_>)> = Vec::new();
-        for (name, tensor) in [("out", &self.outputs.out), ("weights", &self.outputs.weights)] {
+        let Outputs { out, weights, d_q, .. } = &self.outputs;
+        for (name, tensor) in [("out", out), ("weights", weights), ("d_q", d_q)] {
             if let Some(tensor) = tensor {
                 results.push((name, download_rows(tensor)?));
             }
         }
-        let stats = self.case.options.stats().per_row();
+        let stats =
+            if self.case.backward { Stats::empty() } else { self.case.options.stats().per_row() };
         for (stat, name) in stats.iter().zip(stats.names()) {
             results.push((name, download_rows(&plan.statistic(&self.outputs, stat)?)?));
         }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use attnscope::{DeviceTensor, Expected, Gpu, Plan, Stats, Tensor};
 
 /// The most query-key pairs of one head that the reference runs in about a second.
-const MOST_PAIRS: usize = 1 << 22;
+pub const MOST_PAIRS: usize = 1 << 22;
 /// How far a total may be from its exact value, as a share of that value.
 const TOTAL_TOLERANCE: f64 = 1e-3;
 

@@ -10,7 +10,7 @@ const FLOAT_TYPES: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
 
 #[derive(clap::Args)]
 pub struct CaseFlags {
-    /// The cases to run [default: all, or the first six on a software driver; with a shape flag,
+    /// The cases to run [default: all, or the first eight on a software driver; with a shape flag,
     /// one case made from prefill]
     #[arg(long, value_name = "NAME", value_delimiter = ',', ignore_case = true)]
     #[arg(value_parser = one_of(named_cases(), |case| case.name.into()))]
@@ -75,6 +75,7 @@ impl CaseFlags {
         let changed = |case: Case| {
             Case { options: overlay(self.options, case.options), ..self.shape.apply(case) }
                 .with_window(self.options.window)
+                .with_differentiable_stats()
         };
         let chosen: Vec<_> = chosen.into_iter().map(changed).collect();
         self.note_idle_flags(&chosen);
@@ -87,6 +88,9 @@ impl CaseFlags {
             cases.iter().all(|case| case.options.idle_flags(false).any(|s| s == *sentence))
         };
         self.options.idle_flags(false).filter(idle_in_all).for_each(terminal::note);
+        if cases.iter().any(|case| case.options.stats() != self.options.stats()) {
+            terminal::note("of --stats, only entropy and lse have an effect on a backward case");
+        }
         let Shape { kv_heads, head_dim, value_dim, .. } = self.shape;
         if kv_heads.or(head_dim).or(value_dim).is_some()
             && cases.iter().all(|case| case.operation == Operation::Softmax)

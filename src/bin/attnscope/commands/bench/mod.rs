@@ -27,6 +27,7 @@ use std::path::{Path, PathBuf};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  attnscope bench\n  \
     attnscope bench --case decode --dtype f16 --json\n  \
+    attnscope bench --case causal,causal-backward\n  \
     attnscope bench --heads 4 --queries 8192 --keys 8192 --causal --window 512")]
 pub struct Bench {
     /// Print one JSON object per case, and nothing else

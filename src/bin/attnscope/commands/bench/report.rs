@@ -15,7 +15,11 @@ pub fn to_json(measurement: &Measurement, peaks: &Peaks, gpu: &Gpu) -> Value {
     let options = &case.options;
     let (operation, [kv_heads, head_dim, value_dim]) = match case.operation {
         Operation::Attention { kv_heads, head_dim, value_dim } => {
-            let name = if case.streamed { "stream" } else { "attention" };
+            let name = match case {
+                Case { streamed: true, .. } => "stream",
+                Case { backward: true, .. } => "backward",
+                _ => "attention",
+            };
             (name, [kv_heads, head_dim, value_dim].map(Some))
         }
         Operation::Softmax => ("softmax", [None; 3]),
@@ -106,7 +110,22 @@ pub fn to_table(measurements: &[Measurement], peaks: &Peaks) -> String {
             BinaryBytes(*extra_bytes).to_string(),
         ]
     });
-    table(header, 5, rows)
+    let ratios: Vec<_> =
+        measurements.iter().filter_map(|x| over_forward(x, measurements)).collect();
+    let gap = if ratios.is_empty() { "" } else { "\n\n" };
+    format!("{}{gap}{}", table(header, 5, rows), ratios.join("\n"))
+}
+
+/// How a backward case's time compares with that of its forward case, if that ran too.
+fn over_forward(backward: &Measurement, all: &[Measurement]) -> Option<String> {
+    let forward = all.iter().find(|other| backward.case.is_backward_of(&other.case))?;
+    Some(format!(
+        "{} takes {:.2} times as long as {}, in {}.",
+        backward.case.name,
+        backward.median.host.div_duration_f64(forward.median.host),
+        forward.case.name,
+        backward.case.dtype
+    ))
 }
 
 fn shape(case: &Case) -> String {

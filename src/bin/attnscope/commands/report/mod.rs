@@ -121,7 +121,7 @@ impl Report {
     }
 
     fn load(&self, member: &Member) -> Result<Call> {
-        let mut catalog = self.input.open_files(&member.files, None)?;
+        let mut catalog = self.input.open_files(&member.files, None)?.forward_only();
         let operation = catalog.operation(&[Operation::Attention])?;
         catalog.forget("v");
         // Here --window and --keep-first describe the smaller cache, not the layer.

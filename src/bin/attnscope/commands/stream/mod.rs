@@ -89,7 +89,7 @@ impl Stream {
             "--target-entropy cannot go with a stream, which attends to each token once. Use \
              `attnscope run`, or give a `temperature` tensor"
         );
-        let catalog = self.input.open(None)?;
+        let catalog = self.input.open(None)?.forward_only();
         let destination =
             self.out.as_ref().map(|path| Destination::new(path, &catalog.sources)).transpose()?;
         let operation = catalog.operation(&[Operation::Attention])?;

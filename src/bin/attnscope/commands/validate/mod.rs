@@ -16,8 +16,8 @@ use attnscope::{Check, Expected, Gpu, Tensor};
 /// Check every kernel of the device against the f64 reference
 ///
 /// With no INPUT it runs a built-in suite. Otherwise it runs attention if the input holds q and k,
-/// a softmax if it holds scores, or row entropy if it holds weights. It exits with 1 if a result is
-/// out of tolerance.
+/// a softmax if it holds scores, or row entropy if it holds weights. With d_out, d_weights,
+/// d_entropy or d_lse it checks the gradients too. It exits with 1 if a result is out of tolerance.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  attnscope validate\n  \
     attnscope validate layer.safetensors --causal --stats entropy,lse")]
@@ -71,9 +71,8 @@ impl Validate {
             let output = attention
                 .run(&gpu.with_kernel(kernel), &inputs)
                 .with_context(|| format!("kernel {kernel}"))?;
-            checks.extend(
-                expected.check(output.iter())?.checks().iter().map(|check| (kernel, check.clone())),
-            );
+            let validation = expected.check(self.target.asked_for(&output))?;
+            checks.extend(validation.checks().iter().map(|check| (kernel, check.clone())));
         }
         let lines = checks.iter().map(|(kernel, check)| {
             [

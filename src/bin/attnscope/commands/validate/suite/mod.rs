@@ -3,6 +3,8 @@
 //! Each new type, head size or set of options compiles a shader, and a new length does not. So the
 //! cases share few of the former, and vary the latter.
 
+mod gradients;
+
 use super::case::{Case, Request};
 use crate::random::Random;
 use anyhow::Result;
@@ -24,6 +26,7 @@ pub fn cases() -> Result<Vec<Case>> {
     suite.add_cache()?;
     suite.add_softmax()?;
     suite.add_row_entropy()?;
+    suite.add_gradients()?;
     Ok(suite.cases)
 }
 
