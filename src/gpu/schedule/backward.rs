@@ -73,8 +73,19 @@ impl<'a> Backward<'a> {
             Operation::Attention => self.make_terms(block),
             _ => self.softmax(block),
         };
-        let keys = if self.call.k.is_none() { self.call.problem.keys as u64 } else { 0 };
-        Error::check_limit("a row of `d_scores`", keys, "softmax_backward_keys", 2 * MOST_TERMS)?;
+        if self.call.problem.operation == Operation::Softmax {
+            let (what, keys) =
+                ("the backward pass of one row of `scores`", self.call.problem.keys as u64);
+            Error::check_limit(what, keys, "softmax_backward_keys", 2 * MOST_TERMS)?;
+            let one_row = Block { batch: 0..1, heads: 0..1, queries: 0..1, ..self.call.block };
+            let widest = dispatch(&one_row)
+                .operands
+                .iter()
+                .filter(|slot| slot.role != Role::Small)
+                .map(|slot| slot.operand.bytes())
+                .max();
+            hardware.check_binding(what, widest.unwrap_or(0))?;
+        }
         let obstacle = |piece: &Piece| -> Option<Obstacle> {
             let whole_rows = dispatch(&piece.block).operands.into_iter();
             unbindable(whole_rows.map(|slot| Slot::of_rows(slot.role, slot.operand)), hardware)
