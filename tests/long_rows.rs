@@ -8,6 +8,7 @@ use attnscope::{
     Attention, CacheConfig, DType, Expected, Inputs, KvCache, Mask, Reference, Rope, Stats, Stream,
     Tensor,
 };
+use support::gradients::{with_gradients, with_gradients_times};
 use support::inputs::{FEATURES, Shape, WITH_WEIGHTS, every_option, normal, plain, weights};
 use support::runs::{assert_accurate, assert_close, run_everywhere};
 
@@ -113,6 +114,31 @@ fn row_entropy_of_millions_meets_the_accuracy_table() {
 fn key_mass_is_right_over_many_queries() {
     let attn = Attention::new().stats(Stats::KEY_MASS | Stats::HEAD_SUMMARY);
     assert_accurate(&attn, &Shape::new(300_000, 8).qk());
+}
+
+#[test]
+fn gradients_are_right_over_many_keys() {
+    assert_accurate(&plain(), &with_gradients_times(Shape::new(2, 70_000).qkv(), 65_536.0));
+    let scores = Inputs::from_scores(normal(1, &[2, MILLION + 1]));
+    assert_accurate(&plain(), &with_gradients_times(scores, 65_536.0));
+}
+
+#[test]
+fn gradients_are_right_over_many_queries() {
+    let shape = Shape::new(35_000, 8).heads(2, 1);
+    for main in [shape.qkv(), shape.scores()] {
+        let inputs = main.sink(vec![0.5f32, -1.0]).temperature(vec![0.8f32]);
+        assert_accurate(&plain(), &with_gradients(inputs));
+    }
+}
+
+/// With enough sequences to fill a software driver nothing is split, so loops are at their longest.
+#[test]
+fn gradients_at_head_size_512_are_right_over_many_keys_or_queries() {
+    for shape in [Shape::new(2, 4096).batch(8), Shape::new(4096, 2).batch(4)] {
+        let inputs = shape.features(512, 512).qkv();
+        assert_accurate(&plain(), &with_gradients_times(inputs, 1024.0));
+    }
 }
 
 /// A chunk repeats, so from its second time on the right results repeat too.

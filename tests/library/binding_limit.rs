@@ -9,14 +9,18 @@ use std::sync::LazyLock;
 /// 1,024 tokens of one f32 head.
 const LIMIT: u64 = 64 << 10;
 
-#[track_caller]
-fn assert_splits(attn: &Attention, inputs: &Inputs<Tensor<'_>>) {
+pub fn limited_gpu() -> &'static Gpu {
     static GPU: LazyLock<Gpu> = LazyLock::new(|| {
         borrowed_gpu(wgpu::Limits { max_storage_buffer_binding_size: LIMIT, ..Default::default() })
     });
+    &GPU
+}
+
+#[track_caller]
+pub fn assert_splits(attn: &Attention, inputs: &Inputs<Tensor<'_>>) {
     assert!(inputs.iter().any(|(_, tensor)| tensor.layout().bytes() > LIMIT), "nothing to split");
     let expected = Expected::strict(attn, inputs).unwrap();
-    for (name, gpu) in kernels(&GPU, attn, inputs) {
+    for (name, gpu) in kernels(limited_gpu(), attn, inputs) {
         let output = attn.run(&gpu, inputs).unwrap_or_else(|error| panic!("{name}: {error}"));
         assert_passes(&name, &output, &expected);
     }

@@ -17,7 +17,7 @@ pub fn assert_names(error: &Error, argument: &str, value: &str) {
 }
 
 #[track_caller]
-fn error_everywhere(attn: &Attention, inputs: &Inputs<Tensor<'_>>) -> Error {
+pub fn error_everywhere(attn: &Attention, inputs: &Inputs<Tensor<'_>>) -> Error {
     let error = attn.run(&Reference, inputs).unwrap_err();
     for (name, backend) in default_backends() {
         assert_eq!(attn.run(&*backend, inputs).unwrap_err(), error, "{name}");
@@ -38,7 +38,7 @@ fn replacing(name: &str, tensor: Option<Tensor<'static>>) -> Owned {
 
 /// Planning sees no values, but must refuse all else as a run does.
 #[track_caller]
-fn assert_refused_from_layouts(attn: &Attention, inputs: &Owned, argument: &str, value: &str) {
+pub fn assert_refused_from_layouts(attn: &Attention, inputs: &Owned, argument: &str, value: &str) {
     let error = error_everywhere(attn, inputs);
     assert_names(&error, argument, value);
     assert_eq!(gpu().plan(attn, &inputs.map(Tensor::layout)).err(), Some(error));

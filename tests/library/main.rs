@@ -12,6 +12,7 @@ mod device;
 mod edge_cases;
 mod engine;
 mod errors;
+mod gradients;
 mod independent_values;
 mod measures;
 mod one_buffer;

@@ -6,14 +6,16 @@ use crate::support::backends::kernels;
 use crate::support::inputs::{Shape, every_option, weights};
 use crate::support::runs::assert_passes;
 use attnscope::half::{bf16, f16};
-use attnscope::{Attention, DType, DeviceTensor, Expected, Inputs, Layout, Outputs, Tensor};
+use attnscope::{
+    Attention, DType, DeviceTensor, Expected, Gpu, Inputs, Layout, Outputs, Tensor, wgpu,
+};
 use std::ops::Range;
 
 const POOL_BYTES: usize = 1 << 20;
 /// A NaN in every float type, so that reading a neighbour shows as well as writing one.
-const FILLER: u8 = 0xff;
+pub const FILLER: u8 = 0xff;
 
-fn bytes_of(tensor: &Tensor<'_>) -> Vec<u8> {
+pub fn bytes_of(tensor: &Tensor<'_>) -> Vec<u8> {
     let encode = |x: f32| match tensor.dtype() {
         DType::F32 => x.to_le_bytes().to_vec(),
         DType::F16 => f16::from_f32(x).to_le_bytes().to_vec(),
@@ -26,11 +28,25 @@ fn bytes_of(tensor: &Tensor<'_>) -> Vec<u8> {
 }
 
 /// The next range after `end`, on an odd element: as unaligned as its type allows.
-fn place(end: &mut usize, layout: &Layout) -> Range<usize> {
+pub fn place(end: &mut usize, layout: &Layout) -> Range<usize> {
     let size = layout.dtype().size();
     let start = (end.div_ceil(size) | 1) * size;
     *end = start + layout.bytes() as usize;
     start..*end
+}
+
+/// Where `pool` first differs from `before`, outside the ranges that were to be `written`.
+pub fn first_stray_byte(
+    gpu: &Gpu,
+    pool: &wgpu::Buffer,
+    before: &[u8],
+    written: &[Range<usize>],
+) -> Option<usize> {
+    let whole = DeviceTensor::new(pool.clone(), 0, Layout::new(DType::I32, &[before.len() / 4]));
+    let words = gpu.download(&whole.unwrap()).unwrap();
+    let after = words.into_array::<i32>().unwrap().into_iter().flat_map(i32::to_le_bytes);
+    let mut changed = after.enumerate().filter(|&(at, byte)| byte != before[at]).map(|(at, _)| at);
+    changed.find(|at| !written.iter().any(|range| range.contains(at)))
 }
 
 fn assert_runs_in_one_buffer(attn: &Attention, host: &Owned) {
@@ -60,11 +76,7 @@ fn assert_runs_in_one_buffer(attn: &Attention, host: &Owned) {
         submit(&gpu, |encoder| bound.record(encoder));
         assert_passes(&name, &plan.read(&outputs).unwrap(), &expected);
 
-        let words = gpu.download(&at(0, Layout::new(DType::I32, &[POOL_BYTES / 4]))).unwrap();
-        let after = words.into_array::<i32>().unwrap().into_iter().flat_map(i32::to_le_bytes);
-        let mut changed =
-            after.enumerate().filter(|&(at, byte)| byte != before[at]).map(|(at, _)| at);
-        let stray = changed.find(|at| !written.iter().any(|range| range.contains(at)));
+        let stray = first_stray_byte(&gpu, &pool, &before, &written);
         assert_eq!(stray, None, "{name} wrote outside {written:?}");
     }
 }

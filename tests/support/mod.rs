@@ -3,6 +3,7 @@
 
 pub mod backends;
 pub mod files;
+pub mod gradients;
 pub mod inputs;
 pub mod runs;
 
