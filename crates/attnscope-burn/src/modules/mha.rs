@@ -1,0 +1,126 @@
+//! The multi-head attention layer.
+
+use super::{LearnedTokens, MhaInput, Projection};
+use crate::device::runner;
+use crate::{AttentionInput, AttentionOutput, Error, Result, Summaries, attention};
+use attnscope::{Attention, Mask};
+use burn::module::{Module, Param};
+use burn::tensor::Tensor;
+
+/// Multi-head attention on the fused kernels. Make it with a
+/// [`MultiHeadAttentionConfig`](crate::MultiHeadAttentionConfig).
+///
+/// Unlike Burn's layer it never holds the weights, so it neither returns them nor has dropout on
+/// them, and a query that sees no key attends to nothing instead of everything.
+#[derive(Module, Debug)]
+pub struct MultiHeadAttention {
+    /// Makes the queries.
+    pub query: Projection,
+    /// Makes the keys.
+    pub key: Projection,
+    /// Makes the values.
+    pub value: Projection,
+    /// Mixes the heads' results.
+    pub output: Projection,
+    /// Each head's learned extra logit, `[n_heads]`.
+    pub sink: Option<Param<Tensor<1>>>,
+    /// The logarithm of each head's learned temperature, `[n_heads]`.
+    pub log_temperature: Option<Param<Tensor<1>>>,
+    /// Tokens that go before the inputs of `key` and `value`.
+    pub sink_tokens: Option<LearnedTokens>,
+    pub(super) d_model: usize,
+    pub(super) n_heads: usize,
+    pub(super) causal: bool,
+    pub(super) window: Option<usize>,
+    pub(super) softcap: Option<f32>,
+    pub(super) softmax_1: bool,
+}
+
+/// The results of [`MultiHeadAttention::forward`], with a row for each query, registers included.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct MhaOutput {
+    /// `[B, Nq, d_model]`.
+    pub context: Tensor<3>,
+    /// Each row's entropy in nats, f32 `[B, n_heads, Nq]`. It is differentiable.
+    pub entropy: Tensor<3>,
+    /// The log of each row's softmax denominator, f32 `[B, n_heads, Nq]`. It is differentiable.
+    pub lse: Tensor<3>,
+    /// What [`MhaInput::summarize`] asks for. Its `prefix_mass` is the weight on the sink tokens
+    /// and registers, or without any, on the first key.
+    pub summaries: Summaries,
+}
+
+impl MultiHeadAttention {
+    /// Projects, attends and projects again.
+    pub fn forward(&self, input: MhaInput) -> Result<MhaOutput> {
+        let sink_tokens = self.sink_tokens.as_ref().map_or(0, LearnedTokens::count);
+        let first_keys = sink_tokens + input.registers;
+        self.check(&input, first_keys)?;
+
+        let hidden = input.hidden(sink_tokens);
+        let MhaInput { query, mut key, mut value, summarize, .. } = input;
+        let [batch, queries, _] = query.dims();
+        if let Some(tokens) = &self.sink_tokens {
+            (key, value) = (tokens.prepend(key)?, tokens.prepend(value)?);
+        }
+        let [q, k, v] = [(&self.query, query), (&self.key, key), (&self.value, value)]
+            .map(|(projection, x)| self.split_heads(projection.forward(x)));
+
+        let mut input = AttentionInput::new(q, k, v).summarize(summarize);
+        if let Some(hidden) = hidden {
+            input = input.mask(hidden);
+        }
+        if let Some(sink) = &self.sink {
+            input = input.sink(sink.val());
+        }
+        if let Some(logarithm) = &self.log_temperature {
+            input = input.temperature(logarithm.val().exp().unsqueeze_dims(&[0, 2]));
+        }
+        let AttentionOutput { out, entropy, lse, summaries } =
+            attention(&self.options(first_keys), input)?;
+
+        let joined = out.swap_dims(1, 2).reshape([batch, queries, self.d_model]);
+        Ok(MhaOutput { context: self.output.forward(joined), entropy, lse, summaries })
+    }
+
+    /// The same layer with plain projections, for inference. Its records load into a layer that
+    /// was made without `sigma_reparam`.
+    #[must_use]
+    pub fn fold(self) -> Self {
+        let [query, key, value, output] =
+            [self.query, self.key, self.value, self.output].map(|layer| layer.fold().into());
+        Self { query, key, value, output, ..self }
+    }
+
+    fn check(&self, input: &MhaInput, first_keys: usize) -> Result<()> {
+        runner(&input.query.device())?;
+        input.check(&self.query.stored_weight())?;
+        let (queries, keys) = (input.query.dims()[1], input.key.dims()[1]);
+        if self.causal && first_keys > 0 && queries > keys {
+            let expected = format!(
+                "at most the {keys} of `key`, or `causal` would hide sink tokens and registers"
+            );
+            return Err(Error::argument("query", format!("{queries} tokens"), expected));
+        }
+        Ok(())
+    }
+
+    fn split_heads(&self, x: Tensor<3>) -> Tensor<4> {
+        let [batch, tokens, features] = x.dims();
+        let head_size = self.d_model / self.n_heads;
+        x.reshape([batch, tokens, features / head_size, head_size]).swap_dims(1, 2)
+    }
+
+    fn options(&self, first_keys: usize) -> Attention {
+        let mut mask = if self.causal { Mask::causal() } else { Mask::none() };
+        if let Some(window) = self.window {
+            mask = mask.window(window).keep_first(first_keys);
+        }
+        let mut options = Attention::new().mask(mask).prefix(first_keys.max(1));
+        if let Some(cap) = self.softcap {
+            options = options.softcap(cap);
+        }
+        if self.softmax_1 { options.softmax_1() } else { options }
+    }
+}

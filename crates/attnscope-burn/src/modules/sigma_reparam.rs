@@ -1,0 +1,143 @@
+//! A linear layer whose spectral norm is one learned number.
+
+use crate::{Error, Result};
+use burn::config::Config;
+use burn::module::{Flag, Initializer, Module, Param, RunningState};
+use burn::nn::{Linear, LinearConfig};
+use burn::tensor::module::linear;
+use burn::tensor::{DType, Device, Distribution, FloatDType, Tensor, assert_shape};
+
+/// Power iterations in a new layer. A random matrix's largest singular values lie close together.
+const FIRST_ITERATIONS: usize = 50;
+/// Keeps weights of 0 from giving NaN. Its square is a normal f32.
+const TINY: f32 = 1e-12;
+
+/// Settings of a [`SigmaReparamLinear`].
+#[derive(Config, Debug)]
+#[non_exhaustive]
+pub struct SigmaReparamLinearConfig {
+    /// The size of the input features.
+    pub d_input: usize,
+    /// The size of the output features.
+    pub d_output: usize,
+    /// Whether there is a bias. The default is true.
+    #[config(default = true)]
+    pub bias: bool,
+    /// The first weights and bias. The default is that of [`Linear`].
+    #[config(default = "LinearConfig::new(1, 1).initializer")]
+    pub initializer: Initializer,
+    /// The first spectral norm. The default is 1.
+    #[config(default = 1.0)]
+    pub gamma: f64,
+}
+
+impl SigmaReparamLinearConfig {
+    /// Makes the layer, on any backend.
+    pub fn init(&self, device: &Device) -> Result<SigmaReparamLinear> {
+        Error::check_not_zero("d_input", self.d_input)?;
+        Error::check_not_zero("d_output", self.d_output)?;
+        if !self.gamma.is_finite() {
+            return Err(Error::argument("gamma", self.gamma, "a finite number"));
+        }
+        let linear = LinearConfig::new(self.d_input, self.d_output)
+            .with_bias(self.bias)
+            .with_initializer(self.initializer.clone());
+        let start = |shape| {
+            let normal = Distribution::Normal(0.0, 1.0);
+            RunningState::new(Tensor::random(shape, normal, (device, DType::F32)))
+        };
+        let layer = SigmaReparamLinear {
+            linear: linear.init(device),
+            gamma: Initializer::Constant { value: self.gamma }.init([1], device),
+            u: start([self.d_input, 1]),
+            v: start([1, self.d_output]),
+            training: Param::from_bool(true),
+        };
+        (0..FIRST_ITERATIONS).for_each(|_| layer.iterate());
+        Ok(layer)
+    }
+}
+
+/// A linear layer with weights `(gamma / sigma(W)) W`, where `sigma` is the largest singular value
+/// and `gamma` is learned (Zhai et al., 2023). Logits then grow only as fast as `gamma` does.
+///
+/// `sigma` is `u W v`, for unit vectors that follow `W` by power iteration and are saved in
+/// records. Like the statistics of Burn's batch norm, they are shared among clones.
+#[derive(Module, Debug)]
+pub struct SigmaReparamLinear {
+    /// `W` and the bias.
+    pub linear: Linear,
+    /// The spectral norm of the weights in use, `[1]`.
+    pub gamma: Param<Tensor<1>>,
+    /// `[d_input, 1]`.
+    u: RunningState<Tensor<2>>,
+    /// `[1, d_output]`.
+    v: RunningState<Tensor<2>>,
+    training: Param<Flag>,
+}
+
+impl SigmaReparamLinear {
+    /// From `[..., d_input]` to `[..., d_output]`.
+    ///
+    /// In training, that is with autodiff and unless frozen, each call makes one power iteration.
+    ///
+    /// # Panics
+    ///
+    /// Like [`Linear`], if the last axis is not `d_input`.
+    pub fn forward<const D: usize>(&self, x: Tensor<D>) -> Tensor<D> {
+        let d_input = self.linear.weight.lazy_shape()[0];
+        assert_shape!(x, [.., d_input]);
+        if self.training.is_enabled() && self.gamma.val().is_autodiff() {
+            self.iterate();
+        }
+        linear(x, self.weight(), self.linear.bias.as_ref().map(Param::val))
+    }
+
+    /// The estimate of `W`'s largest singular value, f32 `[1]`. Gradients flow through it to `W`.
+    pub fn sigma(&self) -> Tensor<1> {
+        let direction = constant(self.u.value()) * constant(self.v.value());
+        (self.linear.weight.val().cast(FloatDType::F32) * direction).sum()
+    }
+
+    /// The weights in use, `[d_input, d_output]`.
+    pub fn weight(&self) -> Tensor<2> {
+        let stored = self.linear.weight.val();
+        let dtype = stored.dtype();
+        let factor = self.gamma.val().cast(FloatDType::F32) / self.sigma().clamp_min(TINY);
+        (stored.cast(FloatDType::F32) * factor.unsqueeze()).cast(dtype)
+    }
+
+    /// The plain layer that gives the same results, for inference.
+    pub fn fold(self) -> Linear {
+        let folded = self.weight().detach();
+        let Linear { weight, bias } = self.linear;
+        Linear { weight: weight.map(|old| folded.set_require_grad(old.is_require_grad())), bias }
+    }
+
+    fn iterate(&self) {
+        let weight = self.linear.weight.val();
+        let device = weight.device();
+        let weight = constant(weight);
+        let (u, v) = (constant(self.u.value()), constant(self.v.value()));
+        let u = unit((weight.clone() * v.clone()).sum_dim(1), u);
+        let v = unit((weight * u.clone()).sum_dim(0), v);
+        for (state, vector) in [(&self.u, u), (&self.v, v)] {
+            state.update(match device.gradient_checkpointing_strategy() {
+                Some(strategy) => vector.autodiff().with_gradient_checkpointing_strategy(strategy),
+                None => vector,
+            });
+            // Until this call, neither `value` nor a record sees the update.
+            state.value_sync();
+        }
+    }
+}
+
+fn constant(tensor: Tensor<2>) -> Tensor<2> {
+    tensor.without_autodiff().cast(FloatDType::F32)
+}
+
+/// `vector` at length 1, or `previous` if it is 0, from which the iteration would never recover.
+fn unit(vector: Tensor<2>, previous: Tensor<2>) -> Tensor<2> {
+    let vector = vector + previous * TINY;
+    vector.clone() / vector.square().sum().sqrt().unsqueeze()
+}

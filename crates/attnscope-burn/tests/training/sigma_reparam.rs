@@ -1,0 +1,145 @@
+//! The sigma-reparam layer, against nalgebra's SVD.
+
+use crate::common::*;
+use attnscope_burn::{SigmaReparamLinear, SigmaReparamLinearConfig};
+use burn::module::{Initializer, Module};
+use burn::optim::{GradientsParams, SgdConfig};
+use burn::tensor::{Device, Tensor, TensorData};
+use nalgebra::DMatrix;
+
+const X: [usize; 2] = [5, 16];
+
+fn config() -> SigmaReparamLinearConfig {
+    SigmaReparamLinearConfig::new(16, 8).with_gamma(1.5)
+}
+
+fn matrix(tensor: &Tensor<2>) -> DMatrix<f64> {
+    let [rows, columns] = tensor.dims();
+    DMatrix::from_row_slice(rows, columns, &values(tensor).values).cast()
+}
+
+fn spectral_norm(tensor: &Tensor<2>) -> f64 {
+    matrix(tensor).singular_values().max()
+}
+
+fn sigma(layer: &SigmaReparamLinear) -> f64 {
+    layer.sigma().into_scalar()
+}
+
+/// A layer with seeded weights, whose vectors have not yet followed them.
+fn unsettled(device: &Device) -> SigmaReparamLinear {
+    let mut layer = config().init(device).unwrap();
+    layer.linear = seeded(layer.linear, 0);
+    layer
+}
+
+fn settled(device: &Device) -> SigmaReparamLinear {
+    let layer = unsettled(device);
+    (0..300).for_each(|_| drop(layer.forward(random(X, 0, device))));
+    layer
+}
+
+#[test]
+fn sigma_is_the_largest_singular_value() {
+    for device in [cpu(), gpu()] {
+        let layer = settled(&device);
+        assert!((sigma(&layer) / spectral_norm(&layer.linear.weight.val()) - 1.0).abs() < 1e-5);
+        assert!((spectral_norm(&layer.weight()) - 1.5).abs() < 1e-4);
+    }
+}
+
+#[test]
+fn a_new_layer_starts_near_gamma() {
+    let layer = SigmaReparamLinearConfig::new(64, 64).init(&Device::flex()).unwrap();
+    let norm = spectral_norm(&layer.weight());
+    // The start is random, and at worst leaves the iteration at one of the next singular values.
+    assert!((0.9999..1.2).contains(&norm), "{norm}");
+}
+
+#[test]
+fn gradients_flow_through_sigma() {
+    let layer = settled(&cpu());
+    let x = random(X, 0, &cpu());
+    let grads = weighted_sum(layer.forward(x.clone()), 1).backward();
+
+    // Central differences of the same loss, with sigma from the SVD.
+    let (x, slopes) = (matrix(&x), matrix(&random([5, 8], 1, &cpu())));
+    let loss =
+        |w: &DMatrix<f64>, gamma: f64| (&x * w).dot(&slopes) * gamma / w.singular_values().max();
+    let w = matrix(&layer.linear.weight.val());
+    let found = matrix(&layer.linear.weight.grad(&grads).unwrap());
+    for index in 0..w.len() {
+        let mut step = DMatrix::zeros(16, 8);
+        step[index] = 1e-6;
+        let expected = (loss(&(&w + &step), 1.5) - loss(&(&w - &step), 1.5)) / 2e-6;
+        assert!((found[index] - expected).abs() < 1e-4, "{}, not {expected}", found[index]);
+    }
+    let found: f64 = layer.gamma.grad(&grads).unwrap().into_scalar();
+    assert!((found - loss(&w, 1.0)).abs() < 1e-4);
+}
+
+#[test]
+fn a_training_step_is_one_iteration_and_inference_is_none() {
+    let device = cpu();
+    let mut layer = config().init(&device).unwrap();
+    // With singular values 2 and 1, each half of an iteration halves the error's tangent.
+    let set = |layer: &mut SigmaReparamLinear, corner: [f32; 4]| {
+        let mut weights = vec![0.0; 16 * 8];
+        [weights[0], weights[1], weights[8], weights[9]] = corner;
+        let weights = Tensor::from_data(TensorData::new(weights, [16, 8]), &device);
+        layer.linear.weight = layer.linear.weight.clone().map(|_| weights.require_grad());
+    };
+    set(&mut layer, [1.0; 4]);
+    layer.forward(random(X, 0, &device));
+    set(&mut layer, [2.0, 0.0, 0.0, 1.0]);
+    assert!((sigma(&layer) - 1.5).abs() < 1e-5);
+
+    let (valid, frozen) = (layer.valid(), layer.clone().freeze());
+    valid.forward(random(X, 0, &Device::flex()));
+    frozen.forward(random(X, 0, &device));
+    assert!((sigma(&valid) - 1.5).abs() < 1e-5 && (sigma(&frozen) - 1.5).abs() < 1e-5);
+
+    // Now u is along (2, 1) and v along (4, 1).
+    layer.forward(random(X, 0, &device));
+    assert!((sigma(&layer) - (17f64 / 5.0).sqrt()).abs() < 1e-5);
+}
+
+#[test]
+fn sigma_follows_weights_that_an_optimiser_moves() {
+    for device in [cpu(), cpu().gradient_checkpointing()] {
+        let mut layer = settled(&device);
+        let mut optimiser = SgdConfig::new().init();
+        let (x, target) = (random(X, 0, &device), random([5, 8], 1, &device) * 3.0);
+        // The same iteration in nalgebra, from the SVD's first vector.
+        let mut v =
+            matrix(&layer.linear.weight.val()).svd(false, true).v_t.unwrap().row(0).transpose();
+        for _ in 0..100 {
+            let w = matrix(&layer.linear.weight.val());
+            v = w.transpose() * (&w * v).normalize();
+            let grads = (layer.forward(x.clone()) - target.clone()).square().mean().backward();
+            assert!((sigma(&layer) - v.normalize_mut()).abs() < 1e-4);
+            let grads = GradientsParams::from_grads(grads, &layer);
+            layer = optimiser.step(0.02, layer, grads);
+        }
+        assert!(layer.gamma.val().into_scalar::<f32>() > 1.6);
+    }
+}
+
+#[test]
+fn a_folded_layer_gives_the_same_results_and_can_train_on() {
+    let layer = settled(&cpu());
+    let expected = values(&layer.valid().forward(random(X, 0, &Device::flex())));
+    let folded = layer.fold();
+    let found = folded.forward(random(X, 0, &cpu()));
+    assert_close("output", &values(&found), &expected, 1e-6);
+    assert!(folded.weight.grad(&found.sum().backward()).is_some());
+}
+
+#[test]
+fn weights_of_zero_give_zero_and_recover() {
+    let mut layer = config().with_initializer(Initializer::Zeros).init(&cpu()).unwrap();
+    assert!(values(&layer.forward(random(X, 0, &cpu()))).values.iter().all(|&y| y == 0.0));
+    layer.linear = seeded(layer.linear, 0);
+    (0..300).for_each(|_| drop(layer.forward(random(X, 0, &cpu()))));
+    assert!((spectral_norm(&layer.weight()) - 1.5).abs() < 1e-4);
+}
