@@ -28,6 +28,14 @@ pub enum AlertKind {
         /// Its entropy share now.
         to: f32,
     },
+    /// Its attention is near one-hot, with logits far larger than that takes.
+    #[non_exhaustive]
+    Saturated {
+        /// The level of its entropy share.
+        share: f32,
+        /// Its largest logit now.
+        max_logit: f32,
+    },
     /// Its attention has stayed near uniform.
     #[non_exhaustive]
     Uniform {
@@ -45,6 +53,9 @@ impl fmt::Display for Alert {
         match self.kind {
             AlertKind::Fall { from, to } => {
                 write!(f, "entropy share fell from {from:.2} to {to:.2}")
+            }
+            AlertKind::Saturated { share, max_logit } => {
+                write!(f, "saturated at entropy share {share:.2}, logits up to {max_logit:.0}")
             }
             AlertKind::Uniform { since } => write!(f, "near uniform since step {since}"),
             AlertKind::NonFinite => f.write_str("non-finite values"),

@@ -1,6 +1,7 @@
 //! Decides, in constant memory, when an episode starts in one head.
 
 use super::{AlertKind, CollapseRule};
+use crate::HeadSummary;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Detector {
@@ -8,20 +9,21 @@ pub(super) struct Detector {
     level: Option<(u64, f32)>,
     uniform_since: Option<u64>,
     fall: Episode,
+    saturated: Episode,
     uniform: Episode,
     non_finite: Episode,
 }
 
 impl Detector {
-    /// `share` is `None` for a summary that is not finite. Steps must rise.
+    /// `finite` is `None` for a summary that is not finite. Steps must rise.
     pub fn observe(
         &mut self,
         rule: &CollapseRule,
         step: u64,
-        share: Option<f32>,
+        finite: Option<&HeadSummary>,
     ) -> Vec<AlertKind> {
-        let broke = self.non_finite.starts(rule, step, share.is_none());
-        let Some(share) = share else {
+        let broke = self.non_finite.starts(rule, step, finite.is_none());
+        let Some(&HeadSummary { entropy_share: share, max_logit, .. }) = finite else {
             return Vec::from_iter(broke.then_some(AlertKind::NonFinite));
         };
         let (last_step, before) = self.level.unwrap_or((step, share));
@@ -32,7 +34,12 @@ impl Detector {
         let has_fallen = before - share > rule.least_fall.max(rule.fall * before);
         let fell = self.fall.starts(rule, step, has_fallen);
         let fall = fell.then_some(AlertKind::Fall { from: before, to: share });
-        fall.into_iter().chain(self.stays_uniform(rule, step, level)).collect()
+
+        // A slow collapse falls as learning does. What sets it apart is that the logits run away.
+        let is_saturated = level <= rule.saturated_share && max_logit >= rule.saturated_logit;
+        let saturates = self.saturated.starts(rule, step, is_saturated);
+        let saturated = saturates.then_some(AlertKind::Saturated { share: level, max_logit });
+        fall.into_iter().chain(saturated).chain(self.stays_uniform(rule, step, level)).collect()
     }
 
     fn stays_uniform(&mut self, rule: &CollapseRule, step: u64, level: f32) -> Option<AlertKind> {

@@ -16,10 +16,11 @@ use detector::Detector;
 use history::History;
 use std::collections::BTreeMap;
 
-/// Reports heads whose entropy falls suddenly, stays near uniform or is not finite, once an episode.
+/// Reports heads that lose entropy suddenly, saturate, stay near uniform or are not finite, once an
+/// episode.
 ///
-/// A head that sharpens over tens of steps or more is learning, and raises nothing. Memory grows
-/// with the number of heads, and not with the number of steps.
+/// A head that sharpens over tens of steps or more is learning, and raises nothing unless its
+/// logits run away. Memory grows with the number of heads, and not with the number of steps.
 ///
 /// ```
 /// use attnscope::analysis::CollapseMonitor;
@@ -132,7 +133,7 @@ impl Head {
         if finite.is_some_and(|summary| summary.queries == 0) {
             return Vec::new();
         }
-        let kinds = self.detector.observe(rule, step, finite.map(|summary| summary.entropy_share));
+        let kinds = self.detector.observe(rule, step, finite);
         self.history.push(Span::new(step, finite, kinds.len()), rule.spans);
         kinds
     }

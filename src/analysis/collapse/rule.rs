@@ -14,6 +14,8 @@ pub struct CollapseRule {
     pub(super) fall: f32,
     pub(super) least_fall: f32,
     pub(super) level_steps: u64,
+    pub(super) saturated_share: f32,
+    pub(super) saturated_logit: f32,
     pub(super) uniform_share: f32,
     pub(super) uniform_steps: u64,
     pub(super) quiet_steps: u64,
@@ -33,6 +35,8 @@ impl CollapseRule {
             fall: 0.5,
             least_fall: 0.25,
             level_steps: 3,
+            saturated_share: 0.05,
+            saturated_logit: 1000.0,
             uniform_share: 0.98,
             uniform_steps: 500,
             quiet_steps: 20,
@@ -55,6 +59,18 @@ impl CollapseRule {
     /// sudden. The default is 3.
     pub fn level_steps(self, steps: u64) -> Self {
         Self { level_steps: steps, ..self }
+    }
+
+    /// A saturated head has a level of this or less. The default is 0.05.
+    pub fn saturated_share(self, share: f32) -> Self {
+        Self { saturated_share: share, ..self }
+    }
+
+    /// A saturated head also has a logit of this or more, so that one that is sharp by design does
+    /// not count: a lead of 20 already takes all the weight. The default is 1,000, and infinity
+    /// turns the alert off.
+    pub fn saturated_logit(self, logit: f32) -> Self {
+        Self { saturated_logit: logit, ..self }
     }
 
     /// A level of this or more is near uniform. The default is 0.98.
@@ -81,7 +97,11 @@ impl CollapseRule {
     pub(super) fn check(&self) -> Result<()> {
         check_fraction("fall", self.fall)?;
         check_fraction("least_fall", self.least_fall)?;
+        check_fraction("saturated_share", self.saturated_share)?;
         check_fraction("uniform_share", self.uniform_share)?;
+        if self.saturated_logit.is_nan() {
+            return Err(Error::argument("saturated_logit", self.saturated_logit, "a number"));
+        }
         if self.level_steps == 0 {
             return Err(Error::argument("level_steps", 0, "at least 1"));
         }

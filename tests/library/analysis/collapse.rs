@@ -8,15 +8,29 @@ use fastrand::Rng;
 const NONE: [&str; 0] = [];
 
 /// The alerts of one head, each as "step: what".
+fn alerts_of(
+    rule: CollapseRule,
+    steps: impl IntoIterator<Item = u64>,
+    mut head: impl FnMut(u64) -> HeadSummary,
+) -> Vec<String> {
+    let mut monitor = CollapseMonitor::new(rule).unwrap();
+    let observe = |step| monitor.observe(step, 0, &[head(step)]).unwrap();
+    let lines = steps.into_iter().flat_map(observe).map(|alert| alert.to_string());
+    lines.map(|line| line.replace("step ", "").replace(", layer 0, head 0", "")).collect()
+}
+
 fn alerts_with(
     rule: CollapseRule,
     steps: impl IntoIterator<Item = u64>,
     mut share: impl FnMut(u64) -> f32,
 ) -> Vec<String> {
-    let mut monitor = CollapseMonitor::new(rule).unwrap();
-    let observe = |step| monitor.observe(step, 0, &[summary(share(step))]).unwrap();
-    let lines = steps.into_iter().flat_map(observe).map(|alert| alert.to_string());
-    lines.map(|line| line.replace("step ", "").replace(", layer 0, head 0", "")).collect()
+    alerts_of(rule, steps, |step| summary(share(step)))
+}
+
+fn with_logit(share: f32, max_logit: f32) -> HeadSummary {
+    let mut summary = summary(share);
+    summary.max_logit = max_logit;
+    summary
 }
 
 fn alerts(steps: impl IntoIterator<Item = u64>, share: impl FnMut(u64) -> f32) -> Vec<String> {
@@ -64,6 +78,34 @@ fn sharpening_over_tens_of_steps_or_more_is_healthy() {
         let curve = |step| 0.05 + 0.9 / (1.0 + (8.0 * (step as f32 - 1000.0) / steps).exp());
         assert_eq!(alerts(0..2000, curve), NONE, "an S over {steps} steps");
     }
+}
+
+#[test]
+fn a_slow_collapse_is_reported_when_its_logits_run_away() {
+    let share = |step| ramp(300.0)(step) - 0.04;
+    let runs_away = |step| with_logit(share(step), step as f32);
+    assert_eq!(
+        alerts_of(CollapseRule::new(), 0..5000, runs_away),
+        ["1000: saturated at entropy share 0.01, logits up to 1000"]
+    );
+    // The logits of one batch are noisy.
+    let flickers = |step| with_logit(0.0, if step % 10 == 5 { 1200.0 } else { 800.0 });
+    assert_eq!(
+        alerts_of(CollapseRule::new(), 0..5000, flickers),
+        ["5: saturated at entropy share 0.00, logits up to 1200"]
+    );
+}
+
+#[test]
+fn saturation_takes_both_low_entropy_and_large_logits() {
+    let rule = CollapseRule::new;
+    let count = |rule, share, logit| alerts_of(rule, 0..100, |_| with_logit(share, logit)).len();
+    assert_eq!(count(rule(), 0.0, 500.0), 0);
+    assert_eq!(count(rule(), 0.2, 180_000.0), 0);
+    assert_eq!(count(rule(), 0.0, 180_000.0), 1);
+    assert_eq!(count(rule().saturated_logit(100.0), 0.0, 500.0), 1);
+    assert_eq!(count(rule().saturated_share(0.3), 0.2, 180_000.0), 1);
+    assert_eq!(count(rule().saturated_logit(f32::INFINITY), 0.0, f32::MAX), 0);
 }
 
 #[test]
@@ -165,8 +207,10 @@ fn bad_arguments_are_named_and_change_nothing() {
     for bad in [-0.1, 1.5, f32::NAN] {
         assert_refused(CollapseMonitor::new(rule().fall(bad)), "fall");
         assert_refused(CollapseMonitor::new(rule().least_fall(bad)), "least_fall");
+        assert_refused(CollapseMonitor::new(rule().saturated_share(bad)), "saturated_share");
         assert_refused(CollapseMonitor::new(rule().uniform_share(bad)), "uniform_share");
     }
+    assert_refused(CollapseMonitor::new(rule().saturated_logit(f32::NAN)), "saturated_logit");
     assert_refused(CollapseMonitor::new(rule().level_steps(0)), "level_steps");
     assert_refused(CollapseMonitor::new(rule().spans(1)), "spans");
 
