@@ -60,22 +60,30 @@ fn add_stop(walk: Walk, stop: Stop, items: vec4u) {
 #unroll c KEY_QUADS
     // Always true. Without a branch LLVM does all the reads first, and spills them.
     if 4u * c < seg.head_dim {
+        var fresh = mat4x4f();
 #unroll j 4
         let x = tamed(walked_first(starts[j].x, c));
 #unroll r 4
-        sums[r].first[c] = fma(vec4f(multipliers.first[r][j]), x, sums[r].first[c]);
+        fresh[r] = fma(vec4f(multipliers.first[r][j]), x, fresh[r]);
 #end
+#end
+#unroll r 4
+        sums[r].first[c] += fresh[r];
 #end
     }
 #end
 #if SUMS_SECOND
 #unroll c SECOND_QUADS
     if 4u * c < seg.value_dim {
+        var fresh = mat4x4f();
 #unroll j 4
         let x = walked_second(starts[j].y, c);
 #unroll r 4
-        sums[r].second[c] = fma(vec4f(multipliers.second[r][j]), x, sums[r].second[c]);
+        fresh[r] = fma(vec4f(multipliers.second[r][j]), x, fresh[r]);
 #end
+#end
+#unroll r 4
+        sums[r].second[c] += fresh[r];
 #end
     }
 #end

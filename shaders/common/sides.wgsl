@@ -44,7 +44,7 @@ fn key_starts(work: Work, key: u32) -> vec2u {
 
 fn open_row(index: u32, place: Place) {
     rows[index] = row_at(place);
-    if !place.present { rows[index].end = 0u; }
+    rows[index].end = select(0u, rows[index].end, place.present);
     row_terms[index] = stats_quad(start_of(seg.stats, place.batch, place.head, place.query), 0u);
 }
 
