@@ -1,5 +1,5 @@
-//! Causal attention forward and backward, on our kernels and on Burn's own with autodiff: time at
-//! one shape, then device memory by length. It fails if the two disagree or memory is not linear.
+//! Causal attention forward and backward, on our kernels and on Burn's own with autodiff: device
+//! memory by length, then time at one shape. It fails if the two disagree or memory is not linear.
 
 use anyhow::{Context, Result, ensure};
 use attnscope::{Attention, Mask, wgpu};
@@ -13,8 +13,8 @@ const WARM_UP_ROUNDS: usize = 3;
 const ROUNDS: usize = 11;
 const TARGET: f64 = 1.3;
 const LENGTHS: [usize; 5] = [1024, 2048, 4096, 8192, 16384];
-/// Past this, Burn's own needs gigabytes.
-const LONGEST_FOR_BURN: usize = 4096;
+/// Past the first few, Burn's own needs gigabytes.
+const LENGTHS_FOR_BURN: usize = 3;
 const MIB: f64 = (1 << 20) as f64;
 
 type Attend = fn([Tensor<4>; 3]) -> Tensor<4>;
@@ -72,7 +72,7 @@ fn compare_time(device: &Device) -> Result<()> {
             largest = largest.max((a - b).abs());
         }
     }
-    println!("{TIMED_SHAPE:?} in f32, {ROUNDS} rounds; results differ by at most {largest:.1e}");
+    println!("\n{TIMED_SHAPE:?} in f32, {ROUNDS} rounds; results differ by at most {largest:.1e}");
     for (name, times) in ["attnscope", "Burn"].into_iter().zip(&mut times) {
         times.sort_by(f64::total_cmp);
         let (least, median, most) = (times[0], times[ROUNDS / 2], times[ROUNDS - 1]);
@@ -90,38 +90,60 @@ fn outside_pools(device: &Device, raw: &wgpu::Device) -> Result<u64> {
     Ok(report.total_allocated_bytes.saturating_sub(pools.bytes_reserved))
 }
 
-/// What a step adds to the device, inputs included: the tensors that are live between the passes,
-/// the three gradients, and all that is outside Burn's pools at the end.
-fn step_bytes(attend: Attend, tokens: usize, device: &Device) -> Result<(u64, u64)> {
+/// MiB that one step needs, its inputs included.
+struct Memory {
+    /// The tensors that are live between the passes or after them, whichever is more.
+    tensors: f64,
+    /// The pages in which Burn keeps those, and any that were freed along the way.
+    pools: f64,
+    scratch: f64,
+}
+
+fn step_memory(attend: Attend, tokens: usize, device: &Device) -> Result<Memory> {
     let raw = attnscope_burn::gpu(device)?.device().clone();
-    let live = || {
+    let usage = || {
         device.sync().expect("the device works");
-        device.memory_pool_usage().expect("Burn reports its memory").bytes_in_use
+        device.memory_pool_usage().expect("Burn reports its memory")
     };
-    let (live_before, outside_before) = (live(), outside_pools(device, &raw)?);
+    let outside_before = outside_pools(device, &raw)?;
     let problem = Problem::new([1, 1, tokens, 64], device);
-    let mut between = 0;
-    let _results = problem.step(attend, || between = live())?;
-    let tensors = between - live_before + 3 * 4 * 64 * tokens as u64;
-    Ok((tensors, outside_pools(device, &raw)?.saturating_sub(outside_before)))
+    // Burn tunes its kernels in the first step, with memory that later ones do not need.
+    problem.step(attend, || {})?;
+    device.sync()?;
+    device.memory_cleanup();
+
+    let mut between = usage();
+    let _results = problem.step(attend, || between = usage())?;
+    let after = usage();
+    Ok(Memory {
+        tensors: between.bytes_in_use.max(after.bytes_in_use) as f64 / MIB,
+        pools: between.bytes_reserved.max(after.bytes_reserved) as f64 / MIB,
+        scratch: outside_pools(device, &raw)?.saturating_sub(outside_before) as f64 / MIB,
+    })
+}
+
+/// Returns each length's total, by token.
+fn print_memory(
+    name: &str,
+    attend: Attend,
+    lengths: &[usize],
+    device: &Device,
+) -> Result<Vec<f64>> {
+    println!("\n{name}: MiB for one head of 64 features in f32");
+    println!("{:>7} {:>9} {:>9} {:>9} {:>9}", "tokens", "tensors", "pools", "scratch", "total");
+    let row = |&tokens: &usize| {
+        let Memory { tensors, pools, scratch } = step_memory(attend, tokens, device)?;
+        let total = pools + scratch;
+        println!("{tokens:>7} {tensors:>9.1} {pools:>9.1} {scratch:>9.1} {total:>9.1}");
+        Ok(total / tokens as f64)
+    };
+    lengths.iter().map(row).collect()
 }
 
 fn compare_memory(device: &Device) -> Result<()> {
-    println!("\nMiB for one head of 64 features in f32");
-    println!("{:>7} {:>9} {:>9} {:>9} {:>9}", "tokens", "tensors", "scratch", "total", "Burn");
-    let mut per_token = Vec::new();
-    for tokens in LENGTHS {
-        let (tensors, scratch) = step_bytes(ours, tokens, device)?;
-        let [tensors, scratch] = [tensors, scratch].map(|bytes| bytes as f64 / MIB);
-        print!("{tokens:>7} {tensors:>9.1} {scratch:>9.1} {:>9.1}", tensors + scratch);
-        if tokens <= LONGEST_FOR_BURN {
-            print!(" {:>9.1}", step_bytes(burns, tokens, device)?.0 as f64 / MIB);
-        }
-        println!();
-        per_token.push((tensors + scratch) / tokens as f64);
-    }
-    ensure!(per_token[LENGTHS.len() - 1] <= 1.1 * per_token[0], "memory grows faster than length");
-    Ok(())
+    let by_token = print_memory("attnscope", ours, &LENGTHS, device)?;
+    ensure!(by_token[LENGTHS.len() - 1] <= by_token[0], "memory grows faster than length");
+    print_memory("Burn", burns, &LENGTHS[..LENGTHS_FOR_BURN], device).map(drop)
 }
 
 fn main() -> Result<()> {
@@ -129,6 +151,7 @@ fn main() -> Result<()> {
     let gpu = attnscope_burn::gpu(&device)?;
     println!("{} ({} {})", gpu.info().name, gpu.info().driver, gpu.info().driver_info);
     device.seed(0);
-    compare_time(&device)?;
-    compare_memory(&device)
+    // Burn's pages grow with the largest tensor so far, so the smallest tensors come first.
+    compare_memory(&device)?;
+    compare_time(&device)
 }

@@ -7,7 +7,7 @@ use attnscope::{Attention, Stats};
 use burn::backend::Cube;
 use burn::tensor::Tensor;
 
-/// The results of [`attention`]. Gradients flow back through `out`, `entropy` and `lse`.
+/// The results of [`attention()`]. Gradients flow back through `out`, `entropy` and `lse`.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct AttentionOutput {
@@ -25,7 +25,7 @@ pub struct AttentionOutput {
 /// Fused attention, with or without autodiff. Neither pass keeps an `Nq x Nk` matrix.
 ///
 /// `options` are those of the core crate, but for `stats`, which are ignored. The tensors must be
-/// on a device from [`device`](crate::device) or its siblings.
+/// on a device from [`device`](crate::device()) or its siblings.
 ///
 /// # Panics
 ///

@@ -6,7 +6,7 @@ use attnscope::Inputs;
 use burn::backend::DispatchTensor;
 use burn::tensor::{Bool, Device, Int, Tensor};
 
-/// The tensors of one call to [`attention`](crate::attention). All are read in place, at any strides.
+/// The tensors of one call to [`attention`](crate::attention()). They may have any strides.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct AttentionInput {
@@ -86,7 +86,7 @@ impl AttentionInput {
                 return Err(Error::argument(
                     name,
                     "a tensor that requires a gradient",
-                    "a constant, since the kernels give it no gradient: use `detach` and \
+                    "a constant, since the kernels give it no gradient: use \
                      `set_require_grad(false)` if it is not meant to be learned",
                 ));
             }

@@ -2,8 +2,8 @@
 //!
 //! | To | Use |
 //! | --- | --- |
-//! | open the device, before any other use of it | [`device`], [`device_with`], [`device_from_setup`] |
-//! | attend, with differentiable entropy | [`attention`] |
+//! | open the device, before any other use of it | [`device()`], [`device_with`], [`device_from_setup`] |
+//! | attend, with differentiable entropy | [`attention()`] |
 //! | use a layer with softmax_1, a learned sink or temperature, or sink tokens | [`MultiHeadAttention`] |
 //! | give a model register tokens | [`LearnedTokens`] |
 //! | keep logits from growing | [`SigmaReparamLinear`] |

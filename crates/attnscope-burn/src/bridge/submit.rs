@@ -60,9 +60,9 @@ fn as_the_kernels_read(tensor: CubeTensor) -> CubeTensor {
 /// Turns true-is-hidden into true-is-visible, without expanding a broadcast axis.
 fn negate(mut mask: CubeTensor) -> CubeTensor {
     let shape = mask.meta.shape.clone();
-    for axis in 0..shape.len() {
+    for (axis, &len) in shape.iter().enumerate() {
         if mask.meta.strides[axis] == 0 {
-            mask.meta.shape[axis] = shape[axis].min(1);
+            mask.meta.shape[axis] = len.min(1);
         }
     }
     CubeBackend::bool_expand(CubeBackend::bool_not(mask), shape)
@@ -94,7 +94,8 @@ fn locate(gpu: &Gpu, tensor: &CubeTensor, held: &mut Vec<Box<dyn Any>>) -> Resul
         return Ok(DeviceTensor::new(placeholder(gpu), 0, layout)?);
     }
     let range = tensor.client.get_resource::<WgpuServer<AutoCompiler>>(tensor.handle.clone())?;
-    let located = DeviceTensor::new(range.resource().buffer.clone(), range.resource().offset, layout);
+    let located =
+        DeviceTensor::new(range.resource().buffer.clone(), range.resource().offset, layout);
     held.push(Box::new(range));
     Ok(located?)
 }

@@ -52,7 +52,7 @@ pub struct MultiHeadAttentionConfig {
 
 impl MultiHeadAttentionConfig {
     /// Makes the layer. It can be made and loaded on any backend, but runs only on a device from
-    /// [`device`](crate::device) or its siblings.
+    /// [`device`](crate::device()) or its siblings.
     pub fn init(&self, device: &Device) -> Result<MultiHeadAttention> {
         let Self { d_model, n_heads, causal, window, softcap, softmax_1, .. } = *self;
         let n_kv_heads = self.n_kv_heads.unwrap_or(n_heads);

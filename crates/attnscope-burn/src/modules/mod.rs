@@ -30,7 +30,7 @@ fn check_sequence(
         let expected = format!("[batch, tokens, {features}]");
         return Err(Error::argument(name, format!("{:?}", x.dims()), expected));
     }
-    if x.dtype() != weights.dtype() {
+    if weights.dtype().is_float() && x.dtype() != weights.dtype() {
         let expected = format!("{}, the type of the weights", weights.dtype().name());
         return Err(Error::argument(name, x.dtype().name(), expected));
     }

@@ -146,6 +146,7 @@ fn every_option_at_once_matches() {
             .alibi(Tensor::from_floats(slopes, device))
             .key_lengths(lengths(key_lengths))
             .query_lengths(lengths(query_lengths).cast(IntDType::U32))
+            .summarize(true)
             .sink(sink.reshape([4]))
             .temperature(temperature.exp().squeeze_dim(3));
         let options = Attention::new().mask(Mask::causal().window(6).keep_first(2));

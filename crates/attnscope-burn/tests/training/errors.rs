@@ -55,7 +55,7 @@ fn a_bias_or_slopes_that_would_go_untrained_are_refused() {
     assert_call_refused(input(&gpu()).bias(bias.clone()), &["`bias`", "requires a gradient"]);
     assert_call_refused(input(&gpu()).bias(bias * 2.0), &["`bias`", "requires a gradient"]);
     let slopes = random([4], 0, &gpu()).require_grad();
-    assert_call_refused(input(&gpu()).alibi(slopes), &["`alibi`", "detach"]);
+    assert_call_refused(input(&gpu()).alibi(slopes), &["`alibi`", "set_require_grad(false)"]);
 }
 
 #[test]
