@@ -1,5 +1,6 @@
 //! Layers that save, load and train as Burn's own do.
 
+mod direction;
 mod mha;
 mod mha_config;
 mod mha_input;

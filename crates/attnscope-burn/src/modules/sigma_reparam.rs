@@ -1,8 +1,9 @@
 //! A linear layer whose spectral norm is one learned number.
 
+use super::direction::Direction;
 use crate::{Error, Result};
 use burn::config::Config;
-use burn::module::{Flag, Initializer, Module, Param, RunningState};
+use burn::module::{Flag, Initializer, Module, Param};
 use burn::nn::{Linear, LinearConfig};
 use burn::tensor::module::linear;
 use burn::tensor::{DType, Device, Distribution, FloatDType, Tensor, assert_shape};
@@ -44,7 +45,7 @@ impl SigmaReparamLinearConfig {
             .with_initializer(self.initializer.clone());
         let start = |shape| {
             let normal = Distribution::Normal(0.0, 1.0);
-            RunningState::new(Tensor::random(shape, normal, (device, DType::F32)))
+            Direction::new(Tensor::random(shape, normal, (device, DType::F32)))
         };
         let layer = SigmaReparamLinear {
             linear: linear.init(device),
@@ -62,7 +63,7 @@ impl SigmaReparamLinearConfig {
 /// and `gamma` is learned (Zhai et al., 2023). Logits then grow only as fast as `gamma` does.
 ///
 /// `sigma` is `u W v`, for unit vectors that follow `W` by power iteration and are saved in
-/// records. Like the statistics of Burn's batch norm, they are shared among clones.
+/// records. Clones share them until an optimiser or a record changes one's weights.
 #[derive(Module, Debug)]
 pub struct SigmaReparamLinear {
     /// `W` and the bias.
@@ -70,9 +71,9 @@ pub struct SigmaReparamLinear {
     /// The spectral norm of the weights in use, `[1]`.
     pub gamma: Param<Tensor<1>>,
     /// `[d_input, 1]`.
-    u: RunningState<Tensor<2>>,
+    u: Direction,
     /// `[1, d_output]`.
-    v: RunningState<Tensor<2>>,
+    v: Direction,
     training: Param<Flag>,
 }
 
@@ -95,8 +96,9 @@ impl SigmaReparamLinear {
 
     /// The estimate of `W`'s largest singular value, f32 `[1]`. Gradients flow through it to `W`.
     pub fn sigma(&self) -> Tensor<1> {
-        let direction = constant(self.u.value()) * constant(self.v.value());
-        (self.linear.weight.val().cast(FloatDType::F32) * direction).sum()
+        let weight = self.linear.weight.val().cast(FloatDType::F32);
+        let device = weight.device();
+        (weight * (self.u.on(&device) * self.v.on(&device))).sum()
     }
 
     /// The weights in use, `[d_input, d_output]`.
@@ -117,23 +119,17 @@ impl SigmaReparamLinear {
     fn iterate(&self) {
         let weight = self.linear.weight.val();
         let device = weight.device();
-        let weight = constant(weight);
-        let (u, v) = (constant(self.u.value()), constant(self.v.value()));
+        let weight = weight.without_autodiff().cast(FloatDType::F32);
+        let (u, v) = (self.u.on(&device), self.v.on(&device));
         let u = unit((weight.clone() * v.clone()).sum_dim(1), u);
         let v = unit((weight * u.clone()).sum_dim(0), v);
-        for (state, vector) in [(&self.u, u), (&self.v, v)] {
-            state.update(match device.gradient_checkpointing_strategy() {
+        for (direction, vector) in [(&self.u, u), (&self.v, v)] {
+            direction.set(match device.gradient_checkpointing_strategy() {
                 Some(strategy) => vector.autodiff().with_gradient_checkpointing_strategy(strategy),
                 None => vector,
             });
-            // Until this call, neither `value` nor a record sees the update.
-            state.value_sync();
         }
     }
-}
-
-fn constant(tensor: Tensor<2>) -> Tensor<2> {
-    tensor.without_autodiff().cast(FloatDType::F32)
 }
 
 /// `vector` at length 1, or `previous` if it is 0, from which the iteration would never recover.

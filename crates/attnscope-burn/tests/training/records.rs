@@ -7,6 +7,7 @@ use attnscope_burn::{
 };
 use burn::config::Config;
 use burn::module::Module;
+use burn::nn::attention as burns;
 use burn::tensor::{Device, Tensor};
 
 fn check<M: Module>(
@@ -46,6 +47,34 @@ fn multi_head_attention_loads() {
         || config.init(&gpu()).unwrap(),
         |layer, x| layer.forward(MhaInput::self_attn(x)).unwrap().context,
     );
+}
+
+#[test]
+fn records_pass_between_burns_layer_and_ours() {
+    let theirs = || burns::MultiHeadAttentionConfig::new(16, 2).with_dropout(0.0).init(&cpu());
+    let run = |layer: &burns::MultiHeadAttention| {
+        values(&layer.forward(burns::MhaInput::self_attn(random(X, 0, &cpu()))).context)
+    };
+    let trained = seeded(theirs(), 0);
+    let expected = run(&trained);
+
+    let ours = config().init(&gpu()).unwrap().try_load_record(trained.into_record()).unwrap();
+    let found = ours.forward(MhaInput::self_attn(random(X, 0, &gpu()))).unwrap().context;
+    assert_close("context", &values(&found), &expected, TOLERANCE);
+    assert_eq!(run(&theirs().try_load_record(ours.into_record()).unwrap()), expected);
+
+    let with_sink = config().with_learned_sink(true).init(&cpu()).unwrap();
+    let trained = seeded(theirs(), 0);
+    let loaded = with_sink.load_record(trained.clone().into_record().allow_partial(true));
+    assert_eq!(values(&loaded.key.fold().weight.val()), values(&trained.key.weight.val()));
+}
+
+#[test]
+fn a_record_of_sigma_reparam_does_not_pass_for_a_plain_one() {
+    let make = |on| config().with_sigma_reparam(on).init(&cpu()).unwrap();
+    for on in [false, true] {
+        assert!(make(on).try_load_record(make(!on).into_record()).is_err());
+    }
 }
 
 #[test]

@@ -143,3 +143,35 @@ fn weights_of_zero_give_zero_and_recover() {
     (0..300).for_each(|_| drop(layer.forward(random(X, 0, &cpu()))));
     assert!((spectral_norm(&layer.weight()) - 1.5).abs() < 1e-4);
 }
+
+#[test]
+fn a_clone_keeps_its_weights_while_the_original_trains_on() {
+    let mut layer = settled(&cpu());
+    let kept = layer.clone();
+    let mut optimiser = SgdConfig::new().init();
+    for _ in 0..20 {
+        let grads = weighted_sum(layer.forward(random(X, 0, &cpu())), 1).backward();
+        let grads = GradientsParams::from_grads(grads, &layer);
+        layer = optimiser.step(0.1, layer, grads);
+    }
+    let norm = spectral_norm(&kept.weight());
+    assert!((norm - 1.5).abs() < 1e-4, "{norm}");
+}
+
+#[test]
+fn loading_into_a_clone_leaves_the_original_alone() {
+    let layer = settled(&cpu());
+    let expected = values(&layer.weight());
+    let _other = layer.clone().load_record(config().init(&cpu()).unwrap().into_record());
+    assert_close("weight", &values(&layer.weight()), &expected, 0.0);
+}
+
+#[test]
+fn a_fork_on_another_device_iterates_for_the_original() {
+    let layer = unsettled(&cpu());
+    let (before, fork) = (sigma(&layer), layer.clone().fork(&gpu()));
+    assert_eq!(sigma(&layer), before);
+    fork.forward(random(X, 0, &gpu()));
+    assert!(sigma(&layer) > before && (sigma(&layer) - sigma(&fork)).abs() < 1e-5);
+    layer.forward(random(X, 0, &cpu()));
+}
