@@ -82,6 +82,8 @@ impl<'a> Plot<'a> {
     }
 
     fn events(&self, f: &mut Formatter<'_>, head: usize, spans: &[Span]) -> fmt::Result {
+        // Heads often fail together, so their names take turns among a few lines.
+        let line = 13.0 * (head % 4) as f64;
         let place = |span: &Span| (self.middle(span), y(span.lowest_share));
         for span in spans.iter().filter(|span| span.non_finite > 0) {
             mark(f, (self.middle(span), HEIGHT), CROSS, "black")?;
@@ -90,7 +92,7 @@ impl<'a> Plot<'a> {
         alerts.clone().try_for_each(|at| mark(f, at, RING, "black"))?;
         alerts.take(1).try_for_each(|(x, y)| {
             let (x, anchor) = if x < WIDTH / 2.0 { (x + 7.0, "start") } else { (x - 7.0, "end") };
-            let y = if y < HEIGHT / 2.0 { y + 15.0 } else { y - 6.0 };
+            let y = if y < HEIGHT / 2.0 { y + 15.0 + line } else { y - 6.0 - line };
             text(f, (x, y), anchor, format_args!("head {head}"))
         })
     }
