@@ -29,8 +29,9 @@ pub struct AttentionOutput {
 ///
 /// # Panics
 ///
-/// Burn's `backward` cannot return an error, so it panics if the driver refuses to compile the
-/// backward kernels.
+/// Burn's `backward` cannot return an error, so it panics if the device cannot run the backward
+/// pass: if the driver refuses its kernels, memory runs out, or over 16 million rows add to one
+/// element of the sink's or the temperature's gradient.
 pub fn attention(options: &Attention, input: AttentionInput) -> Result<AttentionOutput> {
     let device = input.device()?;
     let runner = runner(&device)?;
