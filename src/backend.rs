@@ -11,7 +11,13 @@ pub type Pending<T> = Pin<Box<dyn Future<Output = Result<T>> + Send>>;
 #[cfg(target_family = "wasm")]
 pub type Pending<T> = Pin<Box<dyn Future<Output = Result<T>>>>;
 
-/// Something that runs attention: [`Gpu`](crate::Gpu) or [`Reference`](crate::Reference).
+/// For a backend that has its result already.
+pub fn at_once<T: Send + 'static>(result: T) -> Result<Pending<T>> {
+    Ok(Box::pin(std::future::ready(Ok(result))))
+}
+
+/// Something that runs attention: [`Gpu`](crate::Gpu), [`Cpu`](crate::Cpu) or
+/// [`Reference`](crate::Reference).
 ///
 /// Calls take `&dyn Backend`, so the choice can wait until run time. The trait is sealed.
 pub trait Backend: Execute + wgpu::WasmNotSendSync {}

@@ -73,6 +73,10 @@ impl Error {
         Self::Device { message: message.to_string() }
     }
 
+    pub(crate) fn no_room_for(name: &str, len: usize) -> Self {
+        Self::OutOfMemory { what: format!("`{name}` needs {len} values on the host") }
+    }
+
     /// Fails if `needed` is past the named limit.
     pub(crate) fn check_limit(
         what: impl Display,
@@ -87,12 +91,16 @@ impl Error {
     }
 }
 
-/// `vec![value; len]` for lengths that come from the caller, where that macro would abort.
-pub(crate) fn try_filled<T: Clone>(name: &str, len: usize, value: T) -> Result<Vec<T>> {
+/// `Vec::with_capacity` for lengths that come from the caller, where that would abort.
+pub(crate) fn try_with_capacity<T>(name: &str, len: usize) -> Result<Vec<T>> {
     let mut values = Vec::new();
-    values.try_reserve_exact(len).map_err(|_| Error::OutOfMemory {
-        what: format!("`{name}` needs {len} values on the host"),
-    })?;
+    values.try_reserve_exact(len).map_err(|_| Error::no_room_for(name, len))?;
+    Ok(values)
+}
+
+/// `vec![value; len]`, in the same way.
+pub(crate) fn try_filled<T: Clone>(name: &str, len: usize, value: T) -> Result<Vec<T>> {
+    let mut values = try_with_capacity(name, len)?;
     values.resize(len, value);
     Ok(values)
 }

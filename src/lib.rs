@@ -27,6 +27,7 @@
 //! | record into your own encoder, on your own buffers | [`Gpu::from_wgpu`], [`Plan`] |
 //! | decode from a cache that keeps a window and the first tokens | [`Stream`], [`KvCache`] |
 //! | shard keys over devices | [`Attention::partial`], [`merge`], [`finish`] |
+//! | run with no GPU | [`Cpu`] |
 //! | check results against the f64 [`Reference`] | [`Attention::validate`], [`Expected`] |
 #![warn(missing_docs)]
 
@@ -35,6 +36,7 @@ mod backend;
 #[cfg(not(target_family = "wasm"))]
 mod blocking;
 mod calls;
+mod cpu;
 mod error;
 mod gpu;
 mod reference;
@@ -46,6 +48,7 @@ pub use backend::Backend;
 #[cfg(not(target_family = "wasm"))]
 pub use blocking::{attention, finish, merge, row_entropy};
 pub use calls::{finish_async, merge_async};
+pub use cpu::{Cpu, SimdLevel};
 pub use error::{Error, Result};
 pub use gpu::{Bound, CacheStep, DeviceTensor, Gpu, Kernel, KvCache, Outputs, Plan};
 pub use reference::Reference;

@@ -9,7 +9,7 @@ use crate::backend::{Pending, Streaming};
 use crate::spec::{Problem, Request};
 use crate::{Attention, CacheConfig, DType, Error, Inputs, Layout, Output, Result};
 use ndarray::Array2;
-use std::f64::consts::TAU;
+
 use std::sync::Arc;
 
 const COUNTER_BYTES: u64 = 16;
@@ -73,12 +73,7 @@ impl KvCache {
         let count =
             config.window.map_or(0, |window| config.kept() + window + config.tokens_at_once - 1);
         let slots = Slots::new(gpu, config, count)?;
-        // The fraction of a turn that each slot adds, in 64 bits.
-        let turns: Vec<_> = config
-            .frequencies()?
-            .iter()
-            .map(|radians| ((radians / TAU).fract() * 2f64.powi(64)) as i128)
-            .collect();
+        let turns = config.turns()?;
         let words = Array2::from_shape_fn((turns.len(), 2), |(pair, word)| {
             (turns[pair] >> (32 * word)) as i32
         });

@@ -93,6 +93,11 @@ impl Attention {
         Self { saves: true, ..self }
     }
 
+    /// That of every head, without a `sink` tensor.
+    pub(crate) fn sink(&self) -> f32 {
+        if self.softmax_1 { 0.0 } else { f32::NEG_INFINITY }
+    }
+
     /// For a call that is not a plan.
     pub(crate) fn unsaved(&self) -> Self {
         Self { saves: false, ..self.clone() }

@@ -4,6 +4,7 @@ use super::attention::MAX_POSITION;
 use super::problem::MAX_FEATURES;
 use super::{Attention, DType, Inputs, Layout, Mask, Problem, Rope};
 use crate::{Error, Result};
+use std::f64::consts::TAU;
 
 /// The shape and the policy of a [`Stream`](crate::Stream) or a [`KvCache`](crate::KvCache).
 ///
@@ -87,6 +88,12 @@ impl CacheConfig {
     /// Empty without rotary embedding.
     pub(crate) fn frequencies(&self) -> Result<Vec<f64>> {
         self.rope.as_ref().map_or(Ok(Vec::new()), |rope| rope.frequencies(self.head_dim))
+    }
+
+    /// The fraction of a turn that each slot adds to each pair, in 64 bits.
+    pub(crate) fn turns(&self) -> Result<Vec<u64>> {
+        let turn = |radians: &f64| ((radians / TAU).fract() * 2f64.powi(64)) as i128 as u64;
+        Ok(self.frequencies()?.iter().map(turn).collect())
     }
 
     pub(crate) fn check(&self) -> Result<()> {

@@ -7,6 +7,8 @@ use std::ops::Range;
 
 /// The search for a temperature covers 1 over this, to this.
 pub(crate) const HIGHEST_TEMPERATURE: u32 = 10_000;
+/// Enough to pin a temperature to two parts in a million.
+pub(crate) const BISECTIONS: i32 = 22;
 const ENTROPY_TOLERANCE: f32 = 1e-3;
 const MOST_CELLS: usize = 16_384;
 

@@ -106,12 +106,12 @@ impl Output {
         self.tensors.iter().map(|(name, tensor)| (*name, tensor.view()))
     }
 
-    /// The backend that ran: `"gpu"` or `"reference"`.
+    /// The backend that ran: `"gpu"`, `"cpu"` or `"reference"`.
     pub fn backend(&self) -> &str {
         self.backend
     }
 
-    /// The kernel that ran.
+    /// The kernel that ran; on the CPU, the [`SimdLevel`](crate::SimdLevel).
     pub fn kernel(&self) -> &str {
         &self.kernel
     }

@@ -4,7 +4,7 @@ use super::{DType, Element, Layout};
 use crate::{Error, Result};
 use half::{bf16, f16};
 use ndarray::{
-    Array, Array1, ArrayBase, ArrayD, ArrayView, ArrayViewD, CowArray, Dimension, IxDyn,
+    Array, Array1, ArrayBase, ArrayD, ArrayView, ArrayViewD, CowArray, CowRepr, Dimension, IxDyn,
 };
 
 /// An ndarray of any [`Element`] type, borrowed or owned.
@@ -22,13 +22,16 @@ use ndarray::{
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tensor<'a>(pub(crate) Data<'a>);
 
+/// A `CowArray`. Naming the element type again lets the lifetime shrink, which that alias does not.
+type Stored<'a, T> = ArrayBase<CowRepr<'a, T>, IxDyn, T>;
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Data<'a> {
-    F32(CowArray<'a, f32, IxDyn>),
-    F16(CowArray<'a, f16, IxDyn>),
-    BF16(CowArray<'a, bf16, IxDyn>),
-    Bool(CowArray<'a, bool, IxDyn>),
-    I32(CowArray<'a, i32, IxDyn>),
+    F32(Stored<'a, f32>),
+    F16(Stored<'a, f16>),
+    BF16(Stored<'a, bf16>),
+    Bool(Stored<'a, bool>),
+    I32(Stored<'a, i32>),
 }
 
 /// Evaluates `$body` with `$array` bound to the tensor's array, whatever its type.

@@ -18,9 +18,11 @@ impl<'a> Request<'a> {
     }
 
     pub fn query_length(&self, sequence: usize) -> usize {
-        let Some(lengths) = &self.inputs.query_lengths else { return self.problem.queries };
-        let lengths = lengths.as_array::<i32>().expect("checked");
-        lengths[&[sequence][..lengths.ndim()]] as usize
+        length(&self.inputs.query_lengths, sequence).unwrap_or(self.problem.queries)
+    }
+
+    pub fn key_length(&self, sequence: usize) -> usize {
+        length(&self.inputs.key_lengths, sequence).unwrap_or(self.problem.keys)
     }
 
     pub fn is_padding(&self, row: usize) -> bool {
@@ -52,6 +54,11 @@ impl<'a> Request<'a> {
         }
         Ok(Self { problem, inputs: inputs.map(Tensor::view) })
     }
+}
+
+fn length(lengths: &Option<Tensor<'_>>, sequence: usize) -> Option<usize> {
+    let lengths = lengths.as_ref()?.as_array::<i32>().expect("checked");
+    Some(lengths[&[sequence][..lengths.ndim()]] as usize)
 }
 
 fn require<T: Copy + Display>(

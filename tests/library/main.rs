@@ -7,6 +7,7 @@ mod analysis;
 mod batches;
 mod binding_limit;
 mod cache;
+mod cpu;
 mod determinism;
 mod device;
 mod edge_cases;

@@ -1,6 +1,7 @@
-//! The one list of what runs a call: the reference, and every kernel able to.
+//! The one list of what runs a call: the reference, the CPU at each SIMD level, and every
+//! kernel able to.
 
-use attnscope::{Attention, Backend, Gpu, Inputs, Reference, Tensor, wgpu};
+use attnscope::{Attention, Backend, Cpu, Gpu, Inputs, Reference, Tensor, wgpu};
 use std::sync::Mutex;
 
 /// A GPU that no other running test has, since lavapipe compiles on one thread a device. It is
@@ -65,8 +66,13 @@ pub fn default_backends() -> Vec<(String, Box<dyn Backend>)> {
 }
 
 fn with_host_backends(gpus: Vec<(String, Gpu)>) -> Vec<(String, Box<dyn Backend>)> {
-    let host: Vec<(String, Box<dyn Backend>)> = vec![("Reference".into(), Box::new(Reference))];
-    host.into_iter().chain(gpus.into_iter().map(|(name, gpu)| (name, Box::new(gpu) as _))).collect()
+    fn boxed(name: String, backend: impl Backend + 'static) -> (String, Box<dyn Backend>) {
+        (name, Box::new(backend))
+    }
+    let mut all = vec![boxed("Reference".into(), Reference)];
+    all.extend(Cpu::levels().into_iter().map(|level| boxed(format!("{level:?}"), level)));
+    all.extend(gpus.into_iter().map(|(name, gpu)| boxed(name, gpu)));
+    all
 }
 
 /// The call, for a failure's message.

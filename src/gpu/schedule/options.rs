@@ -44,7 +44,7 @@ impl Call<'_> {
             scale: problem.scale() as f32,
             softcap: options.softcap.unwrap_or(1.0),
             temperature: options.temperature.unwrap_or(1.0),
-            sink: if options.softmax_1 { 0.0 } else { f32::NEG_INFINITY },
+            sink: options.sink(),
             rings: offset(self.ring.and_then(|ring| ring.starts)),
             ring_slots: self.ring.map_or(0, |ring| ring.slots as u32),
             last_slot: self.ring.map_or(0, |ring| ring.last_slot as u32),

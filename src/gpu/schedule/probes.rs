@@ -9,12 +9,9 @@ use super::queue::Queue;
 use super::step::{Dispatch, Slot};
 use crate::gpu::kernels::Launcher;
 use crate::gpu::shader::{Constant::Count, Role, source};
-use crate::spec::{HIGHEST_TEMPERATURE, Probe, record};
+use crate::spec::{BISECTIONS, HIGHEST_TEMPERATURE, Probe, record};
 use crate::{Error, Result};
 use std::ops::Range;
-
-/// Enough to pin a temperature to two parts in a million.
-const BISECTIONS: i32 = 22;
 
 pub fn lower(
     queue: &mut Queue<'_>,

@@ -1,0 +1,186 @@
+//! A checked call on the CPU: its small inputs, its position rules, and how it is divided.
+
+use super::buffer::Buffer;
+use super::grid::Grid;
+use super::simd::Arithmetic;
+use super::view::View;
+use crate::spec::{Problem, Request};
+use crate::{Inputs, Tensor};
+use std::ops::Range;
+
+/// Rows that share each packing of the keys.
+const TILE_ROWS: usize = 192;
+/// The floats of a chunk's keys and values, which stay in the second-level cache.
+const CHUNK_FLOATS: usize = 32_768;
+/// Given scores are read once, so long runs suit the prefetcher.
+const CHUNK_SCORES: usize = 2048;
+/// The scores of a tile, which the pass that writes their weights finds still cached.
+const TILE_SCORES: usize = 65_536;
+/// Keys are split until there are about this many tasks, whatever the number of threads.
+const TASKS_TO_FILL: usize = 32;
+
+pub struct Call<'a> {
+    pub arithmetic: &'static dyn Arithmetic,
+    pub problem: &'a Problem,
+    pub inputs: &'a Inputs<Tensor<'a>>,
+    request: &'a Request<'a>,
+}
+
+/// The keys that position lets a query see: those before `end`, from `window_start` or kept first.
+#[derive(Clone, Copy, Default)]
+pub struct Sight {
+    pub window_start: usize,
+    pub end: usize,
+    pub position: i64,
+}
+
+impl<'a> Call<'a> {
+    pub fn new(arithmetic: &'static dyn Arithmetic, request: &'a Request<'a>) -> Self {
+        Self { arithmetic, problem: &request.problem, inputs: &request.inputs, request }
+    }
+
+    /// The same tensors under other options.
+    pub fn with_problem(&self, problem: &'a Problem) -> Self {
+        Self { problem, ..*self }
+    }
+
+    /// The query heads of a KV head share tiles, and so their reads of its keys and values.
+    pub fn tiles(&self) -> Grid {
+        self.tiles_of(self.problem.group())
+    }
+
+    pub fn tiles_of(&self, together: usize) -> Grid {
+        let Problem { heads, queries, keys, head_dim, .. } = *self.problem;
+        let rows =
+            if head_dim == 0 { (TILE_SCORES / keys.max(1)).min(TILE_ROWS) } else { TILE_ROWS };
+        let rows_at_once = (rows / together).max(1);
+        Grid {
+            batch: self.problem.batch(),
+            heads: 0..heads,
+            together,
+            rows: 0..queries,
+            rows_at_once,
+        }
+    }
+
+    /// A task for each chunk of keys of each of `heads`.
+    pub fn chunks_of(&self, heads: usize) -> Grid {
+        let rows = 0..self.problem.keys;
+        Grid {
+            batch: self.problem.batch(),
+            heads: 0..heads,
+            together: 1,
+            rows,
+            rows_at_once: self.chunk_keys(),
+        }
+    }
+
+    /// How many keys the tile loop takes at a time.
+    pub fn chunk_keys(&self) -> usize {
+        match self.problem.head_dim + self.problem.value_dim {
+            0 => CHUNK_SCORES,
+            features => (CHUNK_FLOATS / features / 64 * 64).clamp(64, 512),
+        }
+    }
+
+    /// The most ways that a tile's keys are split.
+    pub fn splits(&self) -> usize {
+        TASKS_TO_FILL.div_ceil(self.tiles().tasks().max(1))
+    }
+
+    /// The first `rows` of a buffer, as columns.
+    pub fn transposed(&self, from: &Buffer, rows: usize) -> Buffer {
+        let mut to = Buffer::staggered(from.stride, rows);
+        let stride = to.stride;
+        self.arithmetic.transpose(from.matrix(), rows, &mut to, stride);
+        to
+    }
+
+    pub fn query_length(&self, batch: usize) -> usize {
+        self.request.query_length(batch)
+    }
+
+    /// What each query of a sequence sees.
+    pub fn sights(&self, batch: usize) -> impl Fn(usize) -> Sight {
+        let rule = self.problem.options.mask;
+        let (queries, keys) = (self.query_length(batch), self.request.key_length(batch));
+        let offset = rule.query_offset.unwrap_or(keys as i64 - queries as i64);
+        move |query| {
+            let position = query as i64 + offset;
+            let within = |distance: i128| {
+                (i128::from(position) + 1 + distance).clamp(0, keys as i128) as usize
+            };
+            let window_start = rule.window.map_or(0, |window| within(-(window as i128)));
+            let end = rule.lookahead.map_or(keys, |ahead| within(ahead as i128));
+            if query < queries { Sight { window_start, end, position } } else { Sight::default() }
+        }
+    }
+
+    /// Of `keys`, the kept ones and the window's that any of these sees.
+    pub fn seen(
+        &self,
+        sights: impl IntoIterator<Item = Sight>,
+        keys: &Range<usize>,
+    ) -> [Range<usize>; 2] {
+        let real = sights.into_iter().filter(|sight| sight.end > 0);
+        let (start, end) = real.fold((usize::MAX, 0), |(start, end), sight| {
+            (sight.window_start.min(start), sight.end.max(end))
+        });
+        let kept = self.problem.options.mask.keep_first.min(end);
+        let ranges = if start <= kept { [0..0, 0..end] } else { [0..kept, start.min(end)..end] };
+        ranges.map(|range| {
+            range.start.clamp(keys.start, keys.end)..range.end.clamp(keys.start, keys.end)
+        })
+    }
+
+    /// A sequence's part of a tensor that broadcasts to `[B, H, Nq, columns]`.
+    pub fn per_query(
+        &self,
+        tensor: Option<&'a Tensor<'a>>,
+        batch: usize,
+        columns: usize,
+    ) -> Option<View<'a>> {
+        let Problem { batch_shape, heads, queries, .. } = self.problem;
+        Some(View::new(tensor?, batch_shape, batch, [*heads, *queries, columns]))
+    }
+
+    pub fn per_key(
+        &self,
+        tensor: Option<&'a Tensor<'a>>,
+        batch: usize,
+        features: usize,
+    ) -> Option<View<'a>> {
+        let Problem { batch_shape, kv_heads, held_keys, .. } = self.problem;
+        Some(View::new(tensor?, batch_shape, batch, [*kv_heads, held_keys.len(), features]))
+    }
+
+    /// A sequence's values, by head and query, of a tensor that broadcasts to `[B, H, Nq]`.
+    pub fn per_row(
+        &self,
+        tensor: &'a Option<Tensor<'a>>,
+        batch: usize,
+        default: f32,
+    ) -> impl Fn(usize, usize) -> f32 + use<'a> {
+        let Problem { batch_shape, heads, queries, .. } = self.problem;
+        let (last, outer) = batch_shape.split_last().expect("a batch axis");
+        let view = tensor
+            .as_ref()
+            .map(|tensor| View::new(tensor, outer, batch / last, [*last, *heads, *queries]));
+        move |head, query| view.map_or(default, |view| view.at(batch % last, head, query))
+    }
+
+    /// The values of a tensor with one for each head.
+    pub fn per_head(
+        &self,
+        tensor: &'a Option<Tensor<'a>>,
+        default: f32,
+    ) -> impl Fn(usize) -> f32 + use<'a> {
+        let view =
+            tensor.as_ref().map(|tensor| View::new(tensor, &[], 0, [1, 1, self.problem.heads]));
+        move |head| view.map_or(default, |view| view.at(0, 0, head))
+    }
+
+    pub fn sinks(&self) -> impl Fn(usize) -> f32 + use<'a> {
+        self.per_head(&self.inputs.sink, self.problem.options.sink())
+    }
+}

@@ -1,0 +1,30 @@
+//! The entropy of given weights.
+
+use super::buffer::Buffer;
+use super::call::Call;
+use super::simd::padded;
+use super::table::Table;
+
+pub fn of_given_weights(call: &Call<'_>, tables: &mut [Table]) {
+    let (keys, slack) = (call.problem.keys, f64::from(call.problem.weight_sum_slack()));
+    call.tiles().run(tables, |place, parts| {
+        let weights =
+            call.per_query(call.inputs.weights.as_ref(), place.batch, keys).expect("checked");
+        let mut buffer = Buffer::new(1, call.chunk_keys());
+        for (index, (head, row)) in place.each_row().enumerate() {
+            let (mut lacking, mut entropy) = (1.0, 0.0);
+            for first in (0..keys).step_by(buffer.len()) {
+                let len = buffer.len().min(keys - first);
+                weights.read(head, row, first, &mut buffer[..len]);
+                buffer[len..padded(len)].fill(0.0);
+                let [sum, terms] = call.arithmetic.surprise(&buffer[..padded(len)]);
+                (lacking, entropy) = (lacking - sum, entropy - terms);
+            }
+            if lacking > slack {
+                entropy -= lacking * lacking.ln();
+            }
+            let is_valid = lacking >= -slack && !entropy.is_nan();
+            parts.only().write(index, &[if is_valid { entropy.max(0.0) as f32 } else { f32::NAN }]);
+        }
+    });
+}

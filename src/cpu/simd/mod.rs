@@ -1,0 +1,167 @@
+//! All the vector arithmetic: one generic source, compiled once for each SIMD level.
+//!
+//! Each operation covers a row or a block, so the call through the trait costs nothing that shows,
+//! and the rest of the backend is ordinary code that is compiled once.
+
+mod functions;
+mod products;
+mod rows;
+
+use fearless_simd::Simd;
+
+/// Rows are padded to a multiple of this, which every level's width divides.
+pub const LANES: usize = 16;
+
+pub fn padded(len: usize) -> usize {
+    len.next_multiple_of(LANES)
+}
+
+/// Rows that start `stride` apart.
+#[derive(Clone, Copy)]
+pub struct Matrix<'a> {
+    pub values: &'a [f32],
+    pub stride: usize,
+}
+
+impl Matrix<'_> {
+    pub fn starting_at(self, row: usize, column: usize) -> Self {
+        Self { values: &self.values[row * self.stride + column..], ..self }
+    }
+}
+
+/// `a b`, with `a` of `rows` by `depth`, and `b` of `depth` by `columns`, which is padded.
+pub struct Product<'a> {
+    pub a: Matrix<'a>,
+    pub b: Matrix<'a>,
+    pub rows: usize,
+    pub depth: usize,
+    pub columns: usize,
+    pub joining: Joining<'a>,
+}
+
+/// What becomes of a product's destination.
+#[derive(Clone, Copy)]
+pub enum Joining<'a> {
+    /// It is replaced by the product times this.
+    Scaled(f32),
+    Added,
+    /// Each row is multiplied by its factor, and the product is added.
+    AddedAfter(&'a [f32]),
+}
+
+/// What turns a row's scores into logits, before the temperature.
+pub struct Shaping<'a> {
+    /// The scale of given scores. Dot products come scaled, and hide nothing however low.
+    pub given_scale: Option<f32>,
+    pub softcap: Option<f32>,
+    /// With -inf for a hidden key.
+    pub bias: Option<&'a [f32]>,
+    /// The slope, and the query's position less the first key's.
+    pub alibi: Option<(f32, f32)>,
+}
+
+/// With `d = (logit - m) * sharpness`, a key weighs `exp2(d) * factor`.
+#[derive(Clone, Copy)]
+pub struct Weighing {
+    pub m: f32,
+    pub sharpness: f32,
+    pub factor: f32,
+}
+
+/// A logit's gradient is `weight * (the weight's gradient + level + slope * d)`.
+#[derive(Clone, Copy)]
+pub struct Differentiation {
+    pub weighing: Weighing,
+    pub level: f32,
+    pub slope: f32,
+    /// From a logit's gradient to its score's.
+    pub scale: f32,
+}
+
+/// Every row is padded. A hidden key's logit is -inf.
+pub trait Arithmetic: Send + Sync {
+    fn multiply(&self, product: &Product<'_>, to: &mut [f32], stride: usize);
+
+    /// Rounded exactly as an element of a product is.
+    fn dot(&self, a: &[f32], b: &[f32]) -> f32;
+
+    /// Turns `rows` rows, as wide as their stride, into columns, and pads those with zeros.
+    fn transpose(&self, from: Matrix<'_>, rows: usize, to: &mut [f32], stride: usize);
+
+    /// With a softcap, `slopes` gets its derivative.
+    fn shape(&self, shaping: &Shaping<'_>, scores: &mut [f32], slopes: &mut [f32]);
+
+    /// It may pass over a NaN.
+    fn largest(&self, logits: &[f32]) -> f32;
+
+    /// Turns logits into weights. Returns the sums of `exp2(d)` and of `exp2(d) * d`, which a NaN or
+    /// +inf logit makes NaN.
+    fn weigh(&self, weighing: Weighing, logits: &mut [f32]) -> [f32; 2];
+
+    /// Turns logits into weights, and the weights' gradients into the scores'. Returns the sum of
+    /// each logit's gradient times its `d`.
+    fn differentiate(
+        &self,
+        how: Differentiation,
+        logits: &mut [f32],
+        gradients: &mut [f32],
+        slopes: Option<&[f32]>,
+    ) -> f32;
+
+    /// The sums of `p` and of `p * ln p`. The second is NaN if any is negative.
+    fn surprise(&self, weights: &[f32]) -> [f64; 2];
+}
+
+/// A level, and whether it has 32 vector registers rather than 16.
+pub struct Vectors<S, const MANY_REGISTERS: bool>(pub S);
+
+/// Whatever runs inside must be inlined, or it is compiled without the level's instructions.
+macro_rules! vectorized {
+    ($simd:expr, $call:expr) => {
+        $simd.vectorize(
+            #[inline(always)]
+            || $call,
+        )
+    };
+}
+use vectorized;
+
+impl<S: Simd, const MANY_REGISTERS: bool> Arithmetic for Vectors<S, MANY_REGISTERS> {
+    fn multiply(&self, product: &Product<'_>, to: &mut [f32], stride: usize) {
+        products::multiply::<S, MANY_REGISTERS>(self.0, product, to, stride);
+    }
+
+    fn dot(&self, a: &[f32], b: &[f32]) -> f32 {
+        vectorized!(self.0, products::dot(self.0, a, b))
+    }
+
+    fn transpose(&self, from: Matrix<'_>, rows: usize, to: &mut [f32], stride: usize) {
+        vectorized!(self.0, products::transpose(self.0, from, rows, to, stride));
+    }
+
+    fn shape(&self, shaping: &Shaping<'_>, scores: &mut [f32], slopes: &mut [f32]) {
+        vectorized!(self.0, rows::shape(self.0, shaping, scores, slopes));
+    }
+
+    fn largest(&self, logits: &[f32]) -> f32 {
+        vectorized!(self.0, rows::largest(self.0, logits))
+    }
+
+    fn weigh(&self, weighing: Weighing, logits: &mut [f32]) -> [f32; 2] {
+        vectorized!(self.0, rows::weigh(self.0, weighing, logits))
+    }
+
+    fn differentiate(
+        &self,
+        how: Differentiation,
+        logits: &mut [f32],
+        gradients: &mut [f32],
+        slopes: Option<&[f32]>,
+    ) -> f32 {
+        vectorized!(self.0, rows::differentiate(self.0, how, logits, gradients, slopes))
+    }
+
+    fn surprise(&self, weights: &[f32]) -> [f64; 2] {
+        vectorized!(self.0, rows::surprise(self.0, weights))
+    }
+}

@@ -1,0 +1,135 @@
+//! Reads rows of a tensor of any type and strides as f32.
+
+use super::buffer::Buffer;
+use super::simd::padded;
+
+use crate::spec::each_array;
+use crate::{Element, Tensor};
+use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
+use ndarray::{ArrayBase, ArrayView2, ArrayView3, ArrayViewD, Axis, Ix3, ViewRepr, s};
+use std::ops::Range;
+
+/// An `ArrayView3` whose lifetime can shrink.
+type Borrowed<'a, T> = ArrayBase<ViewRepr<&'a T>, Ix3, T>;
+
+/// One sequence's part of a tensor: heads, rows and columns.
+#[derive(Clone, Copy)]
+pub enum View<'a> {
+    F32(Borrowed<'a, f32>),
+    F16(Borrowed<'a, f16>),
+    BF16(Borrowed<'a, bf16>),
+    Bool(Borrowed<'a, bool>),
+    I32(Borrowed<'a, i32>),
+}
+
+pub trait Stored: Element {
+    fn wrap(view: ArrayView3<'_, Self>) -> View<'_>;
+
+    fn widen(self) -> f32;
+
+    fn widen_all(from: &[Self], to: &mut [f32]) {
+        to.iter_mut().zip(from).for_each(|(to, x)| *to = x.widen());
+    }
+}
+
+macro_rules! stored {
+    ($($type:ty => $variant:ident, $widen:expr $(, $widen_all:expr)?;)*) => {$(
+        impl Stored for $type {
+            fn wrap(view: ArrayView3<'_, Self>) -> View<'_> {
+                View::$variant(view)
+            }
+
+            fn widen(self) -> f32 {
+                $widen(self)
+            }
+
+            $(fn widen_all(from: &[Self], to: &mut [f32]) {
+                $widen_all(from, to);
+            })?
+        }
+    )*};
+}
+
+stored! {
+    f32 => F32, std::convert::identity;
+    f16 => F16, f16::to_f32, <[f16]>::convert_to_f32_slice;
+    bf16 => BF16, |x: bf16| f32::from_bits(u32::from(x.to_bits()) << 16);
+    bool => Bool, f32::from;
+    i32 => I32, |x| x as f32;
+}
+
+impl<'a> View<'a> {
+    /// Sequence `batch` of the tensor broadcast to `batch_shape` and then `shape`.
+    pub fn new(
+        tensor: &'a Tensor<'_>,
+        batch_shape: &[usize],
+        batch: usize,
+        shape: [usize; 3],
+    ) -> Self {
+        fn select<T: Stored>(mut view: ArrayViewD<'_, T>, mut batch: usize) -> View<'_> {
+            for axis in (0..view.ndim() - 3).rev().map(Axis) {
+                let len = view.len_of(axis);
+                (view, batch) = (view.index_axis_move(axis, batch % len), batch / len);
+            }
+            <T as Stored>::wrap(view.into_dimensionality().expect("three axes are left"))
+        }
+        let whole = [batch_shape, &shape].concat();
+        each_array!(&tensor.0, array => select(array.broadcast(whole).expect("checked"), batch))
+    }
+
+    /// Fills `to` with a row's elements from column `first` on.
+    pub fn read(&self, head: usize, row: usize, first: usize, to: &mut [f32]) {
+        self.read_rows(head, row..row + 1, first..first + to.len(), to, to.len());
+    }
+
+    pub fn at(&self, head: usize, row: usize, column: usize) -> f32 {
+        let at = [head, row, column];
+        match self {
+            Self::F32(view) => view[at],
+            Self::F16(view) => view[at].widen(),
+            Self::BF16(view) => view[at].widen(),
+            Self::Bool(view) => view[at].widen(),
+            Self::I32(view) => view[at].widen(),
+        }
+    }
+
+    /// Rows of `columns` elements, padded with zeros. Copying pays even where they already have that
+    /// form, since it reads memory in order, which the products do not.
+    pub fn rows(&self, head: usize, rows: Range<usize>, columns: usize) -> Buffer {
+        let mut buffer = Buffer::new(rows.len(), padded(columns));
+        self.read_rows(head, rows, 0..columns, &mut buffer, padded(columns));
+        buffer
+    }
+
+    fn read_rows(
+        &self,
+        head: usize,
+        rows: Range<usize>,
+        columns: Range<usize>,
+        to: &mut [f32],
+        stride: usize,
+    ) {
+        fn widen<T: Stored>(from: ArrayView2<'_, T>, to: &mut [f32], stride: usize) {
+            if let Some(all) = from.to_slice().filter(|_| from.ncols() == stride) {
+                return T::widen_all(all, &mut to[..all.len()]);
+            }
+            for (from, to) in from.rows().into_iter().zip(to.chunks_mut(stride)) {
+                let (to, padding) = to.split_at_mut(from.len());
+                padding.fill(0.0);
+                match from.to_slice() {
+                    Some(from) => T::widen_all(from, to),
+                    None => to.iter_mut().zip(from).for_each(|(to, x)| *to = x.widen()),
+                }
+            }
+        }
+        let part = s![head, rows, columns];
+        match self {
+            Self::F32(view) => widen(view.slice(part), to, stride),
+            Self::F16(view) => widen(view.slice(part), to, stride),
+            Self::BF16(view) => widen(view.slice(part), to, stride),
+            Self::Bool(view) => widen(view.slice(part), to, stride),
+            Self::I32(view) => widen(view.slice(part), to, stride),
+        }
+    }
+}

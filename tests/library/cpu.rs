@@ -1,0 +1,98 @@
+//! What is the CPU backend's own: its levels, its threads and the edges of its tiles.
+
+use crate::support::Owned;
+use crate::support::inputs::{Shape, every_option, normal, plain};
+use crate::support::runs::{assert_passes, assert_same_bits};
+use attnscope::{
+    Attention, CacheConfig, Cpu, DType, Expected, Mask, Measure, Rope, SimdLevel, Stats, Stream,
+};
+use rayon::ThreadPoolBuilder;
+
+fn with_gradients(shape: Shape, inputs: Owned) -> Owned {
+    let rows = [shape.batch, shape.heads, shape.queries];
+    let inputs = inputs.d_entropy(normal(20, &rows)).d_lse(normal(21, &rows));
+    match inputs.scores {
+        Some(_) => inputs.d_weights(normal(22, &[&rows[..], &[shape.keys]].concat())),
+        None => inputs.d_out(normal(22, &[&rows[..], &[shape.value_dim]].concat())),
+    }
+}
+
+fn on_threads<T: Send>(threads: usize, work: impl FnOnce() -> T + Send) -> T {
+    ThreadPoolBuilder::new().num_threads(threads).build().unwrap().install(work)
+}
+
+#[test]
+fn the_levels_are_those_that_the_processor_reports() {
+    let names: Vec<_> = Cpu::levels().iter().map(SimdLevel::to_string).collect();
+    assert_eq!(names.last().unwrap(), "scalar");
+    #[cfg(target_arch = "x86_64")]
+    for (name, is_there) in [
+        ("avx2", is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")),
+        ("avx512", is_x86_feature_detected!("avx512vbmi2") && is_x86_feature_detected!("gfni")),
+    ] {
+        assert_eq!(names.iter().any(|known| known == name), is_there, "{name} in {names:?}");
+    }
+    for (name, level) in names.iter().zip(Cpu::levels()) {
+        assert_eq!(name.parse(), Ok(level));
+    }
+    let error = "mmx".parse::<SimdLevel>().unwrap_err().to_string();
+    assert!(error.contains("mmx") && error.contains("scalar"), "{error}");
+
+    let output = plain().run(&Cpu, &Shape::new(3, 5).qkv()).unwrap();
+    assert_eq!((output.backend(), output.kernel()), ("cpu", &*names[0]));
+}
+
+#[test]
+fn lengths_across_strips_tiles_chunks_and_splits_match_the_reference() {
+    let band = Mask::none().lookahead(40).window(600).keep_first(20);
+    for (shape, mask) in [
+        (Shape::new(25, 513).features(17, 3), Mask::none()),
+        (Shape::new(193, 257).features(64, 80), Mask::causal()),
+        (Shape::new(70, 1300).batch(2).heads(3, 1), band),
+        (Shape::new(2, 4100).heads(2, 1).dtype(DType::F16), Mask::none()),
+        (Shape::new(7, 130).features(512, 509).dtype(DType::BF16), Mask::causal()),
+        (Shape::new(2, 9).heads(200, 1), Mask::causal()),
+    ] {
+        let attn = every_option().mask(mask).stats(Stats::all());
+        for main in [shape.qkv(), shape.scores()] {
+            let inputs = with_gradients(shape, shape.with_every_tensor(main));
+            let expected = Expected::strict(&attn, &inputs).unwrap();
+            for level in Cpu::levels() {
+                let output = attn.run(&level, &inputs).unwrap();
+                assert_passes(&format!("{level} on {shape:?}"), &output, &expected);
+            }
+        }
+    }
+}
+
+#[test]
+fn the_number_of_threads_changes_no_bit() {
+    let attn = every_option().mask(Mask::causal()).stats(Stats::all());
+    // Many tiles, and then keys that are split.
+    for shape in [Shape::new(400, 700).heads(4, 2), Shape::new(2, 9000).heads(4, 2)] {
+        let inputs = with_gradients(shape, shape.every_tensor());
+        let pooled = Measure::PooledWeights { rows: 7, columns: 9 };
+        let config =
+            CacheConfig::new(DType::F32, 2, shape.head_dim).window(3000).rope(Rope::new(1e4));
+        let tokens =
+            [shape.keys.min(2500), 1].map(|tokens| Shape::new(tokens, tokens).heads(2, 2).qkv());
+        for level in Cpu::levels() {
+            let [one, three] = [1, 3].map(|threads| {
+                on_threads(threads, || {
+                    let mut stream = Stream::new(&level, &config).unwrap();
+                    let streamed = tokens
+                        .each_ref()
+                        .map(|chunk| stream.push(&Attention::new(), chunk).unwrap());
+                    (
+                        attn.run(&level, &inputs).unwrap(),
+                        streamed,
+                        attn.measure(&level, &inputs, &pooled).unwrap(),
+                    )
+                })
+            });
+            assert_same_bits(&format!("{level}"), &three.0, &one.0);
+            assert_same_bits(&format!("{level}'s stream"), &three.1[1], &one.1[1]);
+            assert_eq!(three.2, one.2, "{level}");
+        }
+    }
+}
