@@ -1,4 +1,5 @@
-//! The cases of `attnscope bench` under criterion, with and without entropy.
+//! The cases of `attnscope bench` under criterion, with and without entropy, on the best adapter
+//! and on the CPU backend.
 
 // Each of these also has parts that only the command uses.
 #[allow(dead_code)]
@@ -10,13 +11,13 @@ mod random;
 #[path = "../src/bin/attnscope/workload/mod.rs"]
 mod workload;
 
-use attnscope::{DType, Gpu, Layout, Stats};
+use attnscope::{Cpu, DType, Gpu, Layout, Stats};
 use criterion::{
     BenchmarkId, Criterion, SamplingMode, Throughput, criterion_group, criterion_main,
 };
 use options::Options;
 use std::cell::LazyCell;
-use workload::{Case, Operation, Resident, data, default_cases, large_cases_hint};
+use workload::{Case, Operation, Place, Resident, data, default_cases, host, large_cases_hint};
 
 const VARIANTS: [(DType, Stats); 4] = [
     (DType::F32, Stats::ENTROPY),
@@ -27,7 +28,8 @@ const VARIANTS: [(DType, Stats); 4] = [
 
 /// Tries for the case's memory alone: criterion cannot skip a benchmark once it has begun, and
 /// setting up those that its filter leaves out would compile their shaders.
-fn find_room(gpu: &Gpu, case: &Case) -> anyhow::Result<()> {
+fn find_room(place: &Place, case: &Case) -> anyhow::Result<()> {
+    let Some(gpu) = place.gpu() else { return host::find_room(&case.requests()) };
     let layouts: Vec<_> = case.requests().iter().map(Case::layouts).collect();
     let _inputs = data::allocate(gpu, &layouts)?;
     let rows: usize = case.requests().iter().map(|r| r.batch * r.heads * r.queries).sum();
@@ -38,32 +40,47 @@ fn find_room(gpu: &Gpu, case: &Case) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn checked(gpu: &Gpu, case: &Case) -> Box<dyn Resident> {
-    let resident = case.load(gpu).expect("the case fits the device");
+fn checked(place: &Place, case: &Case) -> Box<dyn Resident> {
+    let resident = case.load(place).expect("the case fits the device");
     let mismatches = resident.mismatches().expect("the case runs");
     assert!(mismatches.is_empty(), "{} is wrong:\n{}", case.name, mismatches.join("\n"));
     resident
 }
 
-fn kernels(criterion: &mut Criterion) {
-    let gpu = Gpu::new().unwrap_or_else(|error| panic!("{error}"));
-    let kind = if gpu.is_software() { ", a software driver" } else { "" };
-    eprintln!("on {}{kind}", gpu.info().name);
-    if let Some(hint) = large_cases_hint(&gpu) {
+fn on_gpu(criterion: &mut Criterion) {
+    match Gpu::new() {
+        Ok(gpu) => {
+            let kind = if gpu.is_software() { ", a software driver" } else { "" };
+            eprintln!("gpu: on {}{kind}", gpu.info().name);
+            cases(criterion, "gpu", &Place::Gpu(gpu));
+        }
+        Err(error) => eprintln!("gpu: skipped: {error}"),
+    }
+}
+
+fn on_cpu(criterion: &mut Criterion) {
+    let (level, threads) = (Cpu::levels()[0], rayon::current_num_threads());
+    eprintln!("cpu: {level}, threads: {threads}; a backward case includes its forward pass");
+    cases(criterion, "cpu", &Place::Cpu(level));
+}
+
+fn cases(criterion: &mut Criterion, backend: &str, place: &Place) {
+    if let Some(hint) = large_cases_hint(place) {
         eprintln!("{hint}");
     }
-    for named in default_cases(&gpu) {
-        let mut group = criterion.benchmark_group(named.name);
+    for named in default_cases(place) {
+        let mut group = criterion.benchmark_group(format!("{backend}-{}", named.name));
         group.sample_size(10).sampling_mode(SamplingMode::Flat);
         for (dtype, stats) in VARIANTS {
             let case =
-                Case { dtype, options: Options { stats: Some(stats), ..named.options }, ..named };
-            if let Err(error) = find_room(&gpu, &case) {
+                Case { dtype, options: Options { stats: Some(stats), ..named.options }, ..named }
+                    .as_run_on(place);
+            if let Err(error) = find_room(place, &case) {
                 eprintln!("skipped {} in {dtype}: {error:#}", case.name);
                 continue;
             }
             // Cases that the filter leaves out are never set up.
-            let resident = LazyCell::new(|| checked(&gpu, &case));
+            let resident = LazyCell::new(|| checked(place, &case));
             let (elements, bytes) = (case.flops() as u64, case.bytes() as u64);
             group.throughput(Throughput::ElementsAndBytes { elements, bytes });
             group.bench_function(BenchmarkId::new(dtype.to_string(), stats), |bencher| {
@@ -77,5 +94,5 @@ fn kernels(criterion: &mut Criterion) {
     }
 }
 
-criterion_group!(benches, kernels);
+criterion_group!(benches, on_gpu, on_cpu);
 criterion_main!(benches);

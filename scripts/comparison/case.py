@@ -15,9 +15,12 @@ class Case:
     dtype: str
     stats: list[str]
     kernel: str
-    adapter: str
-    driver: str
-    software: bool
+    backend: str
+    #: These three are None on the CPU backend, and `threads` on the GPU.
+    adapter: str | None
+    driver: str | None
+    software: bool | None
+    threads: int | None
     operation: str
     batch: int
     heads: int

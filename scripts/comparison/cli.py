@@ -3,26 +3,37 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 from functools import partial
 from pathlib import Path
 
 from . import ours, report
-from .peers import PEERS
-from .process import Failure
+from .peer import Peer
+from .peers import CPU_PEERS, PEERS, one_thread
+from .process import Environment, Failure
 from .rounds import Comparison, Contest
 
 DEFAULT_CASES = ["prefill", "causal", "decode", "softmax"]
+PEER_NAMES = {"gpu": [*PEERS], "cpu": [*CPU_PEERS, one_thread.NAME]}
 
 
 def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
-        description="Times other libraries' kernels beside attnscope's, on the same driver, in "
-        "alternating rounds. Peers are installed on demand under "
+        description="Times other libraries' kernels beside attnscope's, on the same driver or "
+        "the same cores, in alternating rounds. Peers are installed on demand under "
         "${XDG_CACHE_HOME:-~/.cache}/attnscope; Burn takes about ten CPU-minutes to build. PyTorch "
-        "is never installed: it runs if this Python has it, with CUDA.",
+        "comes from this Python if it has it, and is otherwise installed for --backend cpu only.",
         epilog="Exit status: 0 done, 1 a peer failed or gave a wrong result, 2 bad input or "
         "attnscope failed. Example: scripts/compare --case prefill --rounds 5",
+    )
+    parser.add_argument(
+        "--backend",
+        choices=PEER_NAMES,
+        default="gpu",
+        help="gpu times the WGSL kernels, on lavapipe if there is no GPU. cpu needs no driver: it "
+        "times the CPU backend beside PyTorch on as many threads (RAYON_NUM_THREADS sets them), "
+        "and beside itself on one (default: gpu)",
     )
     parser.add_argument(
         "--case",
@@ -30,7 +41,10 @@ def _parse() -> argparse.Namespace:
         metavar="NAME",
         help=f"a case of `attnscope bench`; repeatable (default: {', '.join(DEFAULT_CASES)})",
     )
-    parser.add_argument("--peer", action="append", choices=PEERS, help="repeatable (default: all)")
+    peers = "; ".join(f"on {name}: {', '.join(names)}" for name, names in PEER_NAMES.items())
+    parser.add_argument(
+        "--peer", action="append", metavar="NAME", help=f"{peers}; repeatable (default: all)"
+    )
     parser.add_argument(
         "--dtype", choices=["f32", "f16", "bf16"], default="f32", help="(default: f32)"
     )
@@ -48,14 +62,25 @@ def _parse() -> argparse.Namespace:
         parser.error(f"--rounds is {args.rounds}, expected at least 1")
     if args.binary and not args.binary.is_file():
         parser.error(f"--binary {args.binary} is not a file")
+    known = PEER_NAMES[args.backend]
+    for name in args.peer or []:
+        if name not in known:
+            parser.error(f"--peer is {name}, expected on {args.backend} one of {', '.join(known)}")
+    for flag in ("matrices", "lavapipe"):
+        if args.backend == "cpu" and getattr(args, flag):
+            parser.error(f"--{flag} is about the GPU's kernels, so it cannot go with --backend cpu")
     return args
 
 
 def _compare(args: argparse.Namespace) -> int:
     binary = args.binary.resolve() if args.binary else ours.build()
-    env = ours.driver_environment(binary, lavapipe=args.lavapipe)
-    contest = Contest({name: PEERS[name] for name in args.peer or PEERS}, env)
-    flags = ["--dtype", args.dtype, *(["--matrices"] if args.matrices else [])]
+    flags = ["--backend", args.backend, "--dtype", args.dtype]
+    flags += ["--matrices"] if args.matrices else []
+    env: Environment = os.environ
+    peers: dict[str, Peer] = {**CPU_PEERS, one_thread.NAME: one_thread.OneThread(binary, flags)}
+    if args.backend == "gpu":
+        env, peers = ours.driver_environment(binary, lavapipe=args.lavapipe), PEERS
+    contest = Contest({name: peers[name] for name in args.peer or peers}, env)
     results: list[Comparison] = []
     skipped: dict[str, str] = {}
     try:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from statistics import median
 
+from .case import Case
 from .rounds import OURS, Comparison, Timings
 
 
@@ -73,17 +74,22 @@ def _remarks(results: Sequence[Comparison]) -> Iterator[str]:
             yield f"{name} ({', '.join(names)}): {remark}"
 
 
+def _place(case: Case) -> list[str]:
+    if case.backend == "cpu":
+        return ["backend  cpu", f"threads  {case.threads}"]
+    software = " (software: these times say little about a GPU)" if case.software else ""
+    return [f"adapter  {case.adapter}", f"driver   {case.driver}{software}"]
+
+
 def _table(results: Sequence[Comparison]) -> list[str]:
     first = results[0]
-    software = " (software: these times say little about a GPU)" if first.case.software else ""
     names = [n for n in first.peers if not all(each.peers[n].unsupported for each in results)]
     labels = ["case", "kernel", "stats"]
     header = [*labels, f"{OURS} ms"]
     for name in names:
         header += [f"{name} ms", f"{name} / {OURS}"]
     return [
-        f"adapter  {first.case.adapter}",
-        f"driver   {first.case.driver}{software}",
+        *_place(first.case),
         f"dtype    {first.case.dtype}",
         f"rounds   {len(first.ours.rounds_ms)}",
         "",
@@ -100,3 +106,6 @@ def text_lines(results: Sequence[Comparison], skipped: Mapping[str, str]) -> Ite
         yield from _table(results)
     for case, reason in skipped.items():
         yield f"{case} was skipped: {reason}"
+    if results and results[0].case.software:
+        yield ""
+        yield "Without a GPU, attnscope runs on its CPU backend. `--backend cpu` compares that one."

@@ -31,7 +31,7 @@ def find_binary() -> Path:
 
 
 def describe(binary: Path, timeout: float) -> Device:
-    """The first adapter listed, which is the one that the other commands use."""
+    """The first adapter listed, which is the one that `--backend gpu` uses."""
     command = [binary, "devices", "--json"]
     matrices_error = None
     try:
@@ -42,6 +42,8 @@ def describe(binary: Path, timeout: float) -> Device:
         output = run(command, quiet=True, timeout=timeout)
     try:
         line = json.loads(output.partition("\n")[0])
+        if line["backend"] == "cpu":
+            raise Failure("there is no usable GPU adapter. `attnscope devices` says why")
         return Device(line, line["software"], line["kernels"], matrices_error)
     except (ValueError, KeyError, TypeError) as error:
         raise Failure(f"cannot read the list of devices ({error!r}): {output.strip()}") from error

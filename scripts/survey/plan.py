@@ -92,7 +92,7 @@ class Plan:
 
     def _bench(self, case: str, dtype: str, extra: Sequence[str], limit: float) -> Figures:
         shape = [*CASES[case].split(), "--runs", "3"] if self._small else []
-        flags = ["--case", case, "--dtype", dtype, *shape, *extra]
+        flags = ["--backend", "gpu", "--case", case, "--dtype", dtype, *shape, *extra]
         return {"bench": ours.bench(self._binary, flags, os.environ, limit).line}
 
     def _bench_matrices(self, case: str, kernels: Sequence[str], limit: float) -> Figures:

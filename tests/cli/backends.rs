@@ -5,8 +5,9 @@ use crate::sandbox::{Sandbox, assert_mentions};
 #[test]
 fn devices_describes_each_adapter() {
     let sandbox = Sandbox::new();
-    let (adapters, text) =
+    let (mut adapters, text) =
         (sandbox.exits(0, "devices --json").json_lines(), sandbox.exits(0, "devices"));
+    assert_eq!(adapters.pop().unwrap()["backend"], "cpu");
     assert!(!adapters.is_empty());
     for adapter in adapters {
         assert!(adapter["backend"].is_string() && adapter["driver"].is_string(), "{adapter}");
@@ -33,15 +34,69 @@ fn matrices_are_opened_or_said_to_be_missing() {
 }
 
 #[test]
-fn auto_runs_on_the_cpu_without_an_adapter_and_says_so() {
+fn auto_takes_a_hardware_gpu_or_else_the_cpu_as_devices_says() {
     let sandbox = Sandbox::with_qkv(&[]);
-    let printed = sandbox.exits_without_adapter(0, "run qkv.safetensors --causal --out result.npz");
-    assert_mentions(&printed.stderr, &["no GPU adapter", "running on the CPU"]);
-    assert_mentions(&printed.stdout, &["backend reference"]);
-    sandbox.load("result.npz")["out"].assert_is(&[3, 1], &[1.0, 1.5, 2.0], 1e-6);
+    let devices = sandbox.exits(0, "devices --json").json_lines();
+    let hardware = devices.iter().find(|device| device["software"] == false);
+    let marked: Vec<_> = devices.iter().filter(|device| device["auto"] == true).collect();
+    assert_eq!(marked, [hardware.or(devices.last()).unwrap()]);
 
-    let demo = sandbox.exits_without_adapter(0, "demo");
-    assert_mentions(&demo.stdout, &["backend reference", "Every check passed"]);
+    let backend = if hardware.is_some() { "gpu" } else { "cpu" };
+    let printed = sandbox.exits(0, "run qkv.safetensors --causal");
+    assert_mentions(&printed.stdout, &[&format!("backend {backend}, ")]);
+    assert!(!printed.stderr.contains("note:"), "{}", printed.stderr);
+    let bench =
+        sandbox.exits(0, "bench --case softmax --queries 4 --keys 9 --stats none --json --runs 1");
+    assert_eq!(bench.json_lines()[0]["backend"], backend);
+}
+
+#[test]
+fn auto_runs_on_the_cpu_without_an_adapter_and_without_a_note() {
+    let sandbox = Sandbox::with_qkv(&[]);
+    for line in [
+        "run qkv.safetensors --causal --out result.npz",
+        "softmax --values 1,2",
+        "stream qkv.safetensors",
+        "report qkv.safetensors --causal",
+        "bench --queries 4 --keys 4 --runs 1",
+    ] {
+        let printed = sandbox.exits_without_adapter(0, line);
+        assert_mentions(&printed.stdout, &["backend cpu, "]);
+        assert!(!printed.stderr.contains("adapter"), "{line}: {}", printed.stderr);
+    }
+    sandbox.load("result.npz")["out"].assert_is(&[3, 1], &[1.0, 1.5, 2.0], 1e-6);
+}
+
+#[test]
+fn demo_and_devices_go_on_without_an_adapter_and_say_how_to_get_a_driver() {
+    for (line, phrases) in [
+        ("demo", ["backend cpu, ", "Every check passed"]),
+        ("devices", ["SIMD levels: ", "--backend auto picks the CPU backend"]),
+    ] {
+        let printed = Sandbox::new().exits_without_adapter(0, line);
+        assert_mentions(&printed.stdout, &phrases);
+        assert!(!printed.stdout.contains("backend gpu"), "{}", printed.stdout);
+        assert_mentions(&printed.stderr, &["note: no GPU adapter", "mesa-vulkan-drivers"]);
+    }
+}
+
+#[test]
+fn flags_for_different_backends_are_refused() {
+    let sandbox = Sandbox::with_qkv(&[]);
+    for (flags, phrases) in [
+        ("--simd scalar --backend gpu", ["--simd", "--backend gpu"]),
+        ("--simd scalar --backend reference", ["--simd", "--backend reference"]),
+        ("--simd scalar --kernel decode", ["--simd", "--kernel"]),
+        ("--simd scalar --matrices", ["--simd", "--matrices"]),
+        ("--kernel decode --backend cpu", ["--kernel", "--backend cpu"]),
+        ("--matrices --backend cpu", ["--matrices", "--backend cpu"]),
+        ("--simd mmx", ["mmx", "scalar"]),
+    ] {
+        for command in ["run qkv.safetensors", "demo", "validate", "bench"] {
+            sandbox.refuses(&format!("{command} {flags}"), &phrases);
+        }
+    }
+    sandbox.refuses("bench --wgsl shaders --backend cpu", &["--wgsl", "--backend cpu"]);
 }
 
 #[test]
@@ -51,9 +106,10 @@ fn commands_that_need_an_adapter_say_how_to_get_a_driver() {
         "run qkv.safetensors --backend gpu",
         "run qkv.safetensors --matrices",
         "demo --backend gpu",
-        "devices --json",
-        "validate",
-        "bench",
+        "validate --backend gpu",
+        "validate --kernel decode",
+        "bench --backend gpu",
+        "bench --wgsl shaders",
     ] {
         let printed = sandbox.exits_without_adapter(2, line);
         assert_mentions(
@@ -71,4 +127,5 @@ fn the_reference_runs_when_asked_for_but_cannot_be_validated() {
     assert_mentions(&printed.stdout, &["backend reference"]);
     assert_eq!(printed.stderr, "");
     sandbox.refuses("validate qkv.safetensors --backend reference", &["--backend reference"]);
+    sandbox.refuses("bench --backend reference", &["--backend reference"]);
 }

@@ -1,4 +1,4 @@
-//! `bench`, on shapes small enough to take no time.
+//! `bench` on the kernels, with shapes small enough to take no time.
 
 use crate::sandbox::{Sandbox, assert_mentions};
 use crate::tensors::assert_near;
@@ -7,14 +7,13 @@ use serde_json::json;
 #[test]
 fn json_describes_a_custom_shape_in_each_type() {
     let shape = "--heads 2 --kv-heads 1 --queries 4 --keys 4 --head-dim 8 --causal";
-    let printed =
-        Sandbox::new().exits(0, &format!("bench {shape} --dtype f32,f16 --runs 3 --json"));
+    let printed = Sandbox::new().on_gpu(&format!("bench {shape} --dtype f32,f16 --runs 3 --json"));
     let lines = printed.json_lines();
     assert_eq!(lines.len(), 2);
     for (line, (dtype, element_bytes)) in lines.iter().zip([("f32", 4.0), ("f16", 2.0)]) {
         let expected = json!({
             "case": "custom", "dtype": dtype, "stats": ["entropy"], "runs": 3, "causal": true,
-            "ragged": false,
+            "ragged": false, "backend": "gpu", "threads": null,
             "heads": 2, "kv_heads": 1, "queries": 4, "keys": 4, "head_dim": 8, "value_dim": 8,
         });
         for (key, value) in expected.as_object().unwrap() {
@@ -46,7 +45,7 @@ fn json_describes_a_custom_shape_in_each_type() {
 #[test]
 fn the_table_has_times_and_rates() {
     let printed =
-        Sandbox::new().exits(0, "bench --case softmax --queries 4 --keys 9 --stats none --runs 1");
+        Sandbox::new().on_gpu("bench --case softmax --queries 4 --keys 9 --stats none --runs 1");
     assert_mentions(&printed.stdout, &["backend gpu", " ms ", "GFLOP/s", "GB/s"]);
     assert_mentions(&printed.stdout, &["The device copies", "device ms", "of FMA", "of copy"]);
     assert_eq!(printed.row("softmax")[..5], ["B1", "H1", "4x9", "f32", "none"]);
@@ -55,7 +54,7 @@ fn the_table_has_times_and_rates() {
 #[test]
 fn a_ragged_case_counts_the_work_of_its_own_lengths() {
     let shape = "--batch 5 --heads 1 --queries 1 --keys 40 --head-dim 8";
-    let printed = Sandbox::new().exits(0, &format!("bench --case ragged {shape} --runs 1 --json"));
+    let printed = Sandbox::new().on_gpu(&format!("bench --case ragged {shape} --runs 1 --json"));
     let line = &printed.json_lines()[0];
     assert_eq!((&line["ragged"], &line["causal"]), (&json!(true), &json!(true)));
     let flops = line["gflops"].as_f64().unwrap() * line["median_ms"].as_f64().unwrap() * 1e6;
@@ -68,7 +67,7 @@ fn a_case_that_does_not_fit_is_skipped_and_the_rest_run() {
     // Terabytes of queries, and a softmax that has no head size.
     let flags = "--case decode-128k,softmax --queries 4 --keys 9 --head-dim 4000000000 \
         --kv-heads 1 --heads 512 --stats none --runs 1";
-    let lines = Sandbox::new().exits(0, &format!("bench {flags} --json")).json_lines();
+    let lines = Sandbox::new().on_gpu(&format!("bench {flags} --json")).json_lines();
     let reason = lines[0]["skipped"].as_str().unwrap();
     assert_mentions(reason, &["max_buffer_size"]);
     assert_eq!(
@@ -81,7 +80,10 @@ fn a_case_that_does_not_fit_is_skipped_and_the_rest_run() {
 #[test]
 fn unknown_cases_and_impossible_shapes_are_refused() {
     Sandbox::new().refuses("bench --case prefil", &["prefill"]);
-    Sandbox::new().refuses("bench --heads 3 --kv-heads 2 --queries 1 --keys 1", &["divides"]);
+    for backend in ["gpu", "cpu"] {
+        let line = format!("bench --heads 3 --kv-heads 2 --queries 1 --keys 1 --backend {backend}");
+        Sandbox::new().refuses(&line, &["divides"]);
+    }
 }
 
 #[test]
@@ -91,7 +93,7 @@ fn per_key_statistics_and_summaries_are_checked_and_timed() {
     for shape in ["--batch 2 --queries 9 --keys 12", "--queries 2100 --keys 2100"] {
         let flags = "--heads 2 --kv-heads 1 --head-dim 16 --causal --window 5 --runs 1 --json";
         let line = format!("bench {shape} {flags} --stats {}", stats.join(","));
-        let line = &Sandbox::new().exits(0, &line).json_lines()[0];
+        let line = &Sandbox::new().on_gpu(&line).json_lines()[0];
         assert_eq!(line["stats"], json!(stats));
         assert!(line["median_ms"].as_f64().unwrap() > 0.0);
     }
@@ -100,7 +102,7 @@ fn per_key_statistics_and_summaries_are_checked_and_timed() {
 #[test]
 fn each_token_of_a_stream_step_sees_a_full_cache() {
     let shape = "--heads 2 --kv-heads 1 --queries 3 --keys 40 --head-dim 16";
-    let printed = Sandbox::new().exits(0, &format!("bench --case stream {shape} --runs 2 --json"));
+    let printed = Sandbox::new().on_gpu(&format!("bench --case stream {shape} --runs 2 --json"));
     let line = &printed.json_lines()[0];
     let expected = json!({"operation": "stream", "keys": 40, "keep_first": 4, "window": 36});
     for (key, value) in expected.as_object().unwrap() {
@@ -115,7 +117,7 @@ fn each_token_of_a_stream_step_sees_a_full_cache() {
 fn a_backward_case_counts_five_products_and_the_gradients_that_it_moves() {
     let shape = "--heads 2 --kv-heads 1 --queries 4 --keys 4 --head-dim 8";
     let flags = "--case causal-backward --stats entropy,lse,argmax --runs 1 --json";
-    let printed = Sandbox::new().exits(0, &format!("bench {shape} {flags}"));
+    let printed = Sandbox::new().on_gpu(&format!("bench {shape} {flags}"));
     assert_mentions(&printed.stderr, &["only entropy and lse"]);
     let line = &printed.json_lines()[0];
     let expected = json!({"operation": "backward", "causal": true, "stats": ["entropy", "lse"]});
@@ -134,7 +136,7 @@ fn the_table_sets_backward_against_its_own_forward_case() {
     // Too large for the reference, so sums of the gradients are checked.
     let shape = "--heads 2 --kv-heads 1 --queries 1500 --keys 1500 --head-dim 8 --runs 1";
     let line = format!("bench --case prefill,prefill-backward,causal-backward {shape}");
-    let printed = Sandbox::new().exits(0, &line);
+    let printed = Sandbox::new().on_gpu(&line);
     let sentences: Vec<_> =
         printed.stdout.lines().filter(|line| line.contains(" takes ")).collect();
     let [sentence] = sentences[..] else { panic!("{}", printed.stdout) };

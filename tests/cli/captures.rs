@@ -46,7 +46,13 @@ fn run_matches_smollm2() {
 #[test]
 fn demo_needs_no_files_and_passes() {
     let printed = Sandbox::new().exits(0, "demo");
-    assert_mentions(&printed.stdout, &["GPT-2", "SmolLM2", "backend gpu", "Every check passed"]);
+    assert_mentions(&printed.stdout, &["GPT-2", "SmolLM2", "Every check passed"]);
+    // Each layer has a line and a check for both backends, and one table of heads.
+    let count = |text| printed.stdout.matches(text).count();
+    assert_eq!(["backend gpu, ", "backend cpu, ", "mean entropy"].map(count), [2; 3]);
+    let checks = printed.stdout.lines().filter(|line| line.starts_with("out "));
+    let backends: Vec<_> = checks.map(|line| line.split_whitespace().nth(1).unwrap()).collect();
+    assert_eq!(backends, ["gpu", "cpu", "gpu", "cpu"]);
 
     let stored = Sandbox::with_copy_of(GPT2).load("input.safetensors");
     let first_head = mean(&stored["entropy"].values[..TOKENS]);

@@ -37,7 +37,8 @@ fn run_writes_the_gradients_of_each_result() {
         let sandbox = two_keys(Dtype::F32, &[(name, incoming)]);
         let on_gpu = sandbox.results("run in.safetensors");
         sandbox.exits(0, "run in.safetensors --backend reference --out reference.npz");
-        for results in [on_gpu, sandbox.load("reference.npz")] {
+        sandbox.on_cpu(2, "run in.safetensors --out cpu.npz");
+        for results in [on_gpu, sandbox.load("cpu.npz"), sandbox.load("reference.npz")] {
             assert_eq!(names(&results), ["d_k", "d_q", "d_v", "entropy", "out"]);
             results["d_q"].assert_is(&[1, 1], &[0.5 * first], 3e-5);
             results["d_k"].assert_is(&[2, 1], &[2.0 * first, 2.0 * second], 3e-5);
@@ -80,7 +81,7 @@ fn solved_temperatures_count_as_fixed_and_get_no_gradient() {
     let results = sandbox.results("run in.safetensors --target-entropy 0.365334");
     assert_eq!(names(&results), ["d_k", "d_q", "d_v", "entropy", "out", "temperature"]);
     results["d_q"].assert_is(&[1, 1], &[0.880797 * 0.119203], 1e-3);
-    let printed = sandbox.exits(0, "validate in.safetensors --target-entropy 0.365334");
+    let printed = sandbox.on_gpu("validate in.safetensors --target-entropy 0.365334");
     assert!(printed.stdout.contains(" d_q ") && !printed.stdout.contains("d_temperature"));
 }
 
@@ -141,7 +142,7 @@ fn softmax_prints_and_writes_d_scores() {
 #[test]
 fn validate_checks_the_gradients_of_its_input() {
     let printed =
-        two_keys(Dtype::F32, &[("d_out", one(&[1, 1]))]).exits(0, "validate in.safetensors");
+        two_keys(Dtype::F32, &[("d_out", one(&[1, 1]))]).on_gpu("validate in.safetensors");
     assert_mentions(&printed.stdout, &[" out ", " d_q ", " d_k ", " d_v ", "passed."]);
 }
 

@@ -3,8 +3,10 @@
 
 mod backends;
 mod bench;
+mod bench_cpu;
 mod browser;
 mod captures;
+mod cpu;
 mod gradients;
 mod inputs;
 mod metadata;

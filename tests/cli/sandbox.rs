@@ -73,9 +73,25 @@ impl Sandbox {
 
     #[track_caller]
     pub fn exits_without_adapter(&self, status: i32, line: &str) -> Printed {
-        let mut command = binary();
-        command.env("WGPU_ADAPTER_NAME", "no such adapter");
-        self.finish(command, status, line)
+        self.finish(without_adapter(), status, line)
+    }
+
+    /// Requires success on the CPU backend, with this many threads and no adapter.
+    #[track_caller]
+    pub fn on_cpu(&self, threads: usize, line: &str) -> Printed {
+        let mut command = without_adapter();
+        command.env("RAYON_NUM_THREADS", threads.to_string());
+        self.finish(command, 0, &format!("{line} --backend cpu"))
+    }
+
+    /// The CPU's line of `devices --json`.
+    pub fn cpu(&self) -> Value {
+        self.exits_without_adapter(0, "devices --json").json_lines().remove(0)
+    }
+
+    /// The CPU's SIMD levels, fastest first.
+    pub fn levels(&self) -> Vec<String> {
+        serde_json::from_value(self.cpu()["kernels"].take()).unwrap()
     }
 
     /// Requires success on the kernels, so that a machine with no adapter fails the test.
@@ -113,6 +129,12 @@ impl Sandbox {
 fn binary() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_attnscope"));
     command.env("NO_COLOR", "1");
+    command
+}
+
+fn without_adapter() -> Command {
+    let mut command = binary();
+    command.env("WGPU_ADAPTER_NAME", "no such adapter");
     command
 }
 

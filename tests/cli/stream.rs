@@ -65,6 +65,7 @@ fn rotation_goes_by_slots_in_the_cache() {
     // Feature 2 is in pair 2 of 8, in pair 1 of 8, in pair 0 of 2, and in none.
     for (flags, frequency) in [
         ("--backend gpu", 0.5),
+        ("--backend cpu", 0.5),
         ("--backend reference", 0.5),
         ("--backend reference --rope-adjacent", 0.5f64.sqrt()),
         ("--backend reference --rope-features 4", 1.0),

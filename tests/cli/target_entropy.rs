@@ -37,8 +37,10 @@ fn run_writes_the_temperatures_and_counts_the_rows_that_miss() {
 
 #[test]
 fn validate_runs_at_the_solved_temperatures() {
-    let printed = three_rows().exits(0, "validate qk.npz --causal --target-entropy 0.5");
-    assert_mentions(&printed.stdout, &["temperature f32", "1 of 3 rows could not", "passed."]);
+    let (sandbox, line) = (three_rows(), "validate qk.npz --causal --target-entropy 0.5");
+    for printed in [sandbox.on_gpu(line), sandbox.on_cpu(2, line)] {
+        assert_mentions(&printed.stdout, &["temperature f32", "1 of 3 rows could not", "passed."]);
+    }
 }
 
 #[test]

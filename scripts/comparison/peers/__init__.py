@@ -4,10 +4,16 @@ from ..peer import Peer
 from . import burn, ggml, ort
 from .pytorch import PyTorch
 
+#: Those that run on an adapter.
 PEERS: dict[str, Peer] = {
     "ggml": ggml,
     "burn": burn,
     "onnxruntime": ort,
     "pytorch": PyTorch("fused", device="cuda"),
     "pytorch-eager": PyTorch("eager", device="cuda"),
+}
+
+CPU_PEERS: dict[str, Peer] = {
+    "pytorch": PyTorch("fused", device="cpu"),
+    "pytorch-eager": PyTorch("eager", device="cpu"),
 }

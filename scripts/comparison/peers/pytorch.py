@@ -1,4 +1,4 @@
-"""The PyTorch that this Python already has, if any, driven by programs/pytorch.py."""
+"""PyTorch from this Python, or for the CPU from conda-forge, driven by programs/pytorch.py."""
 
 from __future__ import annotations
 
@@ -8,9 +8,17 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Literal
 
+from ..cache import CACHE
 from ..case import Case
 from ..peer import Timing, Unsupported, run_program
-from ..process import SCRIPTS, Environment
+from ..process import SCRIPTS, Environment, run
+
+CPU_PACKAGES = ["pytorch-cpu=2.13", "numpy"]
+PREFIX = CACHE / "pytorch-cpu"
+
+
+def _is_in_this_python() -> bool:
+    return all(map(find_spec, ["torch", "numpy"]))
 
 
 @dataclass(frozen=True)
@@ -20,15 +28,21 @@ class PyTorch:
     device: Literal["cuda", "cpu"]
 
     def is_installed(self) -> bool:
-        return all(map(find_spec, ["torch", "numpy"]))
+        return _is_in_this_python() or (self.device == "cpu" and (PREFIX / ".installed").exists())
 
     def install(self) -> None:
-        """Installs nothing: the right build depends on the machine's CUDA, and is gigabytes."""
-        if not self.is_installed():
+        if _is_in_this_python():
+            return
+        # The right build for a GPU depends on the machine's CUDA, and is gigabytes.
+        if self.device == "cuda" or os.name == "nt":
             raise Unsupported("it needs torch and numpy in the Python that runs this script")
+        run([SCRIPTS / "lib/conda-install", PREFIX.name, *CPU_PACKAGES])
 
     def measure(self, case: Case, env: Environment, timeout: float | None = None) -> Timing:
         path = os.pathsep.join(filter(None, [str(SCRIPTS), env.get("PYTHONPATH")]))
-        module = f"{__package__}.programs.pytorch"
-        program = [sys.executable, "-m", module, self.route, self.device]
-        return run_program(program, case, {**env, "PYTHONPATH": path}, timeout)
+        env = {**env, "PYTHONPATH": path}
+        if case.threads:
+            env.update(OMP_NUM_THREADS=str(case.threads), MKL_NUM_THREADS=str(case.threads))
+        python = sys.executable if _is_in_this_python() else PREFIX / "bin/python"
+        program = [python, "-m", f"{__package__}.programs.pytorch", self.route, self.device]
+        return run_program(program, case, env, timeout)

@@ -1,9 +1,12 @@
 //! Chooses where a command runs, and says so.
 
 use crate::matrices::Matrices;
+use crate::table::count;
 use crate::terminal;
 use anyhow::{Result, bail};
-use attnscope::{Attention, Backend, Error, Gpu, Inputs, Kernel, Output, Reference, Tensor, wgpu};
+use attnscope::{
+    Attention, Backend, Cpu, Error, Gpu, Inputs, Kernel, Output, Reference, SimdLevel, Tensor, wgpu,
+};
 use clap::{Args, ValueEnum};
 
 #[derive(Args)]
@@ -18,59 +21,70 @@ pub struct BackendFlags {
     /// Allow the kernels that use cooperative matrices, which are experimental in wgpu
     #[arg(long)]
     matrices: bool,
+    /// Run on the CPU, at one of the SIMD levels that `attnscope devices` lists
+    #[arg(long, value_name = "LEVEL")]
+    simd: Option<SimdLevel>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Choice {
-    /// The GPU if there is any adapter, else the reference
+pub enum Choice {
+    /// A hardware GPU if there is one, else cpu. `demo` and `validate` check both gpu and cpu
     Auto,
     /// The WGSL kernels on any adapter, a software one included
     Gpu,
-    /// The plain f64 code on the CPU
+    /// The same algorithm in SIMD code, on all cores or on RAYON_NUM_THREADS threads
+    Cpu,
+    /// Plain f64 code on the CPU, which is slow
     Reference,
 }
 
 pub enum Selected {
     Gpu(Gpu),
+    Cpu(SimdLevel),
     Reference,
 }
 
 impl BackendFlags {
     pub fn select(&self) -> Result<Selected> {
-        if self.kernel.is_some() || self.matrices {
-            let flag = if self.matrices { "--matrices" } else { "--kernel" };
-            return self.gpu(flag).map(Selected::Gpu);
-        }
-        match self.backend {
-            Choice::Reference => Ok(Selected::Reference),
-            Choice::Gpu => Ok(Selected::Gpu(Gpu::new()?)),
-            Choice::Auto => match Gpu::new() {
-                Err(error @ Error::NoAdapter { .. }) => {
-                    terminal::note(error);
-                    terminal::note("running on the CPU with the reference backend, which is slow");
-                    Ok(Selected::Reference)
-                }
-                gpu => Ok(Selected::Gpu(gpu?)),
-            },
-        }
+        self.select_as(self.choice(None)?)
     }
 
-    /// For work about the kernels themselves, where the reference cannot stand in.
-    pub fn gpu(&self, needed_by: &str) -> Result<Gpu> {
-        self.open(needed_by, Matrices::Never)
+    pub fn select_as(&self, choice: Choice) -> Result<Selected> {
+        let cpu = || Selected::Cpu(self.levels()[0]);
+        Ok(match choice {
+            Choice::Auto => hardware_gpu().map_or_else(cpu, Selected::Gpu),
+            Choice::Gpu => Selected::Gpu(self.open(Matrices::Never)?),
+            Choice::Cpu => cpu(),
+            Choice::Reference => Selected::Reference,
+        })
     }
 
-    /// [`gpu`](Self::gpu) with as many kernels as it is safe to try unasked.
-    pub fn gpu_to_validate(&self) -> Result<Gpu> {
-        self.open("`validate`", Matrices::OnSoftware)
-    }
-
-    fn open(&self, needed_by: &str, unasked: Matrices) -> Result<Gpu> {
-        if self.backend == Choice::Reference {
-            bail!(
-                "{needed_by} is about the GPU's kernels, so it cannot go with --backend reference"
-            );
+    /// `--backend`, or what another flag implies. `gpu_flag` is a further one that needs the GPU.
+    pub fn choice(&self, gpu_flag: Option<&str>) -> Result<Choice> {
+        let gpu_flag = self.kernel.map(|_| "--kernel").or(gpu_flag);
+        let gpu_flag = self.matrices.then_some("--matrices").or(gpu_flag);
+        let (flag, about, implied) = match (gpu_flag, self.simd) {
+            (None, None) => return Ok(self.backend),
+            (Some(flag), None) => (flag, "the GPU's kernels", Choice::Gpu),
+            (None, Some(_)) => ("--simd", "the CPU backend", Choice::Cpu),
+            (Some(flag), Some(_)) => {
+                bail!("{flag} is about the GPU's kernels and --simd about the CPU: give only one")
+            }
+        };
+        if ![Choice::Auto, implied].contains(&self.backend) {
+            let given = self.backend.to_possible_value().expect("none is hidden");
+            bail!("{flag} is about {about}, so it cannot go with --backend {}", given.get_name());
         }
+        Ok(implied)
+    }
+
+    /// The one that `--simd` names, or else all, fastest first.
+    pub fn levels(&self) -> Vec<SimdLevel> {
+        self.simd.map_or_else(Cpu::levels, |level| vec![level])
+    }
+
+    /// The best adapter, even a software one.
+    pub fn open(&self, unasked: Matrices) -> attnscope::Result<Gpu> {
         let implied = self.kernel.is_some_and(|kernel| kernel.to_string().starts_with("matrix"));
         let gpu = if self.matrices || implied { Matrices::Asked } else { unasked }.open_best()?;
         Ok(match self.kernel {
@@ -78,12 +92,41 @@ impl BackendFlags {
             None => gpu,
         })
     }
+
+    /// [`open`](Self::open) for a check that can go on without an adapter.
+    pub fn open_if_any(&self, unasked: Matrices) -> Result<Option<Gpu>> {
+        match self.open(unasked) {
+            Err(error @ Error::NoAdapter { .. }) => {
+                terminal::note(error);
+                terminal::note("checking the CPU backend alone: the WGSL kernels need an adapter");
+                Ok(None)
+            }
+            gpu => Ok(Some(gpu?)),
+        }
+    }
+}
+
+/// Opens no device on an adapter that says that it is software.
+fn hardware_gpu() -> Option<Gpu> {
+    let open = |adapter: wgpu::Adapter| {
+        Gpu::from_adapter(&adapter).inspect_err(|error| note_unusable(&adapter, error)).ok()
+    };
+    Gpu::adapters()
+        .into_iter()
+        .filter(|adapter| adapter.get_info().device_type != wgpu::DeviceType::Cpu)
+        .filter_map(open)
+        .find(|gpu| !gpu.is_software())
+}
+
+pub fn note_unusable(adapter: &wgpu::Adapter, error: &Error) {
+    terminal::note(format!("{} is unusable: {error}", adapter.get_info().name));
 }
 
 impl Selected {
     pub fn as_dyn(&self) -> &dyn Backend {
         match self {
             Self::Gpu(gpu) => gpu,
+            Self::Cpu(level) => level,
             Self::Reference => &Reference,
         }
     }
@@ -103,10 +146,15 @@ impl Selected {
         kernels.dedup();
         let place = match self {
             Self::Gpu(gpu) => describe_adapter(gpu),
+            Self::Cpu(_) => describe_cpu(),
             Self::Reference => "the CPU".into(),
         };
         format!("backend {}, kernel {}, on {place}", outputs[0].backend(), kernels.join(" then "))
     }
+}
+
+pub fn describe_cpu() -> String {
+    format!("the CPU with {}", count(rayon::current_num_threads(), "thread", "threads"))
 }
 
 pub fn describe_adapter(gpu: &Gpu) -> String {

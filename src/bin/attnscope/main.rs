@@ -21,11 +21,11 @@ use clap::{Parser, Subcommand};
 use commands::{Verdict, bench, demo, devices, report, run, softmax, stream, validate};
 use std::process::ExitCode;
 
-/// Fused attention kernels on any GPU, with each row's entropy and other statistics
+/// Fused attention kernels on any GPU or the CPU, with each row's entropy and other statistics
 #[derive(Parser)]
 #[command(version, max_term_width = 100)]
 #[command(after_help = "Start with `attnscope demo`. wgpu's WGPU_BACKEND and WGPU_ADAPTER_NAME \
-    choose among adapters.\n\n\
+    choose among adapters, and RAYON_NUM_THREADS sets the CPU's threads.\n\n\
     Exit status: 0 done, 1 a validation failed, 2 bad input or no usable device.")]
 struct Cli {
     #[command(subcommand)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -76,6 +77,9 @@ def _check(problem: Problem, stored: Sequence[Array], out: Array, entropy: Array
 
 def _measure(route: str, kind: str, problem: Problem) -> Timing:
     device = _cuda_device(problem.adapter) if kind == "cuda" else torch.device(kind)
+    if kind == "cpu":
+        # Left to itself it uses at most one thread for each physical core.
+        torch.set_num_threads(int(os.environ["OMP_NUM_THREADS"]))
     # Otherwise f32 products may be rounded to TF32.
     torch.set_float32_matmul_precision("highest")
     rounded = [torch.from_numpy(array).to(DTYPES[problem.dtype]) for array in problem.inputs()]
@@ -89,7 +93,8 @@ def _measure(route: str, kind: str, problem: Problem) -> Timing:
     except torch.cuda.OutOfMemoryError:
         raise Unsupported("out of device memory") from None
     entropy = ", with entropy" if route == "eager" else ""
-    return Timing(ms, f"PyTorch {torch.__version__} on {kind}{entropy}")
+    threads = f" (threads: {torch.get_num_threads()})" if kind == "cpu" else ""
+    return Timing(ms, f"PyTorch {torch.__version__} on {kind}{threads}{entropy}")
 
 
 if __name__ == "__main__":

@@ -1,15 +1,16 @@
 //! `attnscope demo`.
 
 use super::Verdict;
-use crate::backend::{BackendFlags, Selected};
+use crate::backend::{BackendFlags, Choice, Selected};
 use crate::files::Source;
 use crate::heads::head_table;
 use crate::inputs;
+use crate::matrices::Matrices;
 use crate::table::table;
 use crate::terminal::{self, print};
 use anyhow::{Context, Result};
 use attnscope::ndarray::ArrayD;
-use attnscope::{Attention, Expected, Inputs, Mask, Stats, Tensor};
+use attnscope::{Attention, Expected, Inputs, Mask, Output, Stats, Tensor};
 
 const CAPTURES: [(&str, &[u8]); 2] = [
     ("GPT-2, layer 5", include_bytes!("../../../../assets/gpt2_layer5.safetensors")),
@@ -22,6 +23,8 @@ const CAPTURES: [(&str, &[u8]); 2] = [
 const TOLERANCE: f64 = 1e-4;
 
 /// Run layers captured from GPT-2 and SmolLM2, check the results, and print a table per head
+///
+/// By default it runs both the WGSL kernels, if there is any adapter, and the CPU backend.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  attnscope demo")]
 pub struct Demo {
@@ -31,10 +34,10 @@ pub struct Demo {
 
 impl Demo {
     pub fn execute(self) -> Result<Verdict> {
-        let backend = self.backend.select()?;
+        let backends = self.backends()?;
         let mut passed = true;
         for (title, bytes) in CAPTURES {
-            passed &= show(title, Source::bundled(title, bytes)?, &backend)?;
+            passed &= show(title, Source::bundled(title, bytes)?, &backends)?;
         }
         print(
             "Entropy is in nats, and its exp is the width: how many keys a query in effect looks at.\n\
@@ -47,10 +50,21 @@ impl Demo {
         })?;
         Ok(Verdict::of(passed))
     }
+
+    fn backends(&self) -> Result<Vec<Selected>> {
+        let flags = &self.backend;
+        Ok(match flags.choice(None)? {
+            Choice::Auto => {
+                let gpu = flags.open_if_any(Matrices::Never)?.map(Selected::Gpu);
+                gpu.into_iter().chain([flags.select_as(Choice::Cpu)?]).collect()
+            }
+            choice => vec![flags.select_as(choice)?],
+        })
+    }
 }
 
-/// Prints one capture's tables, and returns whether it passed.
-fn show(title: &str, mut capture: Source, backend: &Selected) -> Result<bool> {
+/// Prints one capture's tables, and returns whether it passed. The first backend gives the heads.
+fn show(title: &str, mut capture: Source, backends: &[Selected]) -> Result<bool> {
     let mut read = |name: &str| -> Result<Tensor<'static>> {
         let index = capture.archive.names().iter().position(|known| known == name);
         capture
@@ -62,33 +76,54 @@ fn show(title: &str, mut capture: Source, backend: &Selected) -> Result<bool> {
     let attention = Attention::new()
         .mask(Mask::causal())
         .stats(Stats::ENTROPY | Stats::LSE | Stats::PREFIX_MASS);
-    let output = backend.run(&attention, &inputs)?;
+    let outputs = backends.iter().map(|backend| backend.run(&attention, &inputs));
+    let outputs: Vec<Output> = outputs.collect::<Result<_>>()?;
     let reference = terminal::while_busy("checking", || Expected::strict(&attention, &inputs))?;
 
     let (mut lines, mut passed) = (Vec::new(), true);
-    for (name, found) in output.iter() {
-        let found = found.to_f32().mapv(f64::from);
-        let exact = reference.get(name).expect("the reference ran the same call").to_owned();
-        let tolerance = TOLERANCE * exact.fold(1.0, |largest: f64, x| largest.max(x.abs()));
-        let stored = (name != "prefix_mass").then(|| read(name)).transpose()?;
-        let errors = [Some(exact), stored.map(|stored| stored.to_f32().mapv(f64::from))]
-            .map(|expected| expected.map(|expected| largest_error(&found, &expected)));
-        let within = errors.iter().flatten().all(|&error| error <= tolerance);
-        let [from_reference, from_stored] =
-            errors.map(|error| error.map_or("-".into(), |error| format!("{error:.1e}")));
-        let verdict = Verdict::of(within).word().into();
-        lines.push([name.into(), from_reference, from_stored, format!("{tolerance:.1e}"), verdict]);
-        passed &= within;
+    for output in &outputs {
+        for (name, found) in output.iter() {
+            let exact = reference.get(name).expect("the reference ran the same call").to_owned();
+            let stored = (name != "prefix_mass").then(|| read(name)).transpose()?;
+            let (cells, within) = compare(&found, exact, stored);
+            lines.push([vec![name.into(), output.backend().into()], cells].concat());
+            passed &= within;
+        }
     }
-    print(format!(
-        "{title}: causal attention\n{}\n{}\n",
-        backend.describe(&output),
-        inputs::describe(&inputs)
-    ))?;
-    print(head_table(&inputs, &output)?)?;
-    let header = ["largest error in", "from the reference", "from PyTorch", "tolerance", "verdict"];
-    print(format!("\n{}\n", table(header, 1, lines)))?;
+    print(format!("{title}: causal attention"))?;
+    backends
+        .iter()
+        .zip(&outputs)
+        .try_for_each(|(backend, output)| print(backend.describe(output)))?;
+    print(format!("{}\n", inputs::describe(&inputs)))?;
+    print(head_table(&inputs, &outputs[0])?)?;
+    let header = [
+        "largest error in",
+        "backend",
+        "from the reference",
+        "from PyTorch",
+        "tolerance",
+        "verdict",
+    ];
+    print(format!("\n{}\n", table(header, 2, lines)))?;
     Ok(passed)
+}
+
+/// A result's errors, tolerance and verdict as cells, and whether it passed.
+fn compare(
+    found: &Tensor<'_>,
+    exact: ArrayD<f64>,
+    stored: Option<Tensor<'_>>,
+) -> (Vec<String>, bool) {
+    let found = found.to_f32().mapv(f64::from);
+    let tolerance = TOLERANCE * exact.fold(1.0, |largest: f64, x| largest.max(x.abs()));
+    let errors = [Some(exact), stored.map(|stored| stored.to_f32().mapv(f64::from))]
+        .map(|expected| expected.map(|expected| largest_error(&found, &expected)));
+    let within = errors.iter().flatten().all(|&error| error <= tolerance);
+    let [from_reference, from_stored] =
+        errors.map(|error| error.map_or("-".into(), |error| format!("{error:.1e}")));
+    let verdict = Verdict::of(within).word().into();
+    (vec![from_reference, from_stored, format!("{tolerance:.1e}"), verdict], within)
 }
 
 /// Infinite if there is a NaN.

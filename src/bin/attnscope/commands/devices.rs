@@ -1,21 +1,24 @@
 //! `attnscope devices`.
 
-use crate::backend::driver;
+use crate::backend::{driver, note_unusable};
 use crate::matrices::Matrices;
 use crate::table::table;
 use crate::terminal::{self, print};
 use crate::workload::small_case;
-use anyhow::{Result, ensure};
-use attnscope::{Gpu, Kernel, wgpu};
+use anyhow::Result;
+use attnscope::{Cpu, Gpu, Kernel, wgpu};
 use serde_json::{Map, Value, json};
 
-/// List the adapters, best first, with their limits and the kernels that each can run
+/// Benchmark cases that stand for the kinds of call.
+const CASES: [&str; 3] = ["prefill", "decode", "softmax"];
+
+/// List the adapters, best first, and the CPU backend, with the kernels that each can run
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  attnscope devices\n  WGPU_BACKEND=vulkan attnscope devices --json"
 )]
 pub struct Devices {
-    /// Print one JSON object per adapter
+    /// Print one JSON object per adapter, and a last one for the CPU backend
     #[arg(long)]
     json: bool,
     /// Also list the kernels that use cooperative matrices, as is always done for a software driver
@@ -26,33 +29,35 @@ pub struct Devices {
 impl Devices {
     pub fn execute(self) -> Result<()> {
         let adapters = Gpu::adapters();
-        if adapters.is_empty() {
-            // Its error says what was looked for, and how to get a driver.
-            Gpu::new()?;
+        // The error says what was looked for, and how to get a driver.
+        if let Some(Err(error)) = adapters.is_empty().then(Gpu::new) {
+            terminal::note(error);
         }
         let matrices = if self.matrices { Matrices::Asked } else { Matrices::OnSoftware };
-        let mut listed = 0;
-        for adapter in adapters {
-            match matrices.open(&adapter) {
-                Ok(gpu) => {
-                    print(if self.json {
-                        as_json(&gpu)?.to_string()
-                    } else {
-                        as_text(&gpu, listed)?
-                    })?;
-                    listed += 1;
-                }
-                Err(error) => {
-                    terminal::note(format!("{} is unusable: {error}", adapter.get_info().name))
-                }
+        let usable = adapters.iter().filter_map(|adapter| {
+            matrices.open(adapter).inspect_err(|error| note_unusable(adapter, error)).ok()
+        });
+        let mut auto = None;
+        for (index, gpu) in usable.enumerate() {
+            let is_auto = auto.is_none() && !gpu.is_software();
+            if is_auto {
+                auto = Some(gpu.info().name.clone());
             }
+            print(if self.json {
+                as_json(&gpu, is_auto)?.to_string()
+            } else {
+                as_text(&gpu, index == 0)?
+            })?;
         }
-        ensure!(listed > 0, "no adapter is usable");
-        Ok(())
+        if self.json {
+            return print(cpu_as_json(auto.is_none()));
+        }
+        let auto = auto.unwrap_or_else(|| "the CPU backend, as there is no hardware GPU".into());
+        print(format!("{}\n\n--backend auto picks {auto}.", cpu_as_text()))
     }
 }
 
-fn as_json(gpu: &Gpu) -> Result<Value> {
+fn as_json(gpu: &Gpu, is_auto: bool) -> Result<Value> {
     let info = gpu.info();
     let limits = limits(gpu).into_iter().map(|(name, value)| (name.into(), value.into()));
     let defaults = default_kernels(gpu)?
@@ -67,12 +72,44 @@ fn as_json(gpu: &Gpu) -> Result<Value> {
         "limits": limits.collect::<Map<_, _>>(),
         "kernels": gpu.kernels().iter().map(ToString::to_string).collect::<Vec<_>>(),
         "default_kernels": defaults.collect::<Map<_, _>>(),
+        "threads": null,
+        "auto": is_auto,
     }))
 }
 
-fn as_text(gpu: &Gpu, index: usize) -> Result<String> {
+fn cpu_as_json(is_auto: bool) -> Value {
+    let levels = level_names();
+    let defaults = CASES.into_iter().map(|case| (case.into(), levels[0].clone().into()));
+    json!({
+        "name": "CPU",
+        "backend": "cpu",
+        "software": true,
+        "driver": null,
+        "features": [],
+        "limits": {},
+        "kernels": levels,
+        "default_kernels": defaults.collect::<Map<_, _>>(),
+        "threads": rayon::current_num_threads(),
+        "auto": is_auto,
+    })
+}
+
+fn cpu_as_text() -> String {
+    format!(
+        "CPU\nbackend: cpu\nSIMD levels: {} (fastest first; --simd picks one)\n\
+         threads: {} (RAYON_NUM_THREADS sets them)",
+        level_names().join(", "),
+        rayon::current_num_threads()
+    )
+}
+
+fn level_names() -> Vec<String> {
+    Cpu::levels().iter().map(ToString::to_string).collect()
+}
+
+fn as_text(gpu: &Gpu, is_first: bool) -> Result<String> {
     let info = gpu.info();
-    let (gap, default) = if index == 0 { ("", " (the default)") } else { ("\n", "") };
+    let default = if is_first { " (the default adapter)" } else { "" };
     let kind = if gpu.is_software() { "software, on the CPU" } else { "hardware" };
     let features = Some(features(gpu).join(", ")).filter(|names| !names.is_empty());
     let limits = limits(gpu).map(|(name, value)| [name.into(), value.to_string()]);
@@ -81,7 +118,7 @@ fn as_text(gpu: &Gpu, index: usize) -> Result<String> {
     let defaults =
         default_kernels(gpu)?.into_iter().map(|(case, kernel)| [case.into(), kernel.to_string()]);
     Ok(format!(
-        "{gap}{}{default}\nbackend: {}\ndriver: {} ({kind})\nfeatures: {}\n\n{}\n\n{}\n\n{}",
+        "{}{default}\nbackend: {}\ndriver: {} ({kind})\nfeatures: {}\n\n{}\n\n{}\n\n{}\n",
         info.name,
         info.backend,
         driver(info),
@@ -98,7 +135,7 @@ fn default_kernels(gpu: &Gpu) -> Result<Vec<(&'static str, Kernel)>> {
         let case = small_case(name);
         Ok((name, gpu.kernels_for(&case.options.attention(), &case.layouts())?[0]))
     };
-    ["prefill", "decode", "softmax"].into_iter().map(default).collect()
+    CASES.into_iter().map(default).collect()
 }
 
 /// The optional features that the device was opened with.

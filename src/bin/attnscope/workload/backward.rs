@@ -1,19 +1,20 @@
 //! A case that is the backward plan alone, bound to what one forward pass saved.
 
 use super::clock::{Clock, Timing};
-use super::sample::Request;
+use super::request::{self, Request};
 use super::{Case, Resident, data, device};
 use crate::random::Random;
 use anyhow::Result;
-use attnscope::{Bound, DeviceTensor, Gpu, Plan};
+use attnscope::{Bound, DeviceTensor, Gpu, Inputs, Outputs, Plan};
 
 pub struct Backward {
     gpu: Gpu,
     clock: Clock,
-    /// Its inputs lack `saved`, so that the reference can take them.
-    request: Request,
-    /// Of the forward pass.
-    out: DeviceTensor,
+    case: Case,
+    /// Without `saved`, so that the reference can take them.
+    inputs: Inputs<DeviceTensor>,
+    /// With the forward pass's `out`.
+    outputs: Outputs,
     plan: Plan,
     bound: Bound,
 }
@@ -30,8 +31,9 @@ impl Backward {
 
         let with_saved = inputs.clone().saved(results.saved.expect("the plan saves"));
         let plan = gpu.plan(&attention, &with_saved)?;
-        let outputs = plan.allocate_outputs()?;
+        let mut outputs = plan.allocate_outputs()?;
         let bound = plan.bind(&with_saved, &outputs)?;
+        outputs.out = results.out;
 
         let mut random = Random::new();
         for (_, tensor) in inputs.iter() {
@@ -41,8 +43,9 @@ impl Backward {
         Ok(Self {
             gpu: gpu.clone(),
             clock: Clock::new(gpu)?,
-            request: Request { case: *case, inputs, outputs },
-            out: results.out.expect("a case has `v`"),
+            case: *case,
+            inputs,
+            outputs,
             plan,
             bound,
         })
@@ -57,17 +60,17 @@ impl Resident for Backward {
     /// Runs once, and checks sampled rows of `d_q` and every gradient of one KV head.
     fn mismatches(&self) -> Result<Vec<String>> {
         self.time()?;
-        let mut lines = self.request.mismatches(&self.gpu, &self.plan)?;
-        lines.extend(self.request.group_mismatches(&self.gpu, &self.out)?);
-        Ok(lines)
+        request::mismatches(&self.case, |_, call| {
+            Request::on_device(&self.gpu, call, &self.inputs, &self.plan, &self.outputs)
+        })
     }
 
     fn kernel(&self) -> String {
         self.plan.kernel()
     }
 
-    fn extra_bytes(&self) -> u64 {
-        self.bound.extra_bytes()
+    fn extra_bytes(&self) -> Option<u64> {
+        Some(self.bound.extra_bytes())
     }
 
     fn plan(&self) -> Option<&Plan> {

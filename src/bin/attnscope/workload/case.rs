@@ -1,7 +1,8 @@
 //! The shapes and options of the benchmark cases.
 
+use super::Place;
 use crate::options::Options;
-use attnscope::{DType, Gpu, Inputs, Layout, Stats};
+use attnscope::{DType, Inputs, Layout, Stats};
 
 /// How many times longer a ragged case's longest request may be than its shortest.
 const RAGGED_SPREAD: usize = 32;
@@ -25,8 +26,10 @@ pub struct Case {
     pub ragged: bool,
     /// Whether the queries are new tokens for a full cache of `keys`, with rotary embedding.
     pub streamed: bool,
-    /// Whether it is the backward pass alone, from gradients of `out` and of its statistics.
+    /// Whether it is the backward pass, from gradients of `out` and of its statistics.
     pub backward: bool,
+    /// Whether the backward pass has to run the forward one too.
+    pub with_forward: bool,
     pub options: Options,
 }
 
@@ -35,17 +38,18 @@ pub fn named_cases() -> Vec<Case> {
 }
 
 /// The cases that run when none is named.
-pub fn default_cases(gpu: &Gpu) -> Vec<Case> {
-    if gpu.is_software() { small_cases() } else { named_cases() }
+pub fn default_cases(place: &Place) -> Vec<Case> {
+    if place.is_hardware_gpu() { named_cases() } else { small_cases() }
 }
 
 /// How to get the cases that [`default_cases`] leaves out, if it leaves any out.
-pub fn large_cases_hint(gpu: &Gpu) -> Option<String> {
+pub fn large_cases_hint(place: &Place) -> Option<String> {
     let names: Vec<_> = large_cases().iter().map(|case| case.name).collect();
-    gpu.is_software().then(|| {
+    let backend = if place.gpu().is_some() { "gpu" } else { "cpu" };
+    (!place.is_hardware_gpu()).then(|| {
         format!(
-            "the cases sized for hardware are left out on a software driver; to run them, use \
-             `attnscope bench --case {}`",
+            "the cases sized for a hardware GPU are left out; to run them, use \
+             `attnscope bench --backend {backend} --case {}`",
             names.join(",")
         )
     })
@@ -71,6 +75,7 @@ fn small_cases() -> Vec<Case> {
         ragged: false,
         streamed: false,
         backward: false,
+        with_forward: false,
         options: Options::default(),
     };
     let causal =

@@ -28,7 +28,8 @@ impl Case {
         self.visible_pairs()
             * match self.operation {
                 Operation::Attention { head_dim, value_dim, .. } if self.backward => {
-                    2.0 * (3 * head_dim + 2 * value_dim) as f64
+                    let forward = if self.with_forward { head_dim + value_dim } else { 0 };
+                    2.0 * (forward + 3 * head_dim + 2 * value_dim) as f64
                 }
                 Operation::Attention { head_dim, value_dim, .. } => {
                     2.0 * (head_dim + value_dim) as f64
@@ -53,7 +54,9 @@ impl Case {
                     // It reads the gradients of what the forward pass writes, and writes three more.
                     let keys = self.batch as f64 * kv_heads as f64 * self.keys as f64;
                     let written = rows * head_dim as f64 + keys * (head_dim + value_dim) as f64;
-                    return tensors + statistics + written * element;
+                    let results = rows * value_dim as f64 * element + statistics;
+                    let forward = if self.with_forward { results } else { 0.0 };
+                    return tensors + statistics + written * element + forward;
                 }
                 tensors + statistics + if stats.contains(Stats::WEIGHTS) { weights } else { 0.0 }
             }

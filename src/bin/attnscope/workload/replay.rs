@@ -1,11 +1,10 @@
 //! Checks a cache's step by feeding the reference the same tokens, one head at a time.
 
-use super::Case;
+use super::feed::Feed;
+use super::view::View;
 use anyhow::Result;
 use attnscope::half::{bf16, f16};
-use attnscope::{
-    CacheConfig, DType, DeviceTensor, Gpu, Inputs, Output, Reference, Stats, Stream, Tensor,
-};
+use attnscope::{DType, Inputs, Output, Reference, Stats, Stream, Tensor};
 use std::collections::BTreeSet;
 
 /// What f32 sums may lose, where a result's magnitude is at most 1.
@@ -13,28 +12,23 @@ const SUM_TOLERANCE: f32 = 3e-5;
 
 /// A line for each result that is wrong for the last token of the first and last heads. `fed` is
 /// all that the cache got, and `found` is from the second of them.
-pub fn mismatches(
-    gpu: &Gpu,
-    case: &Case,
-    one_head: &CacheConfig,
-    fed: [&Inputs<DeviceTensor>; 2],
-    found: &Output,
-) -> Result<Vec<String>> {
+pub fn mismatches(feed: &Feed, fed: &[Inputs<View<'_>>; 2], found: &Output) -> Result<Vec<String>> {
+    let Feed { case, one_head, .. } = feed;
     let (last, mut lines) = (case.queries - 1, Vec::new());
     let attention = case.options.stream_attention().stats(case.options.stats() | Stats::MAX_LOGIT);
     for (batch, head) in BTreeSet::from([(0, 0), (case.batch - 1, case.heads - 1)]) {
-        let of_head = |inputs: &Inputs<DeviceTensor>, name| {
-            let tensor = inputs.get(name).expect("a step has q, k and v");
-            let own = head * tensor.layout().shape()[1] / case.heads;
-            gpu.download(&tensor.slice(0, batch..batch + 1)?.slice(1, own..own + 1)?)
+        let of_head = |inputs: &Inputs<View<'_>>, name| {
+            let view = inputs.get(name).expect("a step has q, k and v");
+            let own = head * view.heads() / case.heads;
+            view.read([batch..batch + 1, own..own + 1])
         };
         let mut stream = Stream::new(&Reference, one_head)?;
         let mut append = |k: Tensor<'_>, v: Tensor<'_>| {
             let no_heads = k.view().slice(1, 0..0)?;
             stream.push(&attention, &Inputs::new(no_heads, &k, &v))
         };
-        append(of_head(fed[0], "k")?, of_head(fed[0], "v")?)?;
-        let [q, k, v] = [of_head(fed[1], "q")?, of_head(fed[1], "k")?, of_head(fed[1], "v")?];
+        append(of_head(&fed[0], "k")?, of_head(&fed[0], "v")?)?;
+        let [q, k, v] = [of_head(&fed[1], "q")?, of_head(&fed[1], "k")?, of_head(&fed[1], "v")?];
         append(k.view().slice(2, 0..last)?, v.view().slice(2, 0..last)?)?;
         let [q, k, v] = [q, k, v].map(|tensor| tensor.slice(2, last..last + 1));
         let expected = stream.push(&attention, &Inputs::new(q?, k?, v?))?;

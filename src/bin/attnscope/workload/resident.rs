@@ -1,12 +1,35 @@
-//! A case whose random inputs are on the device, ready to be checked and timed.
+//! A case whose random inputs are in place, ready to be checked and timed.
 
 use super::Case;
 use super::backward::Backward;
 use super::clock::Timing;
+use super::host::OnHost;
 use super::planned::Planned;
 use super::streamed::Streamed;
-use anyhow::Result;
-use attnscope::{Gpu, Plan};
+use anyhow::{Result, ensure};
+use attnscope::{Gpu, Plan, SimdLevel};
+
+/// Each request takes host memory to plan, so a mistyped `--batch` must stop early.
+const MOST_REQUESTS: usize = 1 << 16;
+
+/// Where a case runs.
+pub enum Place {
+    Gpu(Gpu),
+    Cpu(SimdLevel),
+}
+
+impl Place {
+    pub fn gpu(&self) -> Option<&Gpu> {
+        match self {
+            Self::Gpu(gpu) => Some(gpu),
+            Self::Cpu(_) => None,
+        }
+    }
+
+    pub fn is_hardware_gpu(&self) -> bool {
+        self.gpu().is_some_and(|gpu| !gpu.is_software())
+    }
+}
 
 pub trait Resident {
     /// Runs once.
@@ -17,21 +40,30 @@ pub trait Resident {
 
     fn kernel(&self) -> String;
 
-    /// Device memory beyond inputs, outputs and any cache.
-    fn extra_bytes(&self) -> u64;
+    /// Device memory beyond inputs, outputs and any cache. The CPU does not count its own.
+    fn extra_bytes(&self) -> Option<u64>;
 
-    /// The step of a cache has none.
+    /// The step of a cache has none, and nor has the CPU.
     fn plan(&self) -> Option<&Plan>;
 }
 
 impl Case {
-    pub fn load(&self, gpu: &Gpu) -> Result<Box<dyn Resident>> {
-        Ok(if self.streamed {
-            Box::new(Streamed::new(gpu, self)?)
-        } else if self.backward {
-            Box::new(Backward::new(gpu, self)?)
-        } else {
-            Box::new(Planned::new(gpu, self)?)
+    /// The CPU has no call for the backward pass alone.
+    pub fn as_run_on(self, place: &Place) -> Self {
+        Self { with_forward: self.backward && place.gpu().is_none(), ..self }
+    }
+
+    pub fn load(&self, place: &Place) -> Result<Box<dyn Resident>> {
+        ensure!(
+            !self.ragged || self.batch <= MOST_REQUESTS,
+            "a ragged batch has at most {MOST_REQUESTS} requests"
+        );
+        Ok(match place {
+            Place::Gpu(gpu) if self.streamed => Box::new(Streamed::new(gpu, self)?),
+            Place::Gpu(gpu) if self.backward => Box::new(Backward::new(gpu, self)?),
+            Place::Gpu(gpu) => Box::new(Planned::new(gpu, self)?),
+            Place::Cpu(level) if self.streamed => Box::new(OnHost::streamed(*level, self)?),
+            Place::Cpu(level) => Box::new(OnHost::new(*level, self)?),
         })
     }
 }

@@ -1,19 +1,14 @@
 //! Checks a few rows of a request against the reference, which is too slow for all of them.
 
+use super::request::Request;
+use super::view::View;
 use super::{Case, Operation};
 use crate::options::Options;
 use anyhow::Result;
-use attnscope::{DeviceTensor, Expected, Gpu, Inputs, Outputs, Plan, Stats, Tensor};
+use attnscope::Expected;
 use std::ops::Range;
 
 const ROWS_PER_SAMPLE: usize = 8;
-
-/// One call of a case, with its tensors.
-pub struct Request {
-    pub case: Case,
-    pub inputs: Inputs<DeviceTensor>,
-    pub outputs: Outputs,
-}
 
 /// Some rows of one head.
 #[derive(Debug, PartialEq)]
@@ -23,9 +18,9 @@ struct Sample {
     rows: Range<usize>,
 }
 
-impl Request {
+impl Request<'_> {
     /// A line for each result that is wrong in the first, middle or last rows.
-    pub fn mismatches(&self, gpu: &Gpu, plan: &Plan) -> Result<Vec<String>> {
+    pub fn row_mismatches(&self) -> Result<Vec<String>> {
         let Case { batch, heads, queries, .. } = self.case;
         let rows = ROWS_PER_SAMPLE.min(queries);
         let mut samples = Vec::from([0, 1, 2].map(|halves| {
@@ -34,35 +29,28 @@ impl Request {
             Sample { batch, head, rows: first..first + rows }
         }));
         samples.dedup();
-        let found = samples.iter().map(|sample| self.mismatches_in(sample, gpu, plan));
+        let found = samples.iter().map(|sample| self.mismatches_in(sample));
         Ok(found.collect::<Result<Vec<_>>>()?.concat())
     }
 
-    fn mismatches_in(&self, sample: &Sample, gpu: &Gpu, plan: &Plan) -> Result<Vec<String>> {
+    fn mismatches_in(&self, sample: &Sample) -> Result<Vec<String>> {
         let Sample { batch, head, rows } = sample;
-        let of_head = |tensor: &DeviceTensor, head: usize| {
-            tensor.slice(0, *batch..batch + 1)?.slice(1, head..head + 1)
-        };
-        let download_rows =
-            |tensor: &DeviceTensor| gpu.download(&of_head(tensor, *head)?.slice(2, rows.clone())?);
-        let inputs = self.inputs.try_map(|name, tensor| match (name, self.case.operation) {
+        let read_rows =
+            |view: &View<'_>| view.read([*batch..batch + 1, *head..head + 1, rows.clone()]);
+        let inputs = self.inputs.try_map(|name, view| match (name, self.case.operation) {
             ("k" | "v", Operation::Attention { kv_heads, .. }) => {
-                gpu.download(&of_head(tensor, head / (self.case.heads / kv_heads))?)
+                let own = head / (self.case.heads / kv_heads);
+                view.read([*batch..batch + 1, own..own + 1])
             }
-            _ => download_rows(tensor),
+            _ => read_rows(view),
         })?;
 
-        let mut results: Vec<(&str, Tensor<'_>)> = Vec::new();
-        let Outputs { out, weights, d_q, .. } = &self.outputs;
-        for (name, tensor) in [("out", out), ("weights", weights), ("d_q", d_q)] {
-            if let Some(tensor) = tensor {
-                results.push((name, download_rows(tensor)?));
+        let mut results = Vec::new();
+        let stats = self.case.options.stats().per_row();
+        for name in ["out", "weights", "d_q"].into_iter().chain(stats.names()) {
+            if let Some(view) = self.result(name) {
+                results.push((name, read_rows(view)?));
             }
-        }
-        let stats =
-            if self.case.backward { Stats::empty() } else { self.case.options.stats().per_row() };
-        for (stat, name) in stats.iter().zip(stats.names()) {
-            results.push((name, download_rows(&plan.statistic(&self.outputs, stat)?)?));
         }
 
         let options =

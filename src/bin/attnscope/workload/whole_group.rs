@@ -1,33 +1,35 @@
 //! Checks `d_k` and `d_v`, which depend on every row of the query heads that share a KV head.
 
-use super::sample::Request;
+use super::request::Request;
+use super::view::View;
 use super::whole_head::MOST_PAIRS;
 use super::{Case, Operation};
 use anyhow::Result;
 use attnscope::half::{bf16, f16};
 use attnscope::ndarray::{ArrayD, Axis};
-use attnscope::{DType, DeviceTensor, Expected, Gpu};
+use attnscope::{DType, Expected};
 
-impl Request {
+impl Request<'_> {
     /// A line for each gradient that is wrong in the last KV head of the last sequence.
-    pub fn group_mismatches(&self, gpu: &Gpu, out: &DeviceTensor) -> Result<Vec<String>> {
+    pub fn group_mismatches(&self) -> Result<Vec<String>> {
         let Case { batch, heads, queries, keys, dtype, options, .. } = self.case;
         let Operation::Attention { kv_heads, .. } = self.case.operation else {
             unreachable!("only attention has a backward case");
         };
-        let download = |tensor: &DeviceTensor| {
-            let own = tensor.layout().shape()[1];
-            gpu.download(&tensor.slice(0, batch - 1..batch)?.slice(1, own - own / kv_heads..own)?)
+        let last_group = |view: &View<'_>| {
+            let own = view.heads();
+            view.read([batch - 1..batch, own - own / kv_heads..own])
         };
-        let present = |tensor: &Option<DeviceTensor>| download(tensor.as_ref().expect("planned"));
-        let (inputs, outputs) = (&self.inputs, &self.outputs);
+        let present = |name: &str| {
+            last_group(self.inputs.get(name).or(self.result(name)).expect("a backward case has it"))
+        };
 
         let wrong: Vec<_> = if (heads / kv_heads * queries).saturating_mul(keys) <= MOST_PAIRS {
-            let inputs = inputs.try_map(|_, tensor| download(tensor))?;
+            let inputs = self.inputs.try_map(|_, view| last_group(view))?;
             let validation = Expected::new(&options.attention(), &inputs)?.check([
-                ("d_q", present(&outputs.d_q)?),
-                ("d_k", present(&outputs.d_k)?),
-                ("d_v", present(&outputs.d_v)?),
+                ("d_q", present("d_q")?),
+                ("d_k", present("d_k")?),
+                ("d_v", present("d_v")?),
             ])?;
             let failed = validation.checks().iter().filter(|check| !check.passed());
             failed.map(ToString::to_string).collect()
@@ -36,9 +38,8 @@ impl Request {
             let product = |x, d_x| -> Result<ArrayD<f64>> {
                 Ok((present(x)?.to_f32() * present(d_x)?.to_f32()).mapv(f64::from))
             };
-            let of_k = [product(&inputs.k, &outputs.d_k)?, product(&inputs.q, &outputs.d_q)?];
-            let out = Some(out.clone());
-            let of_v = [product(&inputs.v, &outputs.d_v)?, product(&out, &inputs.d_out)?];
+            let of_k = [product("k", "d_k")?, product("q", "d_q")?];
+            let of_v = [product("v", "d_v")?, product("out", "d_out")?];
             let lines = [
                 unequal_sums(["k d_k", "q d_q"], &of_k, dtype),
                 unequal_sums(["v d_v", "out d_out"], &of_v, dtype),

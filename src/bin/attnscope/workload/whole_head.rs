@@ -1,33 +1,31 @@
 //! Checks the results that depend on every row of a head: per-key statistics and summaries.
 
-use super::sample::Request;
+use super::request::Request;
+use super::view::View;
 use super::{Case, Operation};
 use crate::options::Options;
 use anyhow::Result;
-use attnscope::{DeviceTensor, Expected, Gpu, Plan, Stats, Tensor};
+use attnscope::{Expected, Stats, Tensor};
 
 /// The most query-key pairs of one head that the reference runs in about a second.
 pub const MOST_PAIRS: usize = 1 << 22;
 /// How far a total may be from its exact value, as a share of that value.
 const TOTAL_TOLERANCE: f64 = 1e-3;
 
-impl Request {
+impl Request<'_> {
     /// A line for each such result of the last head that is wrong.
-    pub fn head_mismatches(&self, gpu: &Gpu, plan: &Plan) -> Result<Vec<String>> {
+    pub fn head_mismatches(&self) -> Result<Vec<String>> {
         let Case { batch, heads, queries, keys, options, .. } = self.case;
         let head = heads - 1;
         let mut results = Vec::new();
-        let per_key = options.stats().per_key();
-        for (stat, name) in per_key.iter().zip(per_key.names()) {
-            let tensor = plan.statistic(&self.outputs, stat)?;
-            results.push((name, gpu.download(&tensor.slice(1, head..heads)?)?));
+        for name in options.stats().per_key().names() {
+            let view = self.result(name).expect("the call asked for it");
+            results.push((name, view.read([0..batch, head..heads])?));
         }
-        for (name, tensor) in [
-            ("head_summary", &self.outputs.head_summary),
-            ("width_by_position", &self.outputs.width_by_position),
-        ] {
-            if let Some(tensor) = tensor {
-                results.push((name, gpu.download(&tensor.slice(0, head..heads)?)?));
+        for name in ["head_summary", "width_by_position"] {
+            if let Some(view) = self.result(name) {
+                let last_head = head..heads;
+                results.push((name, view.read([last_head])?));
             }
         }
         if results.is_empty() {
@@ -35,12 +33,12 @@ impl Request {
         }
 
         let wrong: Vec<_> = if (batch * queries).saturating_mul(keys) <= MOST_PAIRS {
-            let last_head = |name, tensor: &DeviceTensor| {
+            let last_head = |name, view: &View<'_>| {
                 let count = match (name, self.case.operation) {
                     ("k" | "v", Operation::Attention { kv_heads, .. }) => kv_heads,
                     _ => heads,
                 };
-                gpu.download(&tensor.slice(1, count - 1..count)?)
+                view.read([0..batch, count - 1..count])
             };
             let inputs = self.inputs.try_map(last_head)?;
             let options = Options { stats: Some(options.stats() - Stats::WEIGHTS), ..options };

@@ -2,16 +2,18 @@
 
 use crate::options::Options;
 use crate::terminal;
-use crate::workload::{Case, Operation, default_cases, large_cases_hint, named_cases, small_case};
-use attnscope::{DType, Gpu};
+use crate::workload::{
+    Case, Operation, Place, default_cases, large_cases_hint, named_cases, small_case,
+};
+use attnscope::DType;
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 
 const FLOAT_TYPES: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
 
 #[derive(clap::Args)]
 pub struct CaseFlags {
-    /// The cases to run [default: all, or the first eight on a software driver; with a shape flag,
-    /// one case made from prefill]
+    /// The cases to run [default: all, or the first eight without a hardware GPU; with a shape
+    /// flag, one case made from prefill]
     #[arg(long, value_name = "NAME", value_delimiter = ',', ignore_case = true)]
     #[arg(value_parser = one_of(named_cases(), |case| case.name.into()))]
     case: Vec<Case>,
@@ -58,12 +60,12 @@ struct Shape {
 }
 
 impl CaseFlags {
-    pub fn cases(&self, gpu: &Gpu) -> Vec<Case> {
+    pub fn cases(&self, place: &Place) -> Vec<Case> {
         let chosen = if !self.case.is_empty() {
             self.case.clone()
         } else if self.shape == Shape::default() {
-            large_cases_hint(gpu).into_iter().for_each(terminal::note);
-            let mut cases = default_cases(gpu);
+            large_cases_hint(place).into_iter().for_each(terminal::note);
+            let mut cases = default_cases(place);
             if let Err(reason) = self.options.check_for_stream() {
                 terminal::note(format!("the case `stream` is left out: {reason}"));
                 cases.retain(|case| !case.streamed);
@@ -76,6 +78,7 @@ impl CaseFlags {
             Case { options: overlay(self.options, case.options), ..self.shape.apply(case) }
                 .with_window(self.options.window)
                 .with_differentiable_stats()
+                .as_run_on(place)
         };
         let chosen: Vec<_> = chosen.into_iter().map(changed).collect();
         self.note_idle_flags(&chosen);

@@ -13,7 +13,7 @@ const TIME_BUDGET: Duration = Duration::from_secs(1);
 pub struct Measurement {
     pub case: Case,
     pub kernel: String,
-    pub extra_bytes: u64,
+    pub extra_bytes: Option<u64>,
     pub runs: usize,
     /// Of each clock by itself.
     pub median: Timing,

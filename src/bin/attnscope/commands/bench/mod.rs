@@ -6,12 +6,12 @@ mod peaks;
 mod report;
 
 use super::Verdict;
-use crate::backend::{BackendFlags, describe_adapter};
+use crate::backend::{BackendFlags, Selected};
 use crate::terminal::{self, print};
-use crate::workload::Case;
 use crate::workload::device::does_not_fit;
-use anyhow::{Context, Result, anyhow};
-use attnscope::{Gpu, Plan};
+use crate::workload::{Case, Place};
+use anyhow::{Context, Result, anyhow, bail};
+use attnscope::Plan;
 use cases::CaseFlags;
 use measurement::Measurement;
 use peaks::Peaks;
@@ -19,15 +19,16 @@ use std::fs;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-/// Time the kernels on random data that is already on the device
+/// Time the kernels on random data that is already in place
 ///
-/// Sampled rows are checked against the reference first. Each case is timed from submission to
-/// completion, and by the device's timestamps. Its rates are set against the device's own copy
-/// bandwidth and multiply-add rate. A case that does not fit the device is skipped.
+/// Sampled rows are checked against the reference first. On a GPU each case is timed from
+/// submission to completion, and by the device's timestamps. Its rates are set against the device's
+/// own copy bandwidth and multiply-add rate. On the CPU the whole call is timed, allocation of its
+/// results included. A case that does not fit is skipped.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  attnscope bench\n  \
     attnscope bench --case decode --dtype f16 --json\n  \
-    attnscope bench --case causal,causal-backward\n  \
+    attnscope bench --case causal,causal-backward --backend cpu\n  \
     attnscope bench --heads 4 --queries 8192 --keys 8192 --causal --window 512")]
 pub struct Bench {
     /// Print one JSON object per case, and nothing else
@@ -36,7 +37,7 @@ pub struct Bench {
     /// Timed runs per case [default: as many as fit in a second, and at least 5]
     #[arg(long, value_name = "N")]
     runs: Option<NonZeroUsize>,
-    /// Also write each case's shaders into this folder
+    /// Also write each case's shaders into this folder; implies --backend gpu
     #[arg(long, value_name = "DIR")]
     wgsl: Option<PathBuf>,
     #[command(flatten)]
@@ -53,17 +54,18 @@ enum Outcome {
 
 impl Bench {
     pub fn execute(self) -> Result<Verdict> {
-        let gpu = self.backend.gpu("`bench`")?;
-        let cases = self.cases.cases(&gpu);
-        let peaks = terminal::while_busy("measuring the device", || Peaks::measure(&gpu))?;
+        let place = self.place()?;
+        let cases = self.cases.cases(&place);
+        let measure = |gpu| terminal::while_busy("measuring the device", || Peaks::measure(gpu));
+        let peaks = place.gpu().map(measure).transpose()?;
         let (mut measurements, mut skipped, mut passed) = (Vec::new(), Vec::new(), true);
         let bar = terminal::progress_bar(cases.len());
         let print_json = |line| if self.json { bar.suspend(|| print(line)) } else { Ok(()) };
         for case in &cases {
             bar.set_message(case.name);
-            match self.run(&gpu, case) {
+            match self.run(&place, case) {
                 Ok(Outcome::Timed(measurement)) => {
-                    print_json(report::to_json(&measurement, &peaks, &gpu))?;
+                    print_json(report::to_json(&measurement, peaks.as_ref(), &place))?;
                     measurements.push(*measurement);
                 }
                 Ok(Outcome::Wrong(mismatches)) => {
@@ -77,7 +79,7 @@ impl Bench {
                 Err(error) if does_not_fit(&error) => {
                     print_json(report::skipped_json(case, &format!("{error:#}")))?;
                     skipped.push(format!(
-                        "Skipped {} in {}, which does not fit the device: {error:#}",
+                        "Skipped {} in {}, which does not fit: {error:#}",
                         case.name, case.dtype
                     ));
                 }
@@ -87,13 +89,10 @@ impl Bench {
         }
         drop(bar);
         if !self.json {
-            print(format!("backend gpu, on {}", describe_adapter(&gpu)))?;
-            if gpu.is_software() {
-                print("These are CPU times: they say little about a hardware GPU.")?;
-            }
-            print(report::describe_peaks(&peaks))?;
+            print(report::describe_place(&place))?;
+            peaks.iter().map(report::describe_peaks).try_for_each(print)?;
             if !measurements.is_empty() {
-                print(format!("\n{}", report::to_table(&measurements, &peaks)))?;
+                print(format!("\n{}", report::to_table(&measurements, peaks.as_ref())))?;
             }
             if !skipped.is_empty() {
                 print(format!("\n{}", skipped.join("\n")))?;
@@ -102,8 +101,19 @@ impl Bench {
         Ok(Verdict::of(passed))
     }
 
-    fn run(&self, gpu: &Gpu, case: &Case) -> Result<Outcome> {
-        let resident = case.load(gpu)?;
+    fn place(&self) -> Result<Place> {
+        let choice = self.backend.choice(self.wgsl.as_ref().map(|_| "--wgsl"))?;
+        Ok(match self.backend.select_as(choice)? {
+            Selected::Gpu(gpu) => Place::Gpu(gpu),
+            Selected::Cpu(level) => Place::Cpu(level),
+            Selected::Reference => {
+                bail!("`bench` times the gpu or the cpu, so it cannot go with --backend reference")
+            }
+        })
+    }
+
+    fn run(&self, place: &Place, case: &Case) -> Result<Outcome> {
+        let resident = case.load(place)?;
         match (&self.wgsl, resident.plan()) {
             (Some(folder), Some(plan)) => write_shaders(folder, case, plan)
                 .with_context(|| format!("cannot write shaders to {}", folder.display()))?,

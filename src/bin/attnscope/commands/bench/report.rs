@@ -2,21 +2,23 @@
 
 use super::measurement::Measurement;
 use super::peaks::Peaks;
-use crate::backend::driver;
+use crate::backend::{describe_adapter, describe_cpu, driver};
 use crate::table::table;
-use crate::workload::{Case, Operation};
+use crate::workload::{Case, Operation, Place};
 use attnscope::Gpu;
 use indicatif::BinaryBytes;
 use serde_json::{Value, json};
 use std::time::Duration;
 
-pub fn to_json(measurement: &Measurement, peaks: &Peaks, gpu: &Gpu) -> Value {
+pub fn to_json(measurement: &Measurement, peaks: Option<&Peaks>, place: &Place) -> Value {
+    let gpu = place.gpu();
     let Measurement { case, median, .. } = measurement;
     let options = &case.options;
     let (operation, [kv_heads, head_dim, value_dim]) = match case.operation {
         Operation::Attention { kv_heads, head_dim, value_dim } => {
             let name = match case {
                 Case { streamed: true, .. } => "stream",
+                Case { with_forward: true, .. } => "forward+backward",
                 Case { backward: true, .. } => "backward",
                 _ => "attention",
             };
@@ -35,15 +37,17 @@ pub fn to_json(measurement: &Measurement, peaks: &Peaks, gpu: &Gpu) -> Value {
         "runs": measurement.runs,
         "gflops": measurement.gflops(),
         "gb_per_s": measurement.gb_per_s(),
-        "copy_gb_per_s": peaks.copy_gb_per_s,
-        "fma_gflops": peaks.fma_gflops,
-        "share_of_copy": measurement.share_of_copy(peaks),
-        "share_of_fma": measurement.share_of_fma(peaks),
+        "copy_gb_per_s": peaks.map(|peaks| peaks.copy_gb_per_s),
+        "fma_gflops": peaks.map(|peaks| peaks.fma_gflops),
+        "share_of_copy": peaks.map(|peaks| measurement.share_of_copy(peaks)),
+        "share_of_fma": peaks.map(|peaks| measurement.share_of_fma(peaks)),
         "extra_bytes": measurement.extra_bytes,
+        "backend": if gpu.is_some() { "gpu" } else { "cpu" },
         "kernel": measurement.kernel,
-        "adapter": gpu.info().name,
-        "driver": driver(gpu.info()),
-        "software": gpu.is_software(),
+        "adapter": gpu.map(|gpu| &gpu.info().name),
+        "driver": gpu.map(|gpu| driver(gpu.info())),
+        "software": gpu.map(Gpu::is_software),
+        "threads": gpu.is_none().then(rayon::current_num_threads),
         "operation": operation,
         "batch": case.batch,
         "heads": case.heads,
@@ -69,6 +73,21 @@ pub fn skipped_json(case: &Case, reason: &str) -> Value {
     })
 }
 
+pub fn describe_place(place: &Place) -> String {
+    match place {
+        Place::Gpu(gpu) if gpu.is_software() => format!(
+            "backend gpu, on {}\nThese are CPU times: they say little about a hardware GPU.",
+            describe_adapter(gpu)
+        ),
+        Place::Gpu(gpu) => format!("backend gpu, on {}", describe_adapter(gpu)),
+        Place::Cpu(level) => format!(
+            "backend cpu, kernel {level}, on {}\n\
+             Each time is of a whole call, allocation of its results included.",
+            describe_cpu()
+        ),
+    }
+}
+
 pub fn describe_peaks(peaks: &Peaks) -> String {
     format!(
         "The device copies {:.1} GB/s, and does f32 multiply-adds (FMA) at {:.1} GFLOP/s.",
@@ -76,44 +95,39 @@ pub fn describe_peaks(peaks: &Peaks) -> String {
     )
 }
 
-pub fn to_table(measurements: &[Measurement], peaks: &Peaks) -> String {
-    let header = [
-        "case",
-        "shape",
-        "type",
-        "stats",
-        "kernel",
-        "ms",
-        "device ms",
-        "GFLOP/s",
-        "of FMA",
-        "GB/s",
-        "of copy",
-        "extra memory",
-    ];
+pub fn to_table(measurements: &[Measurement], peaks: Option<&Peaks>) -> String {
+    let rows: Vec<_> = measurements.iter().map(|each| cells(each, peaks)).collect();
+    let header = rows[0].iter().map(|(title, _)| *title);
+    let rows = rows.iter().map(|row| row.iter().map(|(_, cell)| cell.clone()).collect::<Vec<_>>());
+    let mut remarks: Vec<_> =
+        measurements.iter().filter_map(|x| over_forward(x, measurements)).collect();
+    if measurements.iter().any(|each| each.case.with_forward) {
+        remarks.push("On the CPU a backward case times forward and backward together.".into());
+    }
+    let gap = if remarks.is_empty() { "" } else { "\n\n" };
+    format!("{}{gap}{}", table(header, 5, rows), remarks.join("\n"))
+}
+
+/// With their titles. Only a GPU has `peaks`, and the columns that are about a device.
+fn cells(measurement: &Measurement, peaks: Option<&Peaks>) -> Vec<(&'static str, String)> {
+    let Measurement { case, kernel, extra_bytes, median, .. } = measurement;
     let time = |time| format!("{:.3}", milliseconds(time));
     let percent = |share: f64| format!("{:.1}%", 100.0 * share);
-    let rows = measurements.iter().map(|measurement| {
-        let Measurement { case, kernel, extra_bytes, median, .. } = measurement;
-        [
-            case.name.into(),
-            shape(case),
-            case.dtype.to_string(),
-            case.options.stats().to_string(),
-            kernel.clone(),
-            time(median.host),
-            median.device.map_or("-".into(), time),
-            format!("{:.2}", measurement.gflops()),
-            percent(measurement.share_of_fma(peaks)),
-            format!("{:.2}", measurement.gb_per_s()),
-            percent(measurement.share_of_copy(peaks)),
-            BinaryBytes(*extra_bytes).to_string(),
-        ]
-    });
-    let ratios: Vec<_> =
-        measurements.iter().filter_map(|x| over_forward(x, measurements)).collect();
-    let gap = if ratios.is_empty() { "" } else { "\n\n" };
-    format!("{}{gap}{}", table(header, 5, rows), ratios.join("\n"))
+    let all = [
+        ("case", Some(case.name.into())),
+        ("shape", Some(shape(case))),
+        ("type", Some(case.dtype.to_string())),
+        ("stats", Some(case.options.stats().to_string())),
+        ("kernel", Some(kernel.clone())),
+        ("ms", Some(time(median.host))),
+        ("device ms", peaks.map(|_| median.device.map_or("-".into(), time))),
+        ("GFLOP/s", Some(format!("{:.2}", measurement.gflops()))),
+        ("of FMA", peaks.map(|peaks| percent(measurement.share_of_fma(peaks)))),
+        ("GB/s", Some(format!("{:.2}", measurement.gb_per_s()))),
+        ("of copy", peaks.map(|peaks| percent(measurement.share_of_copy(peaks)))),
+        ("extra memory", extra_bytes.map(|bytes| BinaryBytes(bytes).to_string())),
+    ];
+    all.into_iter().filter_map(|(title, cell)| Some((title, cell?))).collect()
 }
 
 /// How a backward case's time compares with that of its forward case, if that ran too.

@@ -1,9 +1,10 @@
-//! One case of the built-in suite, and how it is run on each kernel.
+//! One case of the built-in suite, and how it is run on each kernel and SIMD level.
 
+use super::subjects::{Subject, Subjects};
 use crate::chunks::{self, Results};
 use attnscope::{
-    Attention, CacheConfig, Check, Error, Expected, Gpu, Inputs, Kernel, Mask, Output, Result,
-    Stream, Tensor,
+    Attention, Backend, CacheConfig, Check, Error, Expected, Gpu, Inputs, Kernel, Mask, Output,
+    Result, Stream, Tensor,
 };
 
 pub type Request = Inputs<Tensor<'static>>;
@@ -39,35 +40,25 @@ impl Case {
         Self { cache: Some(cache), ..self }
     }
 
-    /// Runs each kernel that is able to, or just `only`. One that fails to run stops no other.
-    pub fn check(
-        &self,
-        gpu: &Gpu,
-        only: Option<Kernel>,
-    ) -> Result<Vec<(Kernel, Result<Vec<Check>>)>> {
-        let mut kernels = only.map_or_else(|| gpu.kernels(), |kernel| vec![kernel]);
-        for request in &self.requests {
-            let able = gpu.kernels_for(&self.attention, &request.map(Tensor::layout))?;
-            kernels.retain(|kernel| able.iter().any(|able| design(*able) == design(*kernel)));
-        }
-        if kernels.is_empty() {
+    /// Runs each subject that is able to. One that fails to run stops no other.
+    pub fn check(&self, subjects: &Subjects) -> anyhow::Result<Vec<(String, Result<Vec<Check>>)>> {
+        let able = subjects.list(|gpu| Ok(self.kernels(gpu, subjects.only)?))?;
+        if able.is_empty() {
             return Ok(Vec::new());
         }
         let expected =
             self.requests.iter().map(|request| Expected::strict(&self.attention, request));
         let expected = expected.collect::<Result<Vec<_>>>()?;
-        let check = |kernel| {
+        let check = |backend: &dyn Backend| {
             let mut checks = Vec::new();
-            for (results, expected) in
-                self.run(&gpu.with_kernel(kernel))?.into_iter().zip(&expected)
-            {
+            for (results, expected) in self.run(backend)?.into_iter().zip(&expected) {
                 checks.extend_from_slice(expected.check(results)?.checks());
             }
             Ok(checks)
         };
         let mut outcomes: Vec<_> =
-            kernels.into_iter().map(|kernel| (kernel, check(kernel))).collect();
-        if only.is_some() {
+            able.into_iter().map(|Subject { name, backend }| (name, check(&*backend))).collect();
+        if subjects.only.is_some() {
             // A forced tile size may suit only some of the cases that its kernel can run.
             outcomes.retain(|(_, outcome)| {
                 !matches!(outcome, Err(Error::Argument { name: "kernel", .. }))
@@ -76,32 +67,46 @@ impl Case {
         Ok(outcomes)
     }
 
-    fn run(&self, gpu: &Gpu) -> Result<Vec<Results>> {
+    fn kernels(&self, gpu: &Gpu, only: Option<Kernel>) -> Result<Vec<Kernel>> {
+        let mut kernels = only.map_or_else(|| gpu.kernels(), |kernel| vec![kernel]);
+        for request in &self.requests {
+            let able = gpu.kernels_for(&self.attention, &request.map(Tensor::layout))?;
+            kernels.retain(|kernel| able.iter().any(|able| design(*able) == design(*kernel)));
+        }
+        Ok(kernels)
+    }
+
+    fn run(&self, backend: &dyn Backend) -> Result<Vec<Results>> {
         let results = |output: Output| {
             output.iter().map(|(name, tensor)| (name, tensor.into_owned())).collect()
         };
         if self.cuts.is_empty() {
-            let outputs = self.attention.run_batch(gpu, &self.requests)?;
+            let outputs = self.attention.run_batch(backend, &self.requests)?;
             return Ok(outputs.into_iter().map(results).collect());
         }
         let run = |request| match &self.cache {
-            Some(cache) => self.run_in_chunks(gpu, cache, request),
-            None => self.run_in_parts(gpu, request).map(results),
+            Some(cache) => self.run_in_chunks(backend, cache, request),
+            None => self.run_in_parts(backend, request).map(results),
         };
         self.requests.iter().map(run).collect()
     }
 
-    fn run_in_chunks(&self, gpu: &Gpu, cache: &CacheConfig, request: &Request) -> Result<Results> {
+    fn run_in_chunks(
+        &self,
+        backend: &dyn Backend,
+        cache: &CacheConfig,
+        request: &Request,
+    ) -> Result<Results> {
         let tokens = request.k.as_ref().expect("only attention is cut").shape()[KEY_AXIS];
         let attention = self.attention.clone().mask(Mask::causal());
-        let (mut stream, mut outputs) = (Stream::new(gpu, cache)?, Vec::new());
+        let (mut stream, mut outputs) = (Stream::new(backend, cache)?, Vec::new());
         for edges in [&[0], self.cuts, &[tokens]].concat().windows(2) {
             outputs.push(stream.push(&attention, &chunks::cut(request, edges[0]..edges[1])?)?);
         }
         chunks::join(&outputs)
     }
 
-    fn run_in_parts(&self, gpu: &Gpu, request: &Request) -> Result<Output> {
+    fn run_in_parts(&self, backend: &dyn Backend, request: &Request) -> Result<Output> {
         let keys = request.k.as_ref().expect("only attention is cut").shape()[KEY_AXIS];
         let mut parts = Vec::new();
         for edges in [&[0], self.cuts, &[keys]].concat().windows(2) {
@@ -109,12 +114,12 @@ impl Case {
                 "k" | "v" => tensor.view().slice(KEY_AXIS, edges[0]..edges[1]),
                 _ => Ok(tensor.view()),
             })?;
-            parts.push(self.attention.partial(gpu, &shard, edges[0], keys)?);
+            parts.push(self.attention.partial(backend, &shard, edges[0], keys)?);
         }
         // Out of order, and in two steps.
         parts.reverse();
         let middle = parts.remove(1);
-        attnscope::finish(gpu, &[middle, attnscope::merge(gpu, &parts)?])
+        attnscope::finish(backend, &[middle, attnscope::merge(backend, &parts)?])
     }
 }
 

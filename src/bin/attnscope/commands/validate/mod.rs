@@ -1,25 +1,29 @@
 //! `attnscope validate`.
 
 mod case;
+mod subjects;
 mod suite;
 
 use super::Verdict;
-use crate::backend::{BackendFlags, describe_adapter};
+use crate::backend::BackendFlags;
 use crate::inputs::{self, AxisOrder, InputFlags, Operation};
 use crate::options::Options;
 use crate::table::{count, table};
 use crate::target::Target;
 use crate::terminal::{self, print};
 use anyhow::{Context, Result, ensure};
-use attnscope::{Check, Expected, Gpu, Tensor};
+use attnscope::{Check, Expected, Tensor};
+use subjects::{Subject, Subjects};
 
-/// Check every kernel of the device against the f64 reference
+/// Check every kernel of the device, and the CPU backend, against the f64 reference
+///
+/// By default it takes the best adapter, even a software one, and each SIMD level of the CPU.
 ///
 /// With no INPUT it runs a built-in suite. Otherwise it runs attention if the input holds q and k,
 /// a softmax if it holds scores, or row entropy if it holds weights. With d_out, d_weights,
 /// d_entropy or d_lse it checks the gradients too. It exits with 1 if a result is out of tolerance.
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  attnscope validate\n  \
+#[command(after_help = "Examples:\n  attnscope validate\n  attnscope validate --backend cpu\n  \
     attnscope validate layer.safetensors --causal --stats entropy,lse")]
 pub struct Validate {
     #[command(flatten)]
@@ -56,32 +60,33 @@ impl Validate {
             _ => self.options,
         };
         let mut inputs = catalog.load(operation, &options)?;
-        let (attention, gpu) = (options.attention(), self.backend.gpu_to_validate()?);
-        let solved = self.target.solve(&attention, &gpu, &mut inputs)?;
-        let kernels = match self.backend.kernel {
-            Some(kernel) => vec![kernel],
-            None => gpu.kernels_for(&attention, &inputs.map(Tensor::layout))?,
-        };
-        ensure!(!kernels.is_empty(), "no kernel of this device can run these inputs");
+        let (attention, subjects) = (options.attention(), Subjects::new(&self.backend)?);
+        let solved = self.target.solve(&attention, subjects.first(), &mut inputs)?;
+        let able = subjects.list(|gpu| {
+            let kernels = match subjects.only {
+                Some(kernel) => vec![kernel],
+                None => gpu.kernels_for(&attention, &inputs.map(Tensor::layout))?,
+            };
+            ensure!(!kernels.is_empty(), "no kernel of this device can run these inputs");
+            Ok(kernels)
+        })?;
         let expected =
             terminal::while_busy("running the reference", || Expected::new(&attention, &inputs))?;
 
         let mut checks = Vec::new();
-        for kernel in terminal::progress_bar(kernels.len()).wrap_iter(kernels.into_iter()) {
-            let output = attention
-                .run(&gpu.with_kernel(kernel), &inputs)
-                .with_context(|| format!("kernel {kernel}"))?;
+        for Subject { name: kernel, backend } in
+            terminal::progress_bar(able.len()).wrap_iter(able.into_iter())
+        {
+            let output =
+                attention.run(&*backend, &inputs).with_context(|| format!("kernel {kernel}"))?;
             let validation = expected.check(self.target.asked_for(&output))?;
-            checks.extend(validation.checks().iter().map(|check| (kernel, check.clone())));
+            checks.extend(validation.checks().iter().map(|check| (kernel.clone(), check.clone())));
         }
         let lines = checks.iter().map(|(kernel, check)| {
-            [
-                vec![kernel.to_string(), check.name.into(), format!("{:?}", check.index)],
-                cells(check),
-            ]
-            .concat()
+            [vec![kernel.clone(), check.name.into(), format!("{:?}", check.index)], cells(check)]
+                .concat()
         });
-        print(format!("{}\n{}\n", heading(&gpu), inputs::describe(&inputs)))?;
+        print(format!("{}\n{}\n", subjects.heading(), inputs::describe(&inputs)))?;
         print(table(["kernel", "result", "worst at", "error", "tolerance", "verdict"], 3, lines))?;
         for (kernel, check) in checks.iter().filter(|(_, check)| !check.passed()) {
             print(format!("{kernel}: {check}"))?;
@@ -98,18 +103,16 @@ impl Validate {
         {
             terminal::note("the attention options and --layout have no effect without an INPUT");
         }
-        let gpu = self.backend.gpu_to_validate()?;
+        let subjects = Subjects::new(&self.backend)?;
         let cases = suite::cases()?;
         let (mut lines, mut failures, mut passes) = (Vec::new(), Vec::new(), Vec::new());
         let bar = terminal::progress_bar(cases.len());
         for case in bar.wrap_iter(cases.iter()) {
             bar.set_message(case.name.clone());
-            let outcomes = case
-                .check(&gpu, self.backend.kernel)
-                .with_context(|| format!("case {}", case.name))?;
+            let outcomes = case.check(&subjects).with_context(|| format!("case {}", case.name))?;
             for (kernel, outcome) in outcomes {
                 let (cells, problems) = summarise(outcome);
-                lines.push([vec![case.name.clone(), kernel.to_string()], cells].concat());
+                lines.push([vec![case.name.clone(), kernel.clone()], cells].concat());
                 passes.push(problems.is_empty());
                 failures.extend(
                     problems.iter().map(|problem| format!("{}, {kernel}: {problem}", case.name)),
@@ -121,7 +124,7 @@ impl Validate {
             !passes.is_empty(),
             "this device cannot run that kernel. `attnscope devices` lists its kernels"
         );
-        print(format!("{}\n", heading(&gpu)))?;
+        print(format!("{}\n", subjects.heading()))?;
         print(table(
             ["case", "kernel", "worst result", "error", "tolerance", "verdict"],
             3,
@@ -151,8 +154,4 @@ fn summarise(outcome: attnscope::Result<Vec<Check>>) -> (Vec<String>, Vec<String
 fn cells(check: &Check) -> Vec<String> {
     let verdict = Verdict::of(check.passed()).word();
     vec![format!("{:.1e}", check.error), format!("{:.1e}", check.tolerance), verdict.into()]
-}
-
-fn heading(gpu: &Gpu) -> String {
-    format!("backend gpu against the reference, on {}", describe_adapter(gpu))
 }
