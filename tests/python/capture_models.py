@@ -116,7 +116,8 @@ class Models(unittest.TestCase):
     def test_gpt2_and_its_144_heads(self) -> None:
         expected = json.loads((DATA / "gpt2_heads.json").read_text("utf-8"))
         layers = self.check_text(GPT2, 256)
-        results = [self.attnscope(layer, "--stats=entropy,prefix_mass") for layer in layers]
+        flags = ["--stats=entropy,prefix_mass", "--backend=gpu"]
+        results = [self.attnscope(layer, *flags) for layer in layers]
         for stat, key in [("entropy", "mean_entropy"), ("prefix_mass", "mean_weight_on_token_0")]:
             found = torch.stack([result[stat][0].double().mean(dim=1) for result in results])
             wanted = torch.tensor(expected[key], dtype=torch.float64)
