@@ -3,7 +3,7 @@
 use crate::source::Source;
 use crate::terminal;
 use anyhow::Result;
-use attnscope::{Backend, Gpu, Reference};
+use attnscope::{Backend, Cpu, Gpu, Reference, wgpu};
 use clap::{Args, ValueEnum};
 use std::num::NonZeroUsize;
 
@@ -14,7 +14,7 @@ pub struct ModelFlags {
     #[arg(long, default_value = "HuggingFaceTB/SmolLM2-135M")]
     pub model: String,
     /// Where attention runs
-    #[arg(long, value_enum, default_value_t = Choice::Gpu, ignore_case = true)]
+    #[arg(long, value_enum, default_value_t = Choice::Auto, ignore_case = true)]
     backend: Choice,
     /// Feed the text or the prompt this many tokens at a time
     #[arg(long, value_name = "N", default_value = "256")]
@@ -23,9 +23,13 @@ pub struct ModelFlags {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Choice {
+    /// A hardware GPU if there is one, else cpu
+    Auto,
     /// The WGSL kernels on any adapter, a software one included
     Gpu,
-    /// The plain f64 code on the CPU
+    /// The same algorithm in SIMD code, on all cores or on RAYON_NUM_THREADS threads
+    Cpu,
+    /// Plain f64 code on the CPU, which is slow
     Reference,
 }
 
@@ -35,15 +39,36 @@ impl ModelFlags {
     }
 
     pub fn backend(&self) -> Result<Box<dyn Backend>> {
-        let (backend, place): (Box<dyn Backend>, _) = match self.backend {
+        let (backend, place): Placed = match self.backend {
+            Choice::Auto => hardware_gpu().map_or_else(on_cpu, on_gpu),
+            Choice::Gpu => on_gpu(Gpu::new()?),
+            Choice::Cpu => on_cpu(),
             Choice::Reference => (Box::new(Reference), "the CPU, with the reference".into()),
-            Choice::Gpu => {
-                let gpu = Gpu::new()?;
-                let place = format!("{} [{}]", gpu.info().name, gpu.info().backend);
-                (Box::new(gpu), place)
-            }
         };
         terminal::remark("note", format_args!("attention runs on {place}"));
         Ok(backend)
     }
+}
+
+/// A backend, and where it runs in words.
+type Placed = (Box<dyn Backend>, String);
+
+fn on_gpu(gpu: Gpu) -> Placed {
+    let place = format!("{} [{}]", gpu.info().name, gpu.info().backend);
+    (Box::new(gpu), place)
+}
+
+fn on_cpu() -> Placed {
+    let (level, threads) = (Cpu::levels()[0], rayon::current_num_threads());
+    let plural = if threads == 1 { "" } else { "s" };
+    (Box::new(Cpu), format!("the CPU with {threads} thread{plural} [{level}]"))
+}
+
+/// Opens no device on an adapter that says that it is software.
+fn hardware_gpu() -> Option<Gpu> {
+    Gpu::adapters()
+        .iter()
+        .filter(|adapter| adapter.get_info().device_type != wgpu::DeviceType::Cpu)
+        .filter_map(|adapter| Gpu::from_adapter(adapter).ok())
+        .find(|gpu| !gpu.is_software())
 }

@@ -15,7 +15,9 @@ fn perplexity(nll: &[f64]) -> f64 {
 fn a_text_scores_as_in_transformers_under_each_policy_in_any_chunks() {
     let tiny = Tiny::new("one_layer");
     tiny.write("text.txt", format!("\u{feff}{}\r\n", tiny.words(40)));
-    for options in ["--chunk 1", "--chunk 64", "--chunk 19 --backend gpu"] {
+    for options in
+        ["--chunk 1", "--chunk 64", "--chunk 19 --backend gpu", "--chunk 19 --backend cpu"]
+    {
         tiny.run(&format!("score text.txt --policy dense,0+8,2+6 --json out.json {options}"));
         let written: Value = serde_json::from_str(&tiny.read("out.json")).unwrap();
         assert_eq!(written["token_ids"], tiny.case["token_ids"]);
@@ -25,6 +27,20 @@ fn a_text_scores_as_in_transformers_under_each_policy_in_any_chunks() {
             let close = found.iter().zip(&expected).all(|(a, b)| (a - b).abs() < 1e-4);
             assert!(close, "{policy} {options}: {found:?}");
         }
+    }
+}
+
+#[test]
+fn with_no_adapter_auto_takes_the_cpu_and_gpu_is_refused() {
+    let tiny = Tiny::new("one_layer");
+    tiny.write("text.txt", tiny.words(8));
+    for (backend, status, phrase) in
+        [("auto", 0, "runs on the CPU with 3 threads"), ("gpu", 2, "no GPU adapter")]
+    {
+        let mut command = tiny.command(&format!("score text.txt --backend {backend}"));
+        command.env("WGPU_ADAPTER_NAME", "no such adapter").env("RAYON_NUM_THREADS", "3");
+        let (_, stderr) = finish(&mut command, status);
+        assert!(stderr.contains(phrase), "{stderr}");
     }
 }
 
