@@ -52,6 +52,14 @@ def _fused(problem: Problem, inputs: Sequence[Array]) -> Call:
     return lambda: (attention(*inputs, attn_mask=mask, is_causal=causal), None)
 
 
+def _entropy(p: Array) -> Array:
+    # Each device gets the fastest form: `entr` is one kernel on CUDA, but slow on the CPU.
+    if p.is_cuda:
+        return torch.special.entr(p).sum(-1, dtype=torch.float32)
+    terms = p.clamp_min(torch.finfo(p.dtype).tiny).log_().mul_(p)
+    return -terms.sum(-1, dtype=torch.float32)
+
+
 def _eager(problem: Problem, inputs: Sequence[Array]) -> Call:
     weights = _weights(problem, inputs[0].device)
 
@@ -62,7 +70,7 @@ def _eager(problem: Problem, inputs: Sequence[Array]) -> Call:
             q, k, v = inputs
             p = weights((q * problem.dim**-0.5) @ k.mT)
             out = p @ v
-        return out, torch.special.entr(p).sum(-1, dtype=torch.float32)
+        return out, _entropy(p)
 
     return call
 
