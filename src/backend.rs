@@ -20,10 +20,18 @@ pub fn at_once<T: Send + 'static>(result: T) -> Result<Pending<T>> {
 /// [`Reference`](crate::Reference).
 ///
 /// Calls take `&dyn Backend`, so the choice can wait until run time. The trait is sealed.
-pub trait Backend: Execute + wgpu::WasmNotSendSync {}
+pub trait Backend: Sealed + wgpu::WasmNotSendSync {}
+
+/// A supertrait's methods can be called from any crate, so this one asks for what only ours has.
+pub trait Sealed {
+    #[doc(hidden)]
+    fn executor(&self, _: Private) -> &dyn Execute;
+}
+
+pub struct Private;
 
 /// Starting a call may fail, and so may waiting for it.
-pub trait Execute {
+pub trait Execute: wgpu::WasmNotSendSync {
     fn run(&self, requests: &[Request<'_>]) -> Result<Pending<Vec<Output>>>;
 
     /// In the shape that [`Probe::shape`] gives.

@@ -1,14 +1,15 @@
 //! The calls that wait for their results. A browser cannot block, so it has none of them.
 
 use crate::{
-    Attention, Backend, Expected, Float, Gpu, Inputs, Measure, Output, Partial, Result,
+    Attention, Backend, Cpu, Error, Expected, Float, Gpu, Inputs, Measure, Output, Partial, Result,
     Temperatures, Tensor, Validation,
 };
 use ndarray::{Array, ArrayD, ArrayRef, Dimension};
 use pollster::block_on;
-use std::sync::OnceLock;
+use std::sync::{Arc, Mutex, PoisonError};
 
-/// Scaled dot-product attention with no mask, on a GPU that the whole process shares.
+/// Scaled dot-product attention with no mask: on a hardware GPU, which the whole process shares, or
+/// on the [`Cpu`] if there is none.
 ///
 /// ```
 /// use attnscope::ndarray::array;
@@ -24,9 +25,21 @@ pub fn attention<T: Float, D: Dimension>(
     k: &ArrayRef<T, D>,
     v: &ArrayRef<T, D>,
 ) -> Result<Array<T, D>> {
-    static SHARED: OnceLock<Result<Gpu>> = OnceLock::new();
-    let gpu = SHARED.get_or_init(Gpu::new).as_ref().map_err(Clone::clone)?;
-    let out = Attention::new().forward(gpu, q.view(), k.view(), v.view())?.into_out()?;
+    static SHARED: Mutex<Option<Arc<dyn Backend>>> = Mutex::new(None);
+    let shared = || SHARED.lock().unwrap_or_else(PoisonError::into_inner);
+    let backend = match &mut *shared() {
+        Some(backend) => Arc::clone(backend),
+        none => Arc::clone(none.insert(match Gpu::hardware()? {
+            Some(gpu) => Arc::new(gpu),
+            None => Arc::new(Cpu),
+        })),
+    };
+    let result = Attention::new().forward(&*backend, q.view(), k.view(), v.view());
+    if let Err(Error::Device { .. }) = result {
+        // The device may be lost, so the next call opens a new one.
+        *shared() = None;
+    }
+    let out = result?.into_out()?;
     Ok(out.into_dimensionality().expect("`out` has the rank of `q`"))
 }
 
@@ -110,7 +123,7 @@ impl Attention {
         block_on(self.run_async(backend, inputs))
     }
 
-    /// Runs many calls of unequal shapes in one submission, with no padding.
+    /// Runs many calls of unequal shapes together, with no padding.
     ///
     /// ```
     /// use attnscope::{Attention, Gpu, Inputs, Mask, ndarray::Array3};

@@ -1,5 +1,6 @@
 //! The calls on host tensors: check, then hand over to a backend.
 
+use crate::backend::Private;
 use crate::spec::{Problem, Request};
 use crate::{Attention, Backend, Inputs, Measure, Output, Partial, Result, Temperatures, Tensor};
 use ndarray::{ArrayD, Axis};
@@ -21,7 +22,7 @@ impl Attention {
         batch: &[Inputs<Tensor<'_>>],
     ) -> Result<Vec<Output>> {
         let requests = crate::error::each_request(batch, |inputs| Request::new(self, inputs))?;
-        backend.run(&requests)?.await
+        backend.executor(Private).run(&requests)?.await
     }
 
     /// [`measure`](Self::measure) without blocking.
@@ -32,7 +33,7 @@ impl Attention {
         measure: &Measure,
     ) -> Result<ArrayD<f32>> {
         let request = Request::for_probe(self, inputs)?;
-        let result = backend.probe(&request, &request.probe(measure)?)?.await?;
+        let result = backend.executor(Private).probe(&request, &request.probe(measure)?)?.await?;
         Ok(match measure {
             Measure::TotalVariation(_) => result.remove_axis(Axis(request.problem.row_shape.len())),
             _ => result,
@@ -47,7 +48,8 @@ impl Attention {
         target_entropy: f32,
     ) -> Result<Temperatures> {
         let request = Request::for_probe(self, inputs)?;
-        let solved = backend.probe(&request, &request.search(target_entropy)?)?.await?;
+        let solved =
+            backend.executor(Private).probe(&request, &request.search(target_entropy)?)?.await?;
         Ok(Temperatures::new(&request, target_entropy, &solved))
     }
 
@@ -61,19 +63,19 @@ impl Attention {
     ) -> Result<Partial> {
         let problem = Problem::shard(self, &inputs.map(Tensor::layout), first_key, total_keys)?;
         let request = Request::checked(problem, inputs)?;
-        Ok(Partial::new(&request, backend.partial(&request)?.await?))
+        Ok(Partial::new(&request, backend.executor(Private).partial(&request)?.await?))
     }
 }
 
 /// [`merge`](crate::merge) without blocking.
 pub async fn merge_async(backend: &dyn Backend, partials: &[Partial]) -> Result<Partial> {
     let mut union = Partial::union(partials)?;
-    union.records = backend.merge(partials)?.await?;
+    union.records = backend.executor(Private).merge(partials)?.await?;
     Ok(union)
 }
 
 /// [`finish`](crate::finish) without blocking.
 pub async fn finish_async(backend: &dyn Backend, partials: &[Partial]) -> Result<Output> {
     Partial::union(partials)?.check_complete()?;
-    backend.finish(partials)?.await
+    backend.executor(Private).finish(partials)?.await
 }

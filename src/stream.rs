@@ -1,6 +1,6 @@
 //! A streaming cache for host tensors, on any backend.
 
-use crate::backend::Streaming;
+use crate::backend::{Private, Streaming};
 use crate::spec::Request;
 use crate::{Attention, Backend, CacheConfig, Inputs, Output, Result, Tensor};
 
@@ -26,7 +26,7 @@ impl Stream {
     /// An empty cache on this backend.
     pub fn new(backend: &dyn Backend, config: &CacheConfig) -> Result<Self> {
         config.check()?;
-        Ok(Self { config: config.clone(), cache: backend.stream(config)? })
+        Ok(Self { config: config.clone(), cache: backend.executor(Private).stream(config)? })
     }
 
     /// Appends a chunk of tokens, and gives each one's attention over the cache as it then stood.

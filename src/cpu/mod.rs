@@ -28,7 +28,7 @@ mod view;
 
 pub use level::SimdLevel;
 
-use crate::backend::{Execute, Pending, Streaming, at_once};
+use crate::backend::{Execute, Pending, Private, Sealed, Streaming, at_once};
 use crate::spec::{Probe, Request};
 use crate::{Backend, CacheConfig, Output, Partial, Result};
 use call::Call;
@@ -63,43 +63,47 @@ fn floats(table: Table) -> Result<ArrayD<f32>> {
     table.into_tensor().1.into_array()
 }
 
-/// Both run the same way, on the level that `$level` makes of them.
-macro_rules! backends {
-    ($($type:ty => $level:expr),*) => {$(
-        impl Backend for $type {}
+impl Backend for Cpu {}
 
-        impl Execute for $type {
-            fn run(&self, requests: &[Request<'_>]) -> Result<Pending<Vec<Output>>> {
-                let level: SimdLevel = $level(self);
-                let results: Vec<_> = match requests {
-                    [request] => vec![run::run(&Call::new(level.arithmetic(), request))],
-                    _ => requests.par_iter().map(|request| run::run(&Call::new(level.arithmetic(), request))).collect(),
-                };
-                at_once(results.into_iter().map(|tables| Ok(level.output(tables?))).collect::<Result<_>>()?)
-            }
-
-            fn probe(&self, request: &Request<'_>, probe: &Probe) -> Result<Pending<ArrayD<f32>>> {
-                at_once(floats(probes::evaluate(&Call::new($level(self).arithmetic(), request), probe)?)?)
-            }
-
-            fn partial(&self, request: &Request<'_>) -> Result<Pending<Vec<f32>>> {
-                let records = partial::records(&Call::new($level(self).arithmetic(), request))?;
-                at_once(floats(records)?.into_raw_vec_and_offset().0)
-            }
-
-            fn merge(&self, parts: &[Partial]) -> Result<Pending<Vec<f32>>> {
-                at_once(floats(partial::merge(parts)?)?.into_raw_vec_and_offset().0)
-            }
-
-            fn finish(&self, parts: &[Partial]) -> Result<Pending<Output>> {
-                at_once($level(self).output(partial::finish(parts)?))
-            }
-
-            fn stream(&self, config: &CacheConfig) -> Result<Box<dyn Streaming>> {
-                Ok(Box::new(stream::Cache::new($level(self), config)?))
-            }
-        }
-    )*};
+impl Sealed for Cpu {
+    fn executor(&self, _: Private) -> &dyn Execute {
+        &SimdLevel::BEST
+    }
 }
 
-backends!(Cpu => |_| SimdLevel::BEST, SimdLevel => SimdLevel::clone);
+impl Backend for SimdLevel {}
+
+impl Sealed for SimdLevel {
+    fn executor(&self, _: Private) -> &dyn Execute {
+        self
+    }
+}
+
+impl Execute for SimdLevel {
+    fn run(&self, requests: &[Request<'_>]) -> Result<Pending<Vec<Output>>> {
+        let run = |request| Ok(self.output(run::run(&Call::new(self.arithmetic(), request))?));
+        let outputs: Vec<Result<_>> = requests.par_iter().map(run).collect();
+        at_once(outputs.into_iter().collect::<Result<_>>()?)
+    }
+
+    fn probe(&self, request: &Request<'_>, probe: &Probe) -> Result<Pending<ArrayD<f32>>> {
+        at_once(floats(probes::evaluate(&Call::new(self.arithmetic(), request), probe)?)?)
+    }
+
+    fn partial(&self, request: &Request<'_>) -> Result<Pending<Vec<f32>>> {
+        let records = partial::records(&Call::new(self.arithmetic(), request))?;
+        at_once(floats(records)?.into_raw_vec_and_offset().0)
+    }
+
+    fn merge(&self, parts: &[Partial]) -> Result<Pending<Vec<f32>>> {
+        at_once(floats(partial::merge(parts)?)?.into_raw_vec_and_offset().0)
+    }
+
+    fn finish(&self, parts: &[Partial]) -> Result<Pending<Output>> {
+        at_once(self.output(partial::finish(parts)?))
+    }
+
+    fn stream(&self, config: &CacheConfig) -> Result<Box<dyn Streaming>> {
+        Ok(Box::new(stream::Cache::new(*self, config)?))
+    }
+}

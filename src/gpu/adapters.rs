@@ -13,6 +13,15 @@ impl Gpu {
         pollster::block_on(Self::new_async())
     }
 
+    /// Opens the best hardware adapter, if there is one. Otherwise the [`Cpu`](crate::Cpu) is faster
+    /// than any software driver.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn hardware() -> Result<Option<Self>> {
+        let adapters =
+            Self::adapters().into_iter().filter(|adapter| !is_software(&adapter.get_info()));
+        pollster::block_on(first_that_opens(adapters))
+    }
+
     /// The adapters that can run the kernels, best first.
     #[cfg(not(target_family = "wasm"))]
     pub fn adapters() -> Vec<Adapter> {
@@ -27,21 +36,14 @@ impl Gpu {
 
     /// [`new`](Self::new) without blocking.
     pub async fn new_async() -> Result<Self> {
-        let mut failure = None;
-        for adapter in Self::adapters_async().await {
-            match Self::from_adapter_async(&adapter).await {
-                Ok(gpu) => return Ok(gpu),
-                Err(error) => failure = failure.or(Some(error)),
-            }
-        }
-        Err(failure.unwrap_or_else(|| {
+        first_that_opens(Self::adapters_async().await).await?.ok_or_else(|| {
             let set = |name| Some(format!(" with {name}={:?}", std::env::var(name).ok()?));
             let filters: String =
                 ["WGPU_BACKEND", "WGPU_ADAPTER_NAME"].into_iter().filter_map(set).collect();
             Error::NoAdapter {
                 reason: format!("wgpu found none that runs compute shaders{filters}"),
             }
-        }))
+        })
     }
 
     /// [`adapters`](Self::adapters) without blocking.
@@ -103,6 +105,18 @@ impl Gpu {
             pollster::block_on(adapter.request_device(&descriptor)).map_err(Error::device)?;
         Self::with_matrix_sizes(device, queue, sizes)
     }
+}
+
+/// If none opens, the error is the first one's.
+async fn first_that_opens(adapters: impl IntoIterator<Item = Adapter>) -> Result<Option<Gpu>> {
+    let mut failure = None;
+    for adapter in adapters {
+        match Gpu::from_adapter_async(&adapter).await {
+            Ok(gpu) => return Ok(Some(gpu)),
+            Err(error) => failure = failure.or(Some(error)),
+        }
+    }
+    failure.map_or(Ok(None), Err)
 }
 
 fn device_descriptor(adapter: &Adapter, needed: Features) -> wgpu::DeviceDescriptor<'static> {

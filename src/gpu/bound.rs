@@ -17,6 +17,7 @@ use wgpu::BufferUsages;
 pub struct Bound {
     steps: Vec<Step>,
     extra_bytes: u64,
+    most_work: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -24,10 +25,14 @@ struct Step {
     pipeline: wgpu::ComputePipeline,
     bind_group: wgpu::BindGroup,
     grid: [u32; 2],
+    work: u64,
 }
 
 impl Bound {
     /// Records every step. It makes no buffer, submits nothing and waits for nothing.
+    ///
+    /// For a job that may take a second or more, see [`Gpu::submit`] and
+    /// [`submissions`](Self::submissions).
     pub fn record(&self, encoder: &mut wgpu::CommandEncoder) {
         record(&self.steps, encoder);
     }
@@ -35,6 +40,25 @@ impl Bound {
     /// How many steps there are.
     pub fn steps(&self) -> usize {
         self.steps.len()
+    }
+
+    /// The steps in runs that each stay well under a desktop's 2-second GPU watchdog, by an estimate
+    /// for a slow GPU of this device's kind. There is at least one.
+    pub fn submissions(&self) -> Vec<Range<usize>> {
+        let (mut runs, mut start, mut work) = (Vec::new(), 0, 0);
+        for (index, step) in self.steps.iter().enumerate() {
+            if index > start && work + step.work > self.most_work {
+                runs.push(start..index);
+                (start, work) = (index, 0);
+            }
+            work += step.work;
+        }
+        runs.push(start..self.steps.len());
+        runs
+    }
+
+    pub(super) fn record_steps(&self, steps: Range<usize>, encoder: &mut wgpu::CommandEncoder) {
+        record(&self.steps[steps], encoder);
     }
 
     /// Records one step, so that a long job can go in several submissions.
@@ -61,7 +85,7 @@ fn record(steps: &[Step], encoder: &mut wgpu::CommandEncoder) {
     let descriptor =
         wgpu::ComputePassDescriptor { label: Some("attnscope"), timestamp_writes: None };
     let mut pass = encoder.begin_compute_pass(&descriptor);
-    for Step { pipeline, bind_group, grid } in steps {
+    for Step { pipeline, bind_group, grid, .. } in steps {
         pass.set_pipeline(pipeline);
         pass.set_bind_group(0, bind_group, &[]);
         pass.dispatch_workgroups(grid[0], grid[1], 1);
@@ -120,6 +144,14 @@ impl Gpu {
 
         let mut steps = Vec::with_capacity(schedule.steps.len());
         for (step, job) in schedule.steps.iter().zip(&job_ranges) {
+            if self.info().backend == wgpu::Backend::BrowserWebGpu && step.has_aliased_writes() {
+                let found = "a buffer that an input or another output has a range of too, overlapping or within 256 bytes";
+                return Err(Error::argument(
+                    "outputs",
+                    found,
+                    "buffers of their own, in a browser",
+                ));
+            }
             let pipeline = self.pipeline(&step.shader)?;
             let buffers =
                 step.ranges.iter().map(|(id, _)| buffer(*id)).collect::<Result<Vec<_>>>()?;
@@ -143,9 +175,11 @@ impl Gpu {
                 pipeline: pipeline.pipeline,
                 bind_group,
                 grid: [step.groups.div_ceil(rows), rows],
+                work: step.work,
             });
         }
-        Ok(Bound { steps, extra_bytes: jobs.size() + own.values().sum::<u64>() })
+        let extra_bytes = jobs.size() + own.values().sum::<u64>();
+        Ok(Bound { steps, extra_bytes, most_work: self.shared.hardware.most_work })
     }
 
     /// Each step has a range of its own, since queue writes all land before a submission runs.

@@ -129,11 +129,33 @@ impl KvCache {
         encoder: &mut wgpu::CommandEncoder,
     ) -> Result<()> {
         let tokens = step.problem.queries;
-        self.record_up_to(step, encoder, |_| tokens)
+        self.make_room(step, encoder, |_| tokens)?;
+        step.bound.record(encoder);
+        Ok(())
     }
 
-    /// `arrivals` gives the most tokens that a sequence gains.
-    fn record_up_to(
+    /// Records a step and submits it, as [`Gpu::submit`] does a plan: a long chunk goes in several
+    /// submissions.
+    pub fn submit(&mut self, step: &mut CacheStep) -> Result<()> {
+        let (gpu, tokens) = (self.gpu.clone(), step.problem.queries);
+        self.undoing_on_error(|cache| {
+            gpu.submit_with(|encoder| {
+                cache.make_room(step, encoder, |_| tokens)?;
+                gpu.record_in_parts(&step.bound, encoder);
+                Ok(())
+            })
+        })
+        .map(drop)
+    }
+
+    /// If a submission fails, nothing was copied into any new slots.
+    fn undoing_on_error<T>(&mut self, submit: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let before = (self.slots.clone(), self.most_tokens.clone());
+        submit(self).inspect_err(|_| (self.slots, self.most_tokens) = before)
+    }
+
+    /// Readies the cache and the step. `arrivals` gives the most tokens that a sequence gains.
+    fn make_room(
         &mut self,
         step: &mut CacheStep,
         encoder: &mut wgpu::CommandEncoder,
@@ -164,7 +186,6 @@ impl KvCache {
         for (sequence, most) in self.most_tokens.iter_mut().enumerate() {
             *most = after((sequence, most));
         }
-        step.bound.record(encoder);
         Ok(())
     }
 
@@ -250,25 +271,20 @@ impl Streaming for KvCache {
         let (gpu, outputs) = (self.gpu.clone(), self.outputs_for(&request.problem)?);
         let inputs = gpu.upload_inputs([&request.inputs].into_iter())?.remove(0);
         let mut step = self.bind_to(&self.slots, request.problem.clone(), &inputs, &outputs)?;
-        let before = (self.slots.clone(), self.most_tokens.clone());
-        let record = |encoder: &mut _| {
-            self.record_up_to(&mut step, encoder, |sequence| request.query_length(sequence))
-        };
-        // If the submission fails, nothing was copied into any new slots.
-        let pending = gpu
-            .submit_and_read_outputs(record, &[outputs])
-            .inspect_err(|_| (self.slots, self.most_tokens) = before)?;
+        let pending = self.undoing_on_error(|cache| {
+            let record = |encoder: &mut _| {
+                cache.make_room(&mut step, encoder, |sequence| request.query_length(sequence))?;
+                gpu.record_in_parts(&step.bound, encoder);
+                Ok(())
+            };
+            gpu.submit_and_read_outputs(record, &[outputs])
+        })?;
         let (stats, kernel) = (request.problem.stats(), step.kernel());
         Ok(Box::pin(async move { pending.await?.remove(0).into_output(stats, kernel) }))
     }
 
     fn reset(&mut self, sequence: usize) -> Result<()> {
         let gpu = self.gpu.clone();
-        gpu.catching("a reset", || {
-            let mut encoder = gpu.device().create_command_encoder(&Default::default());
-            KvCache::reset(self, sequence, &mut encoder)?;
-            gpu.queue().submit([encoder.finish()]);
-            Ok(())
-        })?
+        gpu.submit_with(|encoder| KvCache::reset(self, sequence, encoder)).map(drop)
     }
 }

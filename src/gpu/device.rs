@@ -3,15 +3,16 @@
 use super::bound::Workspace;
 use super::kernels::{Hardware, Kernel};
 use super::pipelines::Pipelines;
+use super::scopes::Late;
 use crate::{Error, Result};
-use std::pin::pin;
-use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
-use wgpu::{BufferUsages, ErrorFilter};
+use std::sync::{Arc, Mutex};
+use wgpu::BufferUsages;
 
 /// Runs the WGSL kernels on one wgpu device.
 ///
-/// Clones are cheap, and share the device and its compiled pipelines.
+/// Clones are cheap, and share the device and its compiled pipelines, of which the 256 last used are
+/// kept. Any number of threads may use one at once. Once its device is lost, every call that reads
+/// a result is an [`Error::Device`]; open a new `Gpu` to go on.
 #[derive(Clone)]
 pub struct Gpu {
     pub(super) shared: Arc<Shared>,
@@ -26,6 +27,8 @@ pub(super) struct Shared {
     pub pipelines: Pipelines,
     /// One for all caches, since a model has a cache a layer and their steps run one at a time.
     pub cache_workspace: Workspace,
+    pub submitting: Mutex<()>,
+    pub late: Late,
 }
 
 impl Gpu {
@@ -51,6 +54,8 @@ impl Gpu {
             hardware,
             pipelines: Pipelines::default(),
             cache_workspace: Workspace::default(),
+            submitting: Mutex::default(),
+            late: Late::default(),
         };
         Ok(Self { shared: Arc::new(shared), forced: None })
     }
@@ -101,30 +106,6 @@ impl Gpu {
         let descriptor =
             wgpu::BufferDescriptor { label: Some(what), size, usage, mapped_at_creation: false };
         self.catching(what, || self.device().create_buffer(&descriptor))
-    }
-
-    /// Turns the errors of wgpu calls, which would otherwise panic, into values.
-    ///
-    /// A browser reports them later, and there they surface when results are read.
-    pub(super) fn catching<T>(&self, what: &str, calls: impl FnOnce() -> T) -> Result<T> {
-        let filters = [ErrorFilter::Internal, ErrorFilter::Validation, ErrorFilter::OutOfMemory];
-        let scopes = filters.map(|filter| self.device().push_error_scope(filter));
-        let value = calls();
-        let mut first = None;
-        for scope in scopes.into_iter().rev() {
-            if let Poll::Ready(error) =
-                pin!(scope.pop()).poll(&mut Context::from_waker(Waker::noop()))
-            {
-                first = first.or(error);
-            }
-        }
-        match first {
-            None => Ok(value),
-            Some(wgpu::Error::OutOfMemory { .. }) => {
-                Err(Error::OutOfMemory { what: format!("the device has no room for {what}") })
-            }
-            Some(error) => Err(Error::device(format_args!("{what}: {error}"))),
-        }
     }
 }
 

@@ -1,9 +1,9 @@
-//! Calls on host tensors: upload, run and read back, in one submission.
+//! Calls on host tensors: upload, run and read back.
 
 use super::bound::{Buffers, Workspace};
 use super::schedule::{self, Goal};
 use super::{Bound, DeviceTensor, Gpu, KvCache, Outputs, Plan};
-use crate::backend::{Execute, Pending, Streaming};
+use crate::backend::{Execute, Pending, Private, Sealed, Streaming};
 use crate::error::try_filled;
 use crate::spec::{Probe, Request, record};
 use crate::{Backend, CacheConfig, Inputs, Output, Partial, Result, Tensor};
@@ -13,6 +13,12 @@ use std::future::ready;
 type OnHost = Outputs<Tensor<'static>>;
 
 impl Backend for Gpu {}
+
+impl Sealed for Gpu {
+    fn executor(&self, _: Private) -> &dyn Execute {
+        self
+    }
+}
 
 impl Execute for Gpu {
     fn run(&self, requests: &[Request<'_>]) -> Result<Pending<Vec<Output>>> {
@@ -97,7 +103,7 @@ impl Gpu {
 
     fn run_and_read(&self, bound: &Bound, outputs: &[Outputs]) -> Result<Pending<Vec<OnHost>>> {
         let record = |encoder: &mut _| {
-            bound.record(encoder);
+            self.record_in_parts(bound, encoder);
             Ok(())
         };
         self.submit_and_read_outputs(record, outputs)

@@ -14,9 +14,11 @@ mod pipelines;
 mod plan;
 mod readback;
 mod schedule;
+mod scopes;
 mod segment;
 mod shader;
 mod slots;
+mod submit;
 mod tensor;
 mod upload;
 

@@ -30,6 +30,11 @@ impl Pipelines {
         self.lock().compiled
     }
 
+    #[cfg(target_family = "wasm")]
+    pub fn clear(&self) {
+        self.lock().entries.clear();
+    }
+
     fn lock(&self) -> MutexGuard<'_, Cache> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -113,4 +118,48 @@ fn compile(device: &wgpu::Device, shader: &Shader) -> Pipeline {
         cache: None,
     });
     Pipeline { pipeline, layout }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Error;
+    use crate::gpu::shader::Constant::{Count, Flag};
+    use crate::gpu::shader::Source;
+
+    fn shader(name: &'static str, text: &'static str, variant: u32) -> Shader {
+        let constants =
+            vec![("SEGMENTS", Count(1)), ("BATCHED", Flag(false)), ("VARIANT", Count(variant))];
+        Shader { source: Source { name, text }, constants, bindings: Vec::new() }
+    }
+
+    const EMPTY: &str = "@compute @workgroup_size(1) fn main() {}";
+
+    #[test]
+    fn a_rejected_shader_is_an_error_each_time_and_harms_no_other() {
+        let gpu = Gpu::new().unwrap();
+        let too_wide = shader("too wide", "@compute @workgroup_size(16384) fn main() {}", 0);
+        for rejected in [shader("malformed", "fn main( {", 0), too_wide] {
+            for _ in 0..2 {
+                let error = gpu.pipeline(&rejected).unwrap_err();
+                let is_named = error.to_string().contains(rejected.source.name);
+                assert!(matches!(error, Error::Device { .. }) && is_named, "{error}");
+            }
+        }
+        gpu.pipeline(&shader("empty", EMPTY, 0)).unwrap();
+    }
+
+    #[test]
+    fn the_cache_keeps_only_the_pipelines_last_used() {
+        let gpu = Gpu::new().unwrap();
+        let compiles = |variant: usize| {
+            let before = gpu.pipelines_compiled();
+            gpu.pipeline(&shader("empty", EMPTY, variant as u32)).unwrap();
+            gpu.pipelines_compiled() > before
+        };
+        assert!((0..CAPACITY).all(compiles));
+        assert!(!compiles(0) && compiles(CAPACITY));
+        assert_eq!(gpu.shared.pipelines.lock().entries.len(), CAPACITY);
+        assert!(!compiles(0) && compiles(1));
+    }
 }

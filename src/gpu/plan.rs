@@ -31,7 +31,7 @@ use std::sync::Arc;
 ///
 /// let mut encoder = gpu.device().create_command_encoder(&Default::default());
 /// layer.record(&mut encoder);
-/// gpu.queue().submit([encoder.finish()]);
+/// gpu.queue().submit([encoder.finish()]); // or just gpu.submit(&layer)
 ///
 /// assert!((plan.read(&outputs)?.entropy()?[[0, 0, 1]] - 2f32.ln()).abs() < 1e-5);
 /// # Ok::<(), attnscope::Error>(())
@@ -109,7 +109,8 @@ impl Plan {
 
     /// Binds tensors of the planned types and shapes, with any strides.
     ///
-    /// Inputs and outputs may be ranges of one buffer, but an output may overlap nothing else.
+    /// Inputs and outputs may be ranges of one buffer, but an output may overlap nothing else. A
+    /// browser also needs each tensor in such a buffer to lie 256 bytes or more from the next.
     /// Values on the device cannot be checked: lengths are clamped, and a temperature or sink that
     /// the host would refuse makes its rows NaN.
     pub fn bind(&self, inputs: &Inputs<DeviceTensor>, outputs: &Outputs) -> Result<Bound> {

@@ -26,7 +26,7 @@ impl Gpu {
         Ok(self.submit_and_read(|_| Ok(()), std::slice::from_ref(tensor))?.await?.remove(0))
     }
 
-    /// Submits what `record` records, and the copies that bring `tensors` back, as one.
+    /// Submits what `record` records, and with it the copies that bring `tensors` back.
     pub(super) fn submit_and_read(
         &self,
         record: impl FnOnce(&mut wgpu::CommandEncoder) -> Result<()>,
@@ -61,9 +61,8 @@ impl Gpu {
             staged.push((buffer, contents));
         }
 
-        let (submission, mappings) = self.catching("a submission", || {
-            let mut encoder = self.device().create_command_encoder(&Default::default());
-            record(&mut encoder)?;
+        let submission = self.submit_with(|encoder| {
+            record(encoder)?;
             for (tensor, to, offset) in copies.iter().filter(|(tensor, ..)| size(tensor) > 0) {
                 encoder.copy_buffer_to_buffer(
                     tensor.buffer(),
@@ -73,22 +72,23 @@ impl Gpu {
                     size(tensor),
                 );
             }
-            let submission = self.queue().submit([encoder.finish()]);
-            let map = |(buffer, _): &Staged| {
-                let (sender, receiver) = oneshot_channel();
-                buffer.map_async(wgpu::MapMode::Read, .., move |result| drop(sender.send(result)));
-                receiver
-            };
-            Ok::<_, Error>((submission, staged.iter().map(map).collect::<Vec<_>>()))
-        })??;
+            Ok(())
+        })?;
+        let map = |(buffer, _): &Staged| {
+            let (sender, receiver) = oneshot_channel();
+            buffer.map_async(wgpu::MapMode::Read, .., move |result| drop(sender.send(result)));
+            receiver
+        };
+        let lost = || Error::device("the results could not be read; the device may be lost");
+        let mappings = self
+            .catching("a download", || staged.iter().map(map).collect::<Vec<_>>())
+            .map_err(|_| lost())?;
         let finished = self.wait_for(submission);
 
         Ok(Box::pin(async move {
             finished.await?;
             let mut tensors = Vec::new();
             for ((buffer, contents), mapping) in staged.iter().zip(mappings) {
-                let lost =
-                    || Error::device("the results could not be read; the device may be lost");
                 mapping.receive().await.ok_or_else(lost)?.map_err(|_| lost())?;
                 let bytes = buffer.get_mapped_range(..).map_err(Error::device)?;
                 for (layout, range) in contents {
@@ -120,7 +120,7 @@ impl Gpu {
 
     #[cfg(target_family = "wasm")]
     fn wait_for(&self, _: wgpu::SubmissionIndex) -> Pending<()> {
-        Box::pin(std::future::ready(Ok(())))
+        self.late_errors()
     }
 }
 

@@ -13,7 +13,7 @@ mod summary;
 pub(crate) use precision::Precision;
 pub(crate) use results::Results;
 
-use crate::backend::{Execute, Pending, Streaming};
+use crate::backend::{Execute, Pending, Private, Sealed, Streaming};
 use crate::spec::{Operation, Probe, Request};
 use crate::{Backend, CacheConfig, Output, Partial, Result};
 use ndarray::ArrayD;
@@ -43,6 +43,12 @@ pub(crate) fn evaluate(request: &Request<'_>, precision: Precision) -> Result<Re
 }
 
 impl Backend for Reference {}
+
+impl Sealed for Reference {
+    fn executor(&self, _: Private) -> &dyn Execute {
+        self
+    }
+}
 
 impl Execute for Reference {
     fn run(&self, requests: &[Request<'_>]) -> Result<Pending<Vec<Output>>> {

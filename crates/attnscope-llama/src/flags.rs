@@ -3,7 +3,7 @@
 use crate::source::Source;
 use crate::terminal;
 use anyhow::Result;
-use attnscope::{Backend, Cpu, Gpu, Reference, wgpu};
+use attnscope::{Backend, Cpu, Gpu, Reference};
 use clap::{Args, ValueEnum};
 use std::num::NonZeroUsize;
 
@@ -40,7 +40,7 @@ impl ModelFlags {
 
     pub fn backend(&self) -> Result<Box<dyn Backend>> {
         let (backend, place): Placed = match self.backend {
-            Choice::Auto => hardware_gpu().map_or_else(on_cpu, on_gpu),
+            Choice::Auto => Gpu::hardware().ok().flatten().map_or_else(on_cpu, on_gpu),
             Choice::Gpu => on_gpu(Gpu::new()?),
             Choice::Cpu => on_cpu(),
             Choice::Reference => (Box::new(Reference), "the CPU, with the reference".into()),
@@ -62,13 +62,4 @@ fn on_cpu() -> Placed {
     let (level, threads) = (Cpu::levels()[0], rayon::current_num_threads());
     let plural = if threads == 1 { "" } else { "s" };
     (Box::new(Cpu), format!("the CPU with {threads} thread{plural} [{level}]"))
-}
-
-/// Opens no device on an adapter that says that it is software.
-fn hardware_gpu() -> Option<Gpu> {
-    Gpu::adapters()
-        .iter()
-        .filter(|adapter| adapter.get_info().device_type != wgpu::DeviceType::Cpu)
-        .filter_map(|adapter| Gpu::from_adapter(adapter).ok())
-        .find(|gpu| !gpu.is_software())
 }

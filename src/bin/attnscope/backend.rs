@@ -106,16 +106,11 @@ impl BackendFlags {
     }
 }
 
-/// Opens no device on an adapter that says that it is software.
+/// A GPU that will not open gets a note, and leaves the work to the CPU.
 fn hardware_gpu() -> Option<Gpu> {
-    let open = |adapter: wgpu::Adapter| {
-        Gpu::from_adapter(&adapter).inspect_err(|error| note_unusable(&adapter, error)).ok()
-    };
-    Gpu::adapters()
-        .into_iter()
-        .filter(|adapter| adapter.get_info().device_type != wgpu::DeviceType::Cpu)
-        .filter_map(open)
-        .find(|gpu| !gpu.is_software())
+    Gpu::hardware()
+        .inspect_err(|error| terminal::note(format!("the GPU is unusable: {error}")))
+        .ok()?
 }
 
 pub fn note_unusable(adapter: &wgpu::Adapter, error: &Error) {

@@ -2,13 +2,15 @@
 
 use crate::gpu::shader::Words;
 use crate::{DType, Error, Result};
-use wgpu::Features;
+use wgpu::{DeviceType, Features};
 
 /// What decides the choice of kernels on a device.
 #[derive(Clone, Debug)]
 pub struct Hardware {
     pub is_software: bool,
     pub limits: wgpu::Limits,
+    /// The multiply-adds of one dispatch or submission.
+    pub most_work: u64,
     features: Features,
     widest_subgroup: usize,
     /// Of the cooperative matrices that multiply f16 into f32. Empty unless the caller opted in.
@@ -31,11 +33,15 @@ impl Hardware {
             max_compute_workgroups_per_dimension >= 65_535,
             max_storage_buffer_binding_size >= 1024
         );
+        let info = device.adapter_info();
+        // Half a second at 35 GFLOP/s, or at 275 on a discrete GPU. Watchdogs allow 2 seconds.
+        let most_work = if info.device_type == DeviceType::DiscreteGpu { 1 << 36 } else { 1 << 33 };
         Ok(Self {
             is_software,
+            most_work,
             limits,
             features: device.features(),
-            widest_subgroup: device.adapter_info().subgroup_max_size as usize,
+            widest_subgroup: info.subgroup_max_size as usize,
             matrix_sizes,
         })
     }

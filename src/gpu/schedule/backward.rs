@@ -4,7 +4,7 @@ use super::Task;
 use super::block::Block;
 use super::call::Call;
 use super::fit::{Obstacle, Piece, unbindable};
-use super::operand::{Operand, Placed};
+use super::operand::{Kept, Operand, Placed};
 use super::queue::Queue;
 use super::sides;
 use super::step::{Dispatch, Slot};
@@ -44,8 +44,8 @@ impl<'a> Backward<'a> {
             (Operation::Attention, None) => 4,
             _ => 0,
         };
-        let shares = queue.reserve_totals(call.block.shape(SHARES));
-        let terms = queue.reserve_totals(call.block.shape(words));
+        let shares = queue.reserve_kept(Kept::Shares, call.block.shape(SHARES));
+        let terms = queue.reserve_kept(Kept::Terms, call.block.shape(words));
         Self { call: call.without_results(), task, outer, saved, shares, terms }
     }
 
@@ -160,7 +160,7 @@ impl<'a> Backward<'a> {
                 side.has_temperature.then(|| self.shares.columns(SHARES - 1..SHARES)),
             ],
         };
-        let call = Call { v, stats: Some(self.terms), ..self.call.clone() };
+        let call = Call { v, stats: Some(self.terms), products: 2, ..self.call.clone() };
         sides::sum(queue, &call, task.launcher, side, targets)
     }
 

@@ -38,6 +38,8 @@ pub struct Call<'a> {
     pub value_dim: usize,
     /// What to keep track of. The in-place softmax after attention needs none.
     pub wanted: Stats,
+    /// The most products that each feature of `k` and `v` takes part in.
+    pub products: u64,
     /// The small inputs, where they were gathered to.
     pub small: Inputs<Operand>,
 }
@@ -84,6 +86,7 @@ impl<'a> Call<'a> {
             stats: per_query(outputs.stats.as_ref(), None),
             value_dim: problem.value_dim,
             wanted: problem.stats().per_row(),
+            products: 1,
             small,
         }
     }
@@ -169,7 +172,8 @@ impl<'a> Call<'a> {
         let constants =
             [launcher.constants.clone(), self.state_constants(), self.option_constants()].concat();
         let groups = launcher.division.groups(block, keys.len()) * splits as u64;
-        let dispatch = Dispatch { source: launcher.source, constants, operands, segment, groups };
+        let (source, work) = (launcher.source, self.work(block.rows(), keys.len()));
+        let dispatch = Dispatch { source, constants, operands, segment, groups, work };
         if !self.is_softmax() {
             return dispatch;
         }
@@ -209,6 +213,7 @@ impl<'a> Call<'a> {
                 ..self.segment(block, &(0..0))
             },
             groups: items.div_ceil(merge::THREADS / lanes) as u64,
+            work: 0,
         }
     }
 
@@ -234,6 +239,7 @@ impl<'a> Call<'a> {
             operands,
             segment,
             groups: items.div_ceil(THREADS / lanes) as u64,
+            work: 0,
         }
     }
 

@@ -32,7 +32,9 @@ pub fn sum_over_queries(queue: &mut Queue<'_>, call: &Call<'_>, key_stats: Opera
     let pieces = Piece::whole(&call).fit(hardware, |piece| {
         let too_long =
             || (piece.block.queries.len() > columns::MOST_QUERIES).then_some(Obstacle::Queries);
-        unbindable(dispatch(piece, &(0..piece.round_keys)).operands, hardware).or_else(too_long)
+        unbindable(dispatch(piece, &(0..piece.round_keys)).operands, hardware)
+            .or_else(too_long)
+            .or_else(|| piece.too_much_work(&call, hardware))
     })?;
     // One chain, since later queries add to what earlier ones wrote.
     queue.push(

@@ -22,7 +22,8 @@ pub enum Obstacle {
     Binding(Slot),
     /// Its records need more scratch memory than there is.
     Scratch(u64),
-    // It has too many of these for one thread to walk.
+    // It has too many of these for one thread to walk, or for one dispatch.
+    Rows,
     Heads,
     Queries,
     Keys,
@@ -61,6 +62,7 @@ impl Piece {
                     format!("one row of `{}`", slot.role.name()),
                     slot.operand.bytes(),
                 ),
+                Obstacle::Rows => (piece.block.outermost_axis(), String::new(), 0),
                 Obstacle::Heads => (Some(1), String::new(), 0),
                 Obstacle::Queries => (Some(2), String::new(), 0),
                 Obstacle::Keys => (Some(KEYS), String::new(), 0),
@@ -150,11 +152,7 @@ impl Division {
         let Self::Tiles { rows, keys: tile } = self else {
             return keys.div_ceil(most_keys).max(1);
         };
-        let rule = &call.problem.options.mask;
-        let band = rule.window.zip(rule.lookahead).map_or(keys, |(window, ahead)| {
-            [ahead, rule.keep_first, rows, 3 * tile].into_iter().fold(window, usize::saturating_add)
-        });
-        let visited = keys.min(band);
+        let visited = call.keys_in_reach(keys, [rows, tile]);
         visited.div_ceil(most_keys).max(to_fill.min(visited / FEWEST_KEYS_IN_A_SPLIT)).max(1)
     }
 }

@@ -16,6 +16,7 @@ mod sides;
 mod small;
 mod step;
 mod summaries;
+mod work;
 
 pub use operand::{BufferId, Placed};
 pub use queue::Schedule;
@@ -27,7 +28,7 @@ use crate::{Inputs, Result};
 use backward::Backward;
 use call::Call;
 use ndarray::{Dimension, IxDyn};
-use operand::Operand;
+use operand::{Kept, Operand};
 use queue::Queue;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -74,12 +75,14 @@ pub fn lower(hardware: &Hardware, tasks: &[Task<'_>], goal: &Goal) -> Result<Sch
                 if matches!(goal, Goal::Probe(_)) { &Outputs::default() } else { outputs };
             let mut call = Call::new(problem, outer.slice(), inputs, results, small);
             call.keeps_record = *goal == Goal::Record;
-            call.totals =
-                outputs.key_stats.as_ref().map(|_| queue.reserve_totals(call.block.shape(2)));
+            call.totals = outputs
+                .key_stats
+                .as_ref()
+                .map(|_| queue.reserve_kept(Kept::Totals, call.block.shape(2)));
             let shape = call.block.shape(call.record_words());
             let saved = match inputs.saved.as_ref().or(outputs.saved.as_ref()) {
                 Some(saved) => Some(saved.operand(outer.slice(), shape)),
-                None => problem.backward.as_ref().map(|_| queue.reserve_totals(shape)),
+                None => problem.backward.as_ref().map(|_| queue.reserve_kept(Kept::Records, shape)),
             };
             calls.push(Placement { call, task, outer, saved });
         }

@@ -15,14 +15,26 @@ pub enum BufferId {
     Scratch(usize),
     /// Some rows' weights for a measure, or a cache's rotated queries and records.
     Strip(usize),
-    /// A few words a row, from one pass for the next.
-    Totals,
+    /// Words for each row, from one pass for a later one. Each kind has a buffer of its own, so that
+    /// one dispatch can write one kind and read another for many calls.
+    Kept(Kept),
     /// The small inputs, gathered.
     Small,
     /// Stands in for an input with no elements.
     Blank,
     /// Stands in for an output that is not wanted.
     Discard,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kept {
+    /// Each row's largest logit and its weight.
+    Totals,
+    Records,
+    /// What the backward kernels need.
+    Terms,
+    /// Of the sink's and the temperature's gradients.
+    Shares,
 }
 
 /// One of the caller's tensors.

@@ -54,6 +54,7 @@ pub fn reduce(
         let totals =
             call.totals.map(|totals| Slot::of_rows(Role::Stats, piece.block.rows_of(totals)));
         unbindable(call.slots(&piece.block, &keys).into_iter().chain(totals), hardware)
+            .or_else(|| piece.too_much_work(call, hardware))
             .or_else(too_much)
     })?;
 
@@ -136,8 +137,10 @@ fn record_of(call: &Call<'_>, block: &Block) -> Option<(Mode, Operand)> {
 /// Writes each dot product to the call's `out`.
 fn scores(queue: &mut Queue<'_>, call: &Call<'_>) -> Result<()> {
     let (hardware, launcher) = (queue.hardware, softmax::scores_launcher());
-    let obstacle =
-        |piece: &Piece| unbindable(call.slots(&piece.block, &(0..piece.round_keys)), hardware);
+    let obstacle = |piece: &Piece| {
+        unbindable(call.slots(&piece.block, &(0..piece.round_keys)), hardware)
+            .or_else(|| piece.too_much_work(call, hardware))
+    };
     for piece in Piece::whole(call).fit(hardware, obstacle)? {
         for keys in piece.rounds(call) {
             queue.push([call.dispatch(

@@ -3,7 +3,7 @@
 use super::block::Block;
 use super::call::Call;
 use super::fit::{Obstacle, Piece, unbindable};
-use super::operand::{BufferId, Operand, Placed, STRIP_BYTES};
+use super::operand::{BufferId, Kept, Operand, Placed, STRIP_BYTES};
 use super::passes;
 use super::queue::Queue;
 use super::step::{Dispatch, Slot};
@@ -116,7 +116,7 @@ fn search(
     result: Operand,
 ) -> Result<()> {
     let temperatures = queue.reserve_small("temperature", call.block.shape(1))?;
-    let records = queue.reserve_totals(call.block.shape(record::WORDS));
+    let records = queue.reserve_kept(Kept::Records, call.block.shape(record::WORDS));
     let mut trial = call.recording(records);
     trial.small.temperature = Some(temperatures);
 
@@ -124,7 +124,9 @@ fn search(
     let bisect = |block: &Block, turn: i32| {
         let slots = [(Role::Q, records), (Role::Out, temperatures), (Role::Stats, result)];
         let slots = slots.map(|(role, operand)| Slot::of_rows(role, block.rows_of(operand)));
-        let mut dispatch = call.reduction(source!("bisect"), block, slots.into(), block.rows(), 1);
+        // It reads no small input, and binding those would overlap the temperatures.
+        let bare = Call { small: Default::default(), ..call.clone() };
+        let mut dispatch = bare.reduction(source!("bisect"), block, slots.into(), block.rows(), 1);
         dispatch.constants.push(("HIGHEST_TEMPERATURE", Count(HIGHEST_TEMPERATURE)));
         let segment = &mut dispatch.segment;
         (segment.accumulates, segment.target_entropy) = ((turn > 0).into(), target);

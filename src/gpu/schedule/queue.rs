@@ -4,7 +4,7 @@
 //! independent, so all their first dispatches run, then all their second ones, and so on. That
 //! lets the requests of a batch share dispatches. Scratch memory is reused from wave to wave.
 
-use super::operand::{BufferId, Operand};
+use super::operand::{BufferId, Kept, Operand};
 use super::step::{Dispatch, Step};
 use crate::Result;
 use crate::gpu::kernels::Hardware;
@@ -19,7 +19,7 @@ pub struct Queue<'a> {
     stages: Vec<Vec<Step>>,
     in_use: [u64; 2],
     small_bytes: u64,
-    totals_bytes: u64,
+    kept_bytes: [u64; 4],
     schedule: Schedule,
 }
 
@@ -39,7 +39,7 @@ impl<'a> Queue<'a> {
             stages: Vec::new(),
             in_use: [0; 2],
             small_bytes: 0,
-            totals_bytes: 0,
+            kept_bytes: [0; 4],
             schedule,
         }
     }
@@ -67,10 +67,11 @@ impl<'a> Queue<'a> {
         Ok(place)
     }
 
-    /// A place for a few words a row, which is kept to the end.
-    pub fn reserve_totals(&mut self, shape: [usize; 4]) -> Operand {
-        let place = Operand::dense(BufferId::Totals, self.totals_bytes, shape);
-        self.totals_bytes += place.bytes().next_multiple_of(self.hardware.alignment());
+    /// A place that is kept to the end.
+    pub fn reserve_kept(&mut self, kind: Kept, shape: [usize; 4]) -> Operand {
+        let bytes = &mut self.kept_bytes[kind as usize];
+        let place = Operand::dense(BufferId::Kept(kind), *bytes, shape);
+        *bytes += place.bytes();
         place
     }
 

@@ -127,7 +127,9 @@ impl Walk<'_> {
                 (true, false) => Obstacle::Heads,
             };
             let slots = self.call.slots(block, &(keys.start..keys.start + round_keys));
-            unbindable(slots, hardware).or(too_long.then_some(walked_axis))
+            unbindable(slots, hardware)
+                .or(too_long.then_some(walked_axis))
+                .or_else(|| piece.too_much_work(self.call, hardware))
         })?;
         let dispatches = pieces.iter().flat_map(|piece| {
             let rounds = piece.rounds_of(keys.clone()).into_iter();

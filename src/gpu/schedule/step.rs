@@ -21,6 +21,8 @@ pub struct Dispatch {
     /// Its tensors' views are filled in once the ranges are known.
     pub segment: Segment,
     pub groups: u64,
+    /// Its multiply-adds, or 0 where moving memory takes longer.
+    pub work: u64,
 }
 
 impl Dispatch {
@@ -109,6 +111,7 @@ pub struct Step {
     /// In the order of the shader's bindings.
     pub ranges: Vec<BufferRange>,
     pub groups: u32,
+    pub work: u64,
     /// How many segments its uniform has room for.
     pub capacity: usize,
     parts: Vec<(Segment, Vec<Slot>)>,
@@ -116,7 +119,8 @@ pub struct Step {
 
 impl Step {
     pub fn new(dispatch: Dispatch, hardware: &Hardware, batched: bool) -> Self {
-        let Dispatch { source, mut constants, operands, segment, groups } = dispatch;
+        let work = dispatch.total_work();
+        let Dispatch { source, mut constants, operands, segment, groups, .. } = dispatch;
         let ranges: Vec<_> = operands.iter().map(|slot| slot.range(hardware.alignment())).collect();
         let is_written = |buffer| {
             let mut slots = operands.iter().zip(&ranges);
@@ -134,12 +138,21 @@ impl Step {
         let capacity = if batched { most_segments(&hardware.limits) } else { 1 };
         constants.extend([("SEGMENTS", Count(capacity as u32)), ("BATCHED", Flag(batched))]);
         let shader = Shader { source, constants, bindings };
-        Self { shader, ranges, groups: groups as u32, capacity, parts: vec![(segment, operands)] }
+        Self {
+            shader,
+            ranges,
+            groups: groups as u32,
+            work,
+            capacity,
+            parts: vec![(segment, operands)],
+        }
     }
 
     /// Takes over the work of `other` if one dispatch can do both, and says whether it did.
     pub fn absorb(&mut self, other: &mut Self, hardware: &Hardware) -> bool {
-        if self.parts.len() == self.capacity || self.shader != other.shader {
+        let is_full =
+            self.parts.len() == self.capacity || self.work + other.work > hardware.most_work;
+        if is_full || self.shader != other.shader {
             return false;
         }
         let join = |((buffer, a), (other, b)): (&BufferRange, &BufferRange)| {
@@ -147,13 +160,20 @@ impl Step {
             (buffer == other && both.end - both.start <= hardware.binding_bytes())
                 .then_some((*buffer, both))
         };
-        let Some(ranges) = self.ranges.iter().zip(&other.ranges).map(join).collect() else {
+        let joined: Option<Vec<_>> = self.ranges.iter().zip(&other.ranges).map(join).collect();
+        let Some(ranges) = joined.filter(|ranges| !aliases_writes(&self.shader, ranges)) else {
             return false;
         };
+        self.work += other.work;
         other.parts[0].0.first_group = self.groups;
         self.parts.append(&mut other.parts);
         (self.ranges, self.groups) = (ranges, self.groups + other.groups);
         true
+    }
+
+    /// Browsers refuse that.
+    pub fn has_aliased_writes(&self) -> bool {
+        aliases_writes(&self.shader, &self.ranges)
     }
 
     pub fn segments(&self) -> Vec<Segment> {
@@ -168,6 +188,16 @@ impl Step {
         };
         self.parts.iter().map(place).collect()
     }
+}
+
+/// Whether two writable bindings share any bytes.
+fn aliases_writes(shader: &Shader, ranges: &[BufferRange]) -> bool {
+    let writable = || shader.bindings.iter().zip(ranges).filter(|(binding, _)| binding.writable);
+    writable().enumerate().any(|(index, (_, (buffer, a)))| {
+        writable()
+            .take(index)
+            .any(|(_, (other, b))| buffer == other && a.start < b.end && b.start < a.end)
+    })
 }
 
 /// Where an operand lies in a binding that starts at byte `base`.

@@ -41,9 +41,7 @@ pub fn submit(
 
     // Burn's earlier work must be on the queue before ours, and ours before Burn frees a range.
     q.client.flush()?;
-    let mut encoder = gpu.device().create_command_encoder(&Default::default());
-    bound.record(&mut encoder);
-    gpu.queue().submit([encoder.finish()]);
+    gpu.submit(&bound)?;
     drop(held);
     Ok(results)
 }

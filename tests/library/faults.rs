@@ -1,0 +1,119 @@
+//! A lost device and a lack of memory are errors, and a new `Gpu` works afterwards.
+
+use crate::device::{prepare, upload};
+use crate::support::backends::borrowed_gpu;
+use crate::support::inputs::{FEATURES, Shape, normal, plain};
+use crate::support::runs::assert_passes;
+use attnscope::ndarray::Array4;
+use attnscope::{
+    Attention, CacheConfig, Cpu, DType, Error, Expected, Gpu, Inputs, Layout, Measure, Stats,
+    Stream, wgpu,
+};
+
+fn assert_works(gpu: &Gpu) {
+    let inputs = Shape::new(40, 70).qkv();
+    let output = plain().run(gpu, &inputs).unwrap();
+    assert_passes("a sound device", &output, &Expected::strict(&plain(), &inputs).unwrap());
+}
+
+#[track_caller]
+fn assert_is_lost<T>(result: Result<T, Error>) {
+    assert!(matches!(result, Err(Error::Device { .. })), "{:?}", result.err());
+}
+
+#[test]
+fn every_call_on_a_destroyed_device_is_an_error() {
+    let (gpu, inputs) = (Gpu::new().unwrap(), Shape::new(40, 40).qkv());
+    let on_device = upload(&gpu, &inputs);
+    let (plan, outputs, bound) = prepare(&gpu, &plain(), &on_device);
+    let config = CacheConfig::new(DType::F32, 1, FEATURES);
+    let mut stream = Stream::new(&gpu, &config).unwrap();
+    let part = plain().partial(&gpu, &inputs, 0, 40).unwrap();
+    gpu.device().destroy();
+
+    assert_is_lost(plain().run(&gpu, &inputs));
+    // These need shaders that it has not compiled yet.
+    assert_is_lost(
+        plain().softcap(9.0).run(&gpu, &inputs.clone().d_out(normal(1, &[1, 1, 40, FEATURES]))),
+    );
+    assert_is_lost(plain().measure(&gpu, &inputs, &Measure::PooledWeights { rows: 2, columns: 2 }));
+    assert_is_lost(attnscope::finish(&gpu, &[part]));
+    assert_is_lost(stream.push(&plain(), &inputs));
+    assert_is_lost(gpu.submit(&bound).and_then(|()| plan.read(&outputs)));
+    assert_is_lost(gpu.download(on_device.q.as_ref().unwrap()));
+    assert_works(&Gpu::new().unwrap());
+}
+
+#[test]
+fn a_device_destroyed_under_running_calls_gives_right_results_or_errors() {
+    let (gpu, inputs) = (Gpu::new().unwrap(), Shape::new(300, 700).qkv());
+    let (expected, started) =
+        (Expected::strict(&plain(), &inputs).unwrap(), std::sync::Barrier::new(4));
+    std::thread::scope(|scope| {
+        for _ in 0..3 {
+            scope.spawn(|| {
+                let mut result = plain().run(&gpu, &inputs);
+                started.wait();
+                while let Ok(output) = &result {
+                    assert_passes("before the loss", output, &expected);
+                    result = plain().run(&gpu, &inputs);
+                }
+                assert_is_lost(result);
+            });
+        }
+        started.wait();
+        gpu.device().destroy();
+    });
+    assert_works(&Gpu::new().unwrap());
+}
+
+#[test]
+fn a_tensor_past_the_largest_buffer_names_the_limit_and_harms_nothing() {
+    let gpu = borrowed_gpu(wgpu::Limits {
+        max_buffer_size: 1 << 20,
+        max_storage_buffer_binding_size: 1 << 20,
+        ..Default::default()
+    });
+    let too_many_keys = plain().run(&gpu, &Shape::new(1, 20_000).qkv());
+    let too_many_weights = plain().stats(Stats::WEIGHTS).run(&gpu, &Shape::new(600, 600).qkv());
+    for result in [too_many_keys, too_many_weights] {
+        assert!(matches!(result, Err(Error::Limit { limit: "max_buffer_size", .. })), "{result:?}");
+    }
+    assert_works(&gpu);
+}
+
+#[test]
+fn a_device_below_webgpus_limits_is_refused() {
+    let adapter = Gpu::adapters().remove(0);
+    let required_limits =
+        wgpu::Limits { max_storage_buffers_per_shader_stage: 4, ..Default::default() };
+    let descriptor = wgpu::DeviceDescriptor { required_limits, ..Default::default() };
+    let (device, queue) = pollster::block_on(adapter.request_device(&descriptor)).unwrap();
+    let result = Gpu::from_wgpu(device, queue);
+    let limit = "max_storage_buffers_per_shader_stage";
+    assert!(
+        matches!(result, Err(Error::Limit { limit: named, .. }) if named == limit),
+        "{result:?}"
+    );
+}
+
+#[test]
+fn a_device_with_no_room_is_out_of_memory() {
+    let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle_from_env();
+    // wgpu then refuses what would take the device past this percentage of its memory.
+    descriptor.memory_budget_thresholds.for_resource_creation = Some(0);
+    let (backends, instance) = (descriptor.backends, wgpu::Instance::new(descriptor));
+    let adapter = pollster::block_on(instance.enumerate_adapters(backends)).remove(0);
+    let result =
+        Gpu::from_adapter(&adapter).and_then(|gpu| gpu.zeros(Layout::new(DType::F32, &[1 << 24])));
+    assert!(matches!(result, Err(Error::OutOfMemory { .. })), "{result:?}");
+    assert_works(&Gpu::new().unwrap());
+}
+
+#[test]
+fn a_result_that_no_host_could_hold_is_out_of_memory() {
+    let one = Array4::<f32>::zeros((1, 1, 1, 1));
+    let long = one.broadcast((1, 1, 1 << 28, 1)).unwrap();
+    let result = Attention::new().stats(Stats::WEIGHTS).run(&Cpu, &Inputs::from_qk(long, long));
+    assert!(matches!(result, Err(Error::OutOfMemory { .. })), "{result:?}");
+}

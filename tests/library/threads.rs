@@ -1,0 +1,69 @@
+//! One `Gpu` serves many threads at once.
+
+use crate::device::{prepare, upload};
+use crate::support::backends::gpu;
+use crate::support::inputs::{FEATURES, Shape, normal, plain};
+use crate::support::runs::{assert_close, assert_passes};
+use attnscope::{CacheConfig, DType, Expected, Mask, Reference, Stream};
+
+fn on_eight_threads(work: impl Fn(usize) + Sync) {
+    std::thread::scope(|scope| {
+        for thread in 0..8 {
+            let work = &work;
+            scope.spawn(move || work(thread));
+        }
+    });
+}
+
+#[test]
+fn calls_of_many_lengths_each_get_their_own_results_and_errors() {
+    let (gpu, attn) = (gpu(), plain().mask(Mask::causal()));
+    on_eight_threads(|thread| {
+        for turn in 0..12 {
+            let shape = Shape::new(20 + 7 * thread + turn, 90 + 100 * turn)
+                .seed((thread * 100 + turn) as u64);
+            let mut inputs = shape.qkv();
+            if turn % 3 == 0 {
+                inputs = inputs.d_out(normal(turn as u64, &[1, 1, shape.queries, FEATURES]));
+            }
+            let (output, expected) =
+                (attn.run(gpu, &inputs).unwrap(), Expected::strict(&attn, &inputs).unwrap());
+            assert_passes(&format!("thread {thread}, turn {turn}"), &output, &expected);
+            assert!(attn.clone().temperature(-1.0).run(gpu, &inputs).is_err());
+        }
+    });
+}
+
+#[test]
+fn streams_share_their_scratch_memory_safely() {
+    let (gpu, config) = (gpu(), CacheConfig::new(DType::F32, 1, FEATURES).window(12).keep_first(2));
+    on_eight_threads(|thread| {
+        let (mut stream, mut reference) =
+            (Stream::new(gpu, &config).unwrap(), Stream::new(&Reference, &config).unwrap());
+        for turn in 0..10 {
+            let chunk = Shape::new(3, 3).seed((thread * 100 + turn) as u64).qkv();
+            let [found, exact] =
+                [&mut stream, &mut reference].map(|stream| stream.push(&plain(), &chunk).unwrap());
+            let exact = exact.out::<f32>().unwrap().mapv(f64::from);
+            assert_close(
+                &format!("thread {thread}, turn {turn}"),
+                &found.get("out").unwrap(),
+                &exact,
+                1e-5,
+            );
+        }
+    });
+}
+
+#[test]
+fn one_plan_serves_each_threads_tensors() {
+    // Few queries, so that the keys are split and the plan's scratch memory is in use.
+    let (gpu, shape) = (gpu(), Shape::new(20, 3000));
+    let (plan, ..) = prepare(gpu, &plain(), &upload(gpu, &shape.qkv()));
+    on_eight_threads(|thread| {
+        let (inputs, outputs) = (shape.seed(thread as u64).qkv(), plan.allocate_outputs().unwrap());
+        gpu.submit(&plan.bind(&upload(gpu, &inputs), &outputs).unwrap()).unwrap();
+        let expected = Expected::strict(&plain(), &inputs).unwrap();
+        assert_passes(&format!("thread {thread}"), &plan.read(&outputs).unwrap(), &expected);
+    });
+}
