@@ -97,16 +97,26 @@ fn a_device_below_webgpus_limits_is_refused() {
     );
 }
 
+/// wgpu can refuse what would take a Vulkan device past a percentage of its memory. The first
+/// percentage that lets the device open leaves no room for a large tensor.
+#[cfg(target_os = "linux")]
 #[test]
 fn a_device_with_no_room_is_out_of_memory() {
-    let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle_from_env();
-    // wgpu then refuses what would take the device past this percentage of its memory.
-    descriptor.memory_budget_thresholds.for_resource_creation = Some(0);
-    let (backends, instance) = (descriptor.backends, wgpu::Instance::new(descriptor));
-    let adapter = pollster::block_on(instance.enumerate_adapters(backends)).remove(0);
-    let result =
-        Gpu::from_adapter(&adapter).and_then(|gpu| gpu.zeros(Layout::new(DType::F32, &[1 << 24])));
-    assert!(matches!(result, Err(Error::OutOfMemory { .. })), "{result:?}");
+    let allocate_within = |percent: u8| {
+        let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle_from_env();
+        descriptor.memory_budget_thresholds.for_resource_creation = Some(percent);
+        let instance = wgpu::Instance::new(descriptor);
+        let adapters = pollster::block_on(instance.enumerate_adapters(wgpu::Backends::VULKAN));
+        let gpu = Gpu::from_adapter(&adapters[0])?;
+        let bytes = gpu.device().limits().max_buffer_size.min(4 << 30);
+        gpu.zeros(Layout::new(DType::F32, &[bytes as usize / 4])).map(drop)
+    };
+    let is_out_of_memory = |percent| match allocate_within(percent) {
+        Err(Error::OutOfMemory { what }) => what.contains("the device has no room"),
+        Ok(()) | Err(Error::Device { .. }) => false,
+        Err(error) => panic!("{error}"),
+    };
+    assert!((1..=100).any(is_out_of_memory));
     assert_works(&Gpu::new().unwrap());
 }
 
