@@ -35,7 +35,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         layer.record(&mut encoder);
         gpu.queue().submit([encoder.finish()]);
 
-        for alert in monitor.observe(step, 0, &plan.read_summaries(&outputs)?)? {
+        for alert in monitor.observe(step, 0, &plan.read_head_summaries(&outputs)?)? {
             println!("{alert}");
         }
     }

@@ -20,7 +20,7 @@ pub fn at_once<T: Send + 'static>(result: T) -> Result<Pending<T>> {
 /// [`Reference`](crate::Reference).
 ///
 /// Calls take `&dyn Backend`, so the choice can wait until run time. The trait is sealed.
-pub trait Backend: Sealed + wgpu::WasmNotSendSync {}
+pub trait Backend: Sealed + std::fmt::Debug + wgpu::WasmNotSendSync {}
 
 /// A supertrait's methods can be called from any crate, so this one asks for what only ours has.
 pub trait Sealed {

@@ -19,6 +19,7 @@
 //! | get `out` in one line | [`attention`] |
 //! | set masks, temperature, softmax_1 and statistics | [`Attention`], [`Mask`], [`Stats`] |
 //! | pass a mask, bias, sink, ALiBi slopes or lengths | [`Inputs`], [`Attention::run`] |
+//! | get gradients | [`Inputs::d_out`](Inputs::d_out()), [`Output::d_q`] |
 //! | run many requests of unequal lengths | [`Attention::run_batch`] |
 //! | take a softmax of given scores, or the entropy of given weights | [`Attention::softmax`], [`row_entropy`] |
 //! | see a few rows, a pooled picture, or what a smaller cache costs | [`Attention::measure`] |
@@ -29,6 +30,9 @@
 //! | shard keys over devices | [`Attention::partial`], [`merge`], [`finish`] |
 //! | run with no GPU | [`Cpu`] |
 //! | check results against the f64 [`Reference`] | [`Attention::validate`], [`Expected`] |
+//!
+//! In the repository, `docs/library.md` is a guide to these, and `docs/stability.md` says what later
+//! versions keep.
 #![warn(missing_docs)]
 
 pub mod analysis;
@@ -67,3 +71,11 @@ struct Readme;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/streaming.md")]
 struct StreamingGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/library.md")]
+struct LibraryGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/porting.md")]
+struct PortingGuide;

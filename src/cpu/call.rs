@@ -116,6 +116,25 @@ impl<'a> Call<'a> {
         }
     }
 
+    /// The queries of a sequence that position may let see any of `keys`.
+    pub fn viewers(&self, batch: usize, keys: &Range<usize>) -> Range<usize> {
+        let (real, sights) = (self.query_length(batch), self.sights(batch));
+        // Both ends of what a query sees move on with the query.
+        let first_where = |is_past: &dyn Fn(Sight) -> bool| {
+            let mut left = 0..real;
+            while !left.is_empty() {
+                let middle = left.start.midpoint(left.end);
+                left =
+                    if is_past(sights(middle)) { left.start..middle } else { middle + 1..left.end };
+            }
+            left.start
+        };
+        let is_kept = keys.start < self.problem.options.mask.keep_first;
+        first_where(&|sight| sight.end > keys.start)..first_where(&|sight| {
+            sight.window_start >= keys.end && !is_kept
+        })
+    }
+
     /// Of `keys`, the kept ones and the window's that any of these sees.
     pub fn seen(
         &self,
@@ -133,25 +152,9 @@ impl<'a> Call<'a> {
         })
     }
 
-    /// A sequence's part of a tensor that broadcasts to `[B, H, Nq, columns]`.
-    pub fn per_query(
-        &self,
-        tensor: Option<&'a Tensor<'a>>,
-        batch: usize,
-        columns: usize,
-    ) -> Option<View<'a>> {
-        let Problem { batch_shape, heads, queries, .. } = self.problem;
-        Some(View::new(tensor?, batch_shape, batch, [*heads, *queries, columns]))
-    }
-
-    pub fn per_key(
-        &self,
-        tensor: Option<&'a Tensor<'a>>,
-        batch: usize,
-        features: usize,
-    ) -> Option<View<'a>> {
-        let Problem { batch_shape, kv_heads, held_keys, .. } = self.problem;
-        Some(View::new(tensor?, batch_shape, batch, [*kv_heads, held_keys.len(), features]))
+    /// A sequence's part of a tensor that has heads, rows and columns.
+    pub fn view(&self, tensor: &'a Option<Tensor<'a>>, batch: usize) -> Option<View<'a>> {
+        Some(View::new(tensor.as_ref()?, &self.problem.batch_shape, batch))
     }
 
     /// A sequence's values, by head and query, of a tensor that broadcasts to `[B, H, Nq]`.
@@ -161,11 +164,8 @@ impl<'a> Call<'a> {
         batch: usize,
         default: f32,
     ) -> impl Fn(usize, usize) -> f32 + use<'a> {
-        let Problem { batch_shape, heads, queries, .. } = self.problem;
-        let (last, outer) = batch_shape.split_last().expect("a batch axis");
-        let view = tensor
-            .as_ref()
-            .map(|tensor| View::new(tensor, outer, batch / last, [*last, *heads, *queries]));
+        let (last, outer) = self.problem.batch_shape.split_last().expect("a batch axis");
+        let view = tensor.as_ref().map(|tensor| View::new(tensor, outer, batch / last));
         move |head, query| view.map_or(default, |view| view.at(batch % last, head, query))
     }
 
@@ -175,8 +175,7 @@ impl<'a> Call<'a> {
         tensor: &'a Option<Tensor<'a>>,
         default: f32,
     ) -> impl Fn(usize) -> f32 + use<'a> {
-        let view =
-            tensor.as_ref().map(|tensor| View::new(tensor, &[], 0, [1, 1, self.problem.heads]));
+        let view = tensor.as_ref().map(|tensor| View::new(tensor, &[], 0));
         move |head| view.map_or(default, |view| view.at(0, 0, head))
     }
 

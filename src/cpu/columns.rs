@@ -1,6 +1,6 @@
 //! Passes that hold a chunk of keys and walk the rows that see it.
 
-use super::call::{Call, Sight};
+use super::call::Call;
 use super::grid::Place;
 use super::results;
 use super::table::Table;
@@ -16,17 +16,11 @@ pub fn each_tile(
     (batch, heads, keys): (usize, Range<usize>, &Range<usize>),
     mut visit: impl FnMut(&Tile<'_>, &Place, &[Terms]),
 ) {
-    let (problem, real, sights) = (call.problem, call.query_length(batch), call.sights(batch));
+    let (problem, queries) = (call.problem, call.viewers(batch, keys));
     let at_once = call.tiles_of(heads.len().max(1)).rows_at_once;
-    for first in (0..real).step_by(at_once).filter(|_| !heads.is_empty()) {
-        let place = Place { batch, heads: heads.clone(), rows: first..real.min(first + at_once) };
-        // Both ends of what a query sees move on with the query. The first counts even if it sees nothing.
-        let ends = [first, place.rows.end - 1]
-            .map(&sights)
-            .map(|sight| Sight { end: sight.end.max(1), ..sight });
-        if call.seen(ends, keys).iter().all(Range::is_empty) {
-            continue;
-        }
+    for first in queries.clone().step_by(at_once).filter(|_| !heads.is_empty()) {
+        let place =
+            Place { batch, heads: heads.clone(), rows: first..queries.end.min(first + at_once) };
         let of_row =
             |(head, query)| all_terms[(batch * problem.heads + head) * problem.queries + query];
         visit(&Tile::new(call, &place), &place, &place.each_row().map(of_row).collect::<Vec<_>>());

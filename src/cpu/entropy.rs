@@ -8,8 +8,7 @@ use super::table::Table;
 pub fn of_given_weights(call: &Call<'_>, tables: &mut [Table]) {
     let (keys, slack) = (call.problem.keys, f64::from(call.problem.weight_sum_slack()));
     call.tiles().run(tables, |place, parts| {
-        let weights =
-            call.per_query(call.inputs.weights.as_ref(), place.batch, keys).expect("checked");
+        let weights = call.view(&call.inputs.weights, place.batch).expect("checked");
         let mut buffer = Buffer::new(1, call.chunk_keys());
         for (index, (head, row)) in place.each_row().enumerate() {
             let (mut lacking, mut entropy) = (1.0, 0.0);

@@ -82,18 +82,21 @@ fn sum(tile: &Tile<'_>, chunks: impl Iterator<Item = Range<usize>>, is_careful: 
     for chunk in chunks {
         let mut values = None;
         tile.sweep(&chunk, |strip| {
-            let visible: Option<Vec<_>> =
-                is_careful.then(|| strip.logits.iter().map(|&z| z != f32::NEG_INFINITY).collect());
+            let Some(v) = tile.keys.v else {
+                add_keys(tile, strip, &mut sums.states);
+                return;
+            };
+            let (v, set_aside) = values.get_or_insert_with(|| {
+                let mut v = tile.keys.read(v, &chunk, value_dim);
+                let set_aside =
+                    if is_careful { take_non_finite(&mut v, chunk.start) } else { Vec::new() };
+                (v, set_aside)
+            });
+            let seen = visible_pairs(strip, set_aside);
             let factors = add_keys(tile, strip, &mut sums.states);
-            let Some(v) = tile.keys.v else { return };
-            let v = values.get_or_insert_with(|| tile.keys.read(v, &chunk, value_dim));
-            let v = v.matrix().starting_at(strip.keys.start - chunk.start, 0);
-            if let Some(visible) = visible {
-                return add_visible_values(strip, &visible, &factors, v, &mut sums.values);
-            }
             let product = Product {
                 a: strip.logits.matrix(),
-                b: v,
+                b: v.matrix().starting_at(strip.keys.start - chunk.start, 0),
                 rows: strip.rows.len(),
                 depth: strip.keys.len(),
                 columns: v.stride,
@@ -104,6 +107,11 @@ fn sum(tile: &Tile<'_>, chunks: impl Iterator<Item = Range<usize>>, is_careful: 
                 &mut sums.values[strip.rows.start * v.stride..],
                 v.stride,
             );
+            for (row, column, value) in seen {
+                let p = strip.logits.row(row)[column];
+                let sums = sums.values.row_mut(strip.rows.start + row);
+                sums.iter_mut().zip(value).for_each(|(sum, x)| *sum += p * x);
+            }
         });
     }
     sums
@@ -144,25 +152,30 @@ fn add_keys(tile: &Tile<'_>, strip: &mut Strip<'_>, states: &mut [State]) -> [f3
     factors
 }
 
-fn add_visible_values(
+/// Makes zeros of the values that are not finite, and returns each with its key.
+fn take_non_finite(values: &mut Buffer, first_key: usize) -> Vec<(usize, Vec<f32>)> {
+    let stride = values.stride;
+    let spoilt = values.chunks_mut(stride).zip(first_key..).filter(|(value, _)| !is_finite(value));
+    let take =
+        |(value, key): (&mut [f32], _)| (key, value.iter_mut().map(std::mem::take).collect());
+    spoilt.map(take).collect()
+}
+
+/// The row and column in the strip of each visible pair that has one of these values.
+fn visible_pairs<'v>(
     strip: &Strip<'_>,
-    visible: &[bool],
-    factors: &[f32],
-    v: Matrix<'_>,
-    sums: &mut Buffer,
-) {
-    let mut fresh = vec![0.0; v.stride];
-    for (index, row) in strip.rows.clone().enumerate() {
-        fresh.fill(0.0);
-        for key in (0..strip.keys.len()).filter(|key| visible[index * strip.logits.stride + key]) {
-            let p = strip.logits.row(index)[key];
-            fresh.iter_mut().zip(v.starting_at(key, 0).values).for_each(|(sum, x)| *sum += p * x);
-        }
-        sums.row_mut(row)
-            .iter_mut()
-            .zip(&fresh)
-            .for_each(|(sum, x)| *sum = *sum * factors[index] + x);
-    }
+    values: &'v [(usize, Vec<f32>)],
+) -> Vec<(usize, usize, &'v [f32])> {
+    let inside = values.iter().filter(|(key, _)| strip.keys.contains(key));
+    let pairs = inside.flat_map(|(key, value)| {
+        (0..strip.rows.len()).map(move |row| (row, key - strip.keys.start, &value[..]))
+    });
+    pairs.filter(|&(row, column, _)| strip.logits.row(row)[column] != f32::NEG_INFINITY).collect()
+}
+
+/// With no early exit, so that it is vectorised.
+fn is_finite(values: &[f32]) -> bool {
+    values.iter().fold(true, |all, x| all & x.is_finite())
 }
 
 /// The second pass: gives `visit` each row's index, and its weights from some key of the chunk on.

@@ -26,14 +26,14 @@ struct Backward<'a> {
 impl<'a> Backward<'a> {
     fn new(tile: &'a Tile<'a>, place: &Place) -> Self {
         let (call, value_dim) = (tile.call, tile.call.problem.value_dim);
-        let d_out = call.per_query(call.inputs.d_out.as_ref(), tile.batch, value_dim);
+        let d_out = call.view(&call.inputs.d_out, tile.batch);
         Self { tile, d_out: d_out.map(|d_out| gather(Some(d_out), place, value_dim)) }
     }
 
     /// Gives `visit` each strip, and the gradients of its weights.
     fn sweep(&self, chunk: &Range<usize>, mut visit: impl FnMut(&mut Strip<'_>, &mut Buffer)) {
         let (tile, Call { problem, inputs, .. }) = (self.tile, self.tile.call);
-        let d_weights = tile.call.per_query(inputs.d_weights.as_ref(), tile.batch, problem.keys);
+        let d_weights = tile.call.view(&inputs.d_weights, tile.batch);
         let (mut gradients, mut transposed) = (Buffer::staggered(STRIP_ROWS, chunk.len()), None);
         tile.sweep(chunk, |strip| {
             match self.d_out.as_ref().zip(tile.keys.v) {
@@ -97,7 +97,8 @@ impl<'a> Backward<'a> {
                 for (row, logits) in strip.each_row() {
                     // These terms leave each weight times its gradient.
                     let weighing = Terms::of_weights(&endings[row]).weighing(&tile.rows[row]);
-                    let how = Differentiation { weighing, level: 0.0, slope: 0.0, scale: 1.0 };
+                    let how =
+                        Differentiation { weighing, level: 0.0, slope: 0.0, scales: [1.0; 2] };
                     let products = &mut gradients.row_mut(row - first)[..logits.len()];
                     arithmetic.differentiate(how, logits, products, None);
                     means[row] += products.iter().map(|&x| f64::from(x)).sum::<f64>();

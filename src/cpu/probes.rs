@@ -10,6 +10,7 @@ use super::table::{Part, Table};
 use super::tile::Tile;
 use crate::Result;
 use crate::spec::{BISECTIONS, HIGHEST_TEMPERATURE, Probe};
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 pub fn evaluate(call: &Call<'_>, probe: &Probe) -> Result<Table> {
@@ -98,10 +99,11 @@ fn variation(calls: [&Call<'_>; 2], place: &Place, part: &mut Part<'_>) {
     let (sides, keys, len) =
         (calls.map(|call| ended(call, place)), calls[0].problem.keys, calls[0].chunk_keys());
     let mut totals = vec![0.0f64; sides[0].1.len()];
-    for chunk in (0..keys).step_by(len).map(|first| first..keys.min(first + len)) {
-        if sides.iter().all(|(tile, _)| !tile.sees_any(&chunk)) {
-            continue;
-        }
+    let seen =
+        sides.iter().flat_map(|(tile, _)| tile.seen_by_any()).filter(|keys| !keys.is_empty());
+    let chunks: BTreeSet<_> =
+        seen.flat_map(|keys| keys.start / len..keys.end.div_ceil(len)).collect();
+    for chunk in chunks.into_iter().map(|index| index * len..keys.min((index + 1) * len)) {
         let mut differences = Buffer::zeros(totals.len(), len);
         for ((tile, endings), sign) in sides.iter().zip([1.0, -1.0]) {
             each_weight(tile, endings, &chunk, |row, first, weights| {

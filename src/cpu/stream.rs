@@ -44,8 +44,7 @@ impl Cache {
             for (name, tensor) in [("k", &call.inputs.k), ("v", &call.inputs.v)] {
                 let part = parts.get(name).expect("one of the tables");
                 let mut features = vec![0.0; part.columns()];
-                let view =
-                    call.per_key(tensor.as_ref(), place.batch, features.len()).expect("checked");
+                let view = call.view(tensor, place.batch).expect("checked");
                 for (index, (head, row)) in place.each_row().enumerate() {
                     view.read(head, row, 0, &mut features);
                     if name == "k" {

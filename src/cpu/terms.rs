@@ -47,11 +47,12 @@ impl Terms {
             return Self { of_sink: of_sink as f32, ..Self::zeroed() };
         }
         if !(mean + of_entropy + of_lse + ending.factor).is_finite() {
+            let nan = f32::NAN;
             return Self {
-                factor: f32::NAN,
-                of_sink: f32::NAN,
-                of_temperature: f32::NAN,
-                ..Self::zeroed()
+                level: nan,
+                of_sink: nan,
+                of_temperature: nan,
+                ..Self::of_weights(ending)
             };
         }
         // The logarithm is only ever multiplied by its weight, so 0 may give anything finite.
@@ -74,11 +75,10 @@ impl Terms {
     }
 
     pub fn differentiation(&self, row: &Row, scale: f32) -> Differentiation {
-        Differentiation {
-            weighing: self.weighing(row),
-            level: self.level,
-            slope: self.slope,
-            scale: scale / row.temperature,
-        }
+        // A row that spoils the gradients spoils `d_v` too, though its weights may be sound.
+        let factor = if self.level.is_nan() { f32::NAN } else { self.factor };
+        let (weighing, Self { level, slope, .. }) =
+            (Weighing { factor, ..self.weighing(row) }, *self);
+        Differentiation { weighing, level, slope, scales: [row.temperature.recip(), scale] }
     }
 }

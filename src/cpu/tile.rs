@@ -94,39 +94,36 @@ impl<'a> Tile<'a> {
             Row { head, query, sight, temperature, sink: sinks(head), slope: slopes(head) }
         };
         let rows: Vec<_> = place.each_row().map(row).collect();
-        let of_pairs = |tensor: &'a Option<_>| call.per_query(tensor.as_ref(), batch, problem.keys);
+
         Self {
             call,
             batch,
-            q: gather(
-                call.per_query(inputs.q.as_ref(), batch, problem.head_dim),
-                place,
-                problem.head_dim,
-            ),
+            q: gather(call.view(&inputs.q, batch), place, problem.head_dim),
             rows,
             keys: Keys {
-                k: call.per_key(inputs.k.as_ref(), batch, problem.head_dim),
-                v: call.per_key(inputs.v.as_ref(), batch, problem.value_dim),
+                k: call.view(&inputs.k, batch),
+                v: call.view(&inputs.v, batch),
                 head: place.heads.start / problem.group(),
                 held: problem.held_keys.clone(),
                 evicted: 0,
             },
-            scores: of_pairs(&inputs.scores),
-            mask: of_pairs(&inputs.mask),
-            bias: of_pairs(&inputs.bias),
+            scores: call.view(&inputs.scores, batch),
+            mask: call.view(&inputs.mask, batch),
+            bias: call.view(&inputs.bias, batch),
         }
     }
 
     /// The chunks that position does not hide from every row.
     pub fn chunks(&self) -> impl Iterator<Item = Range<usize>> + Clone + Send + use<> {
-        let (seen, len) = (self.seen(0..self.rows.len(), &self.keys.held), self.call.chunk_keys());
+        let (seen, len) = (self.seen_by_any(), self.call.chunk_keys());
         seen.into_iter().flat_map(move |keys| {
             keys.clone().step_by(len).map(move |first| first..keys.end.min(first + len))
         })
     }
 
-    pub fn sees_any(&self, keys: &Range<usize>) -> bool {
-        !self.seen(0..self.rows.len(), keys).iter().all(Range::is_empty)
+    /// The kept keys and the window's that position lets any row see.
+    pub fn seen_by_any(&self) -> [Range<usize>; 2] {
+        self.seen(0..self.rows.len(), &self.keys.held)
     }
 
     /// Gives `visit` each strip that may see any key of the chunk.
@@ -259,7 +256,7 @@ impl<'a> Tile<'a> {
             alibi: inputs
                 .alibi
                 .as_ref()
-                .map(|_| (row.slope, (row.sight.position - keys.start as i64) as f32)),
+                .map(|_| (row.slope, (row.sight.position - keys.start as i64) as i32)),
         };
         if !matches!(shaping, Shaping { given_scale: None, softcap: None, bias: None, alibi: None })
         {

@@ -23,6 +23,18 @@ pub enum View<'a> {
     I32(Borrowed<'a, i32>),
 }
 
+macro_rules! each_view {
+    ($view:expr, $name:ident => $body:expr) => {
+        match $view {
+            View::F32($name) => $body,
+            View::F16($name) => $body,
+            View::BF16($name) => $body,
+            View::Bool($name) => $body,
+            View::I32($name) => $body,
+        }
+    };
+}
+
 pub trait Stored: Element {
     fn wrap(view: ArrayView3<'_, Self>) -> View<'_>;
 
@@ -60,38 +72,44 @@ stored! {
 }
 
 impl<'a> View<'a> {
-    /// Sequence `batch` of the tensor broadcast to `batch_shape` and then `shape`.
-    pub fn new(
-        tensor: &'a Tensor<'_>,
-        batch_shape: &[usize],
-        batch: usize,
-        shape: [usize; 3],
-    ) -> Self {
-        fn select<T: Stored>(mut view: ArrayViewD<'_, T>, mut batch: usize) -> View<'_> {
-            for axis in (0..view.ndim() - 3).rev().map(Axis) {
-                let len = view.len_of(axis);
-                (view, batch) = (view.index_axis_move(axis, batch % len), batch / len);
+    /// One sequence of a tensor that broadcasts to `batch_shape` and three more axes. Axes of length
+    /// 1 stay so, since on a 32-bit target ndarray could not count the broadcast elements.
+    pub fn new(tensor: &'a Tensor<'_>, batch_shape: &[usize], batch: usize) -> Self {
+        fn select<'v, T: Stored>(
+            mut view: ArrayViewD<'v, T>,
+            batch_shape: &[usize],
+            mut batch: usize,
+        ) -> View<'v> {
+            while view.ndim() < batch_shape.len() + 3 {
+                view.insert_axis_inplace(Axis(0));
+            }
+            for (axis, len) in batch_shape.iter().enumerate().rev() {
+                let index = broadcast(batch % len, view.shape()[axis]);
+                (view, batch) = (view.index_axis_move(Axis(axis), index), batch / len);
             }
             <T as Stored>::wrap(view.into_dimensionality().expect("three axes are left"))
         }
-        let whole = [batch_shape, &shape].concat();
-        each_array!(&tensor.0, array => select(array.broadcast(whole).expect("checked"), batch))
+        each_array!(&tensor.0, array => select(array.view(), batch_shape, batch))
+    }
+
+    fn shape(&self) -> [usize; 3] {
+        each_view!(self, view => view.dim().into())
     }
 
     /// Fills `to` with a row's elements from column `first` on.
     pub fn read(&self, head: usize, row: usize, first: usize, to: &mut [f32]) {
-        self.read_rows(head, row..row + 1, first..first + to.len(), to, to.len());
+        let [heads, rows, columns] = self.shape();
+        if columns == 1 {
+            return to.fill(self.at(head, row, 0));
+        }
+        let row = broadcast(row, rows);
+        self.read_rows(broadcast(head, heads), row..row + 1, first..first + to.len(), to, to.len());
     }
 
     pub fn at(&self, head: usize, row: usize, column: usize) -> f32 {
-        let at = [head, row, column];
-        match self {
-            Self::F32(view) => view[at],
-            Self::F16(view) => view[at].widen(),
-            Self::BF16(view) => view[at].widen(),
-            Self::Bool(view) => view[at].widen(),
-            Self::I32(view) => view[at].widen(),
-        }
+        let [heads, rows, columns] = self.shape();
+        let at = [broadcast(head, heads), broadcast(row, rows), broadcast(column, columns)];
+        each_view!(self, view => view[at].widen())
     }
 
     /// Rows of `columns` elements, padded with zeros. Copying pays even where they already have that
@@ -123,13 +141,10 @@ impl<'a> View<'a> {
                 }
             }
         }
-        let part = s![head, rows, columns];
-        match self {
-            Self::F32(view) => widen(view.slice(part), to, stride),
-            Self::F16(view) => widen(view.slice(part), to, stride),
-            Self::BF16(view) => widen(view.slice(part), to, stride),
-            Self::Bool(view) => widen(view.slice(part), to, stride),
-            Self::I32(view) => widen(view.slice(part), to, stride),
-        }
+        each_view!(self, view => widen(view.slice(s![head, rows, columns]), to, stride));
     }
+}
+
+fn broadcast(index: usize, len: usize) -> usize {
+    if len == 1 { 0 } else { index }
 }

@@ -57,17 +57,19 @@ impl Bound {
         runs
     }
 
-    pub(super) fn record_steps(&self, steps: Range<usize>, encoder: &mut wgpu::CommandEncoder) {
-        record(&self.steps[steps], encoder);
-    }
-
-    /// Records one step, so that a long job can go in several submissions.
+    /// Records some of the steps, such as one of the [`submissions`](Self::submissions).
     ///
     /// Steps must run in order. The bindings of one plan share its scratch memory, so run all the
     /// steps of one before the first of another.
-    pub fn record_step(&self, step: usize, encoder: &mut wgpu::CommandEncoder) -> Result<()> {
-        let missing = || Error::argument("step", step, format!("one of 0..{}", self.steps()));
-        record(std::slice::from_ref(self.steps.get(step).ok_or_else(missing)?), encoder);
+    pub fn record_steps(
+        &self,
+        steps: Range<usize>,
+        encoder: &mut wgpu::CommandEncoder,
+    ) -> Result<()> {
+        let missing = || {
+            Error::argument("steps", format!("{steps:?}"), format!("a part of 0..{}", self.steps()))
+        };
+        record(self.steps.get(steps.clone()).ok_or_else(missing)?, encoder);
         Ok(())
     }
 

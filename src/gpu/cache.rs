@@ -9,7 +9,6 @@ use crate::backend::{Pending, Streaming};
 use crate::spec::{Problem, Request};
 use crate::{Attention, CacheConfig, DType, Error, Inputs, Layout, Output, Result};
 use ndarray::Array2;
-
 use std::sync::Arc;
 
 const COUNTER_BYTES: u64 = 16;
@@ -141,8 +140,7 @@ impl KvCache {
         self.undoing_on_error(|cache| {
             gpu.submit_with(|encoder| {
                 cache.make_room(step, encoder, |_| tokens)?;
-                gpu.record_in_parts(&step.bound, encoder);
-                Ok(())
+                gpu.record_in_parts(&step.bound, encoder)
             })
         })
         .map(drop)
@@ -274,8 +272,7 @@ impl Streaming for KvCache {
         let pending = self.undoing_on_error(|cache| {
             let record = |encoder: &mut _| {
                 cache.make_room(&mut step, encoder, |sequence| request.query_length(sequence))?;
-                gpu.record_in_parts(&step.bound, encoder);
-                Ok(())
+                gpu.record_in_parts(&step.bound, encoder)
             };
             gpu.submit_and_read_outputs(record, &[outputs])
         })?;

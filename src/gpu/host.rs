@@ -102,11 +102,7 @@ impl Gpu {
     }
 
     fn run_and_read(&self, bound: &Bound, outputs: &[Outputs]) -> Result<Pending<Vec<OnHost>>> {
-        let record = |encoder: &mut _| {
-            self.record_in_parts(bound, encoder);
-            Ok(())
-        };
-        self.submit_and_read_outputs(record, outputs)
+        self.submit_and_read_outputs(|encoder| self.record_in_parts(bound, encoder), outputs)
     }
 
     /// Tensors of one name lie together, so that one binding reaches those of many requests.

@@ -45,7 +45,7 @@ outputs! {
     weights,
     /// f32 `[B, H, Nk, S]`: the `S` per-key statistics that were asked for, in the same way.
     key_stats,
-    /// f32 `[H, 8]`. [`Plan::read_summaries`](crate::Plan::read_summaries) reads it.
+    /// f32 `[H, 8]`. [`Plan::read_head_summaries`](crate::Plan::read_head_summaries) reads it.
     head_summary,
     /// f32 `[H, Nq]`.
     width_by_position,

@@ -167,12 +167,12 @@ impl Plan {
 
     /// Copies only [`Stats::HEAD_SUMMARY`] to the host: a few numbers a head.
     #[cfg(not(target_family = "wasm"))]
-    pub fn read_summaries(&self, outputs: &Outputs) -> Result<Vec<HeadSummary>> {
-        pollster::block_on(self.read_summaries_async(outputs))
+    pub fn read_head_summaries(&self, outputs: &Outputs) -> Result<Vec<HeadSummary>> {
+        pollster::block_on(self.read_head_summaries_async(outputs))
     }
 
-    /// [`read_summaries`](Self::read_summaries) without blocking.
-    pub async fn read_summaries_async(&self, outputs: &Outputs) -> Result<Vec<HeadSummary>> {
+    /// [`read_head_summaries`](Self::read_head_summaries) without blocking.
+    pub async fn read_head_summaries_async(&self, outputs: &Outputs) -> Result<Vec<HeadSummary>> {
         self.request_of(outputs)?;
         let missing = || {
             Error::argument(

@@ -11,11 +11,7 @@ impl Gpu {
     /// A long job goes in several submissions, so that none runs into the system's GPU watchdog.
     /// Threads may share a plan this way, since the steps of two calls never interleave.
     pub fn submit(&self, bound: &Bound) -> Result<()> {
-        let record = |encoder: &mut _| {
-            self.record_in_parts(bound, encoder);
-            Ok(())
-        };
-        self.submit_with(record).map(drop)
+        self.submit_with(|encoder| self.record_in_parts(bound, encoder)).map(drop)
     }
 
     pub(super) fn submit_with(
@@ -32,13 +28,18 @@ impl Gpu {
     }
 
     /// Within `submit_with`: submits all but the last part, which stays in `encoder`.
-    pub(super) fn record_in_parts(&self, bound: &Bound, encoder: &mut CommandEncoder) {
+    pub(super) fn record_in_parts(
+        &self,
+        bound: &Bound,
+        encoder: &mut CommandEncoder,
+    ) -> Result<()> {
         for (index, steps) in bound.submissions().into_iter().enumerate() {
             if index > 0 {
                 self.queue().submit([std::mem::replace(encoder, self.encoder()).finish()]);
             }
-            bound.record_steps(steps, encoder);
+            bound.record_steps(steps, encoder)?;
         }
+        Ok(())
     }
 
     fn encoder(&self) -> CommandEncoder {

@@ -53,8 +53,11 @@ mod sealed {
     use super::*;
 
     pub trait Sealed: Sized {
+        #[doc(hidden)]
         fn wrap(array: CowArray<'_, Self, IxDyn>) -> Tensor<'_>;
+        #[doc(hidden)]
         fn unwrap(tensor: Tensor<'_>) -> Option<CowArray<'_, Self, IxDyn>>;
+        #[doc(hidden)]
         fn view<'t>(tensor: &'t Tensor<'_>) -> Option<ArrayViewD<'t, Self>>;
     }
 }

@@ -7,7 +7,8 @@ bitflags::bitflags! {
     /// Statistics to compute. Join them with `|`, or parse `"entropy,lse"`.
     ///
     /// The per-row ones have shape `[B, H, Nq]` and come from the same pass as `out`. Logarithms
-    /// are natural.
+    /// are natural. Later versions may add statistics, to `Stats::all()` too, so store their
+    /// [`names`](Self::names) and not their bits.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
     pub struct Stats: u32 {
         /// `-sum p ln p`, the sink counting as one more outcome. Its `exp` is the effective width.

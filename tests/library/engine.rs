@@ -69,11 +69,11 @@ fn steps_in_submissions_of_their_own_give_the_same_bits() {
         let (_, stepwise, bound) = prepare(&gpu, &attn, &inputs);
         assert!(bound.steps() > 1, "{name}");
         for step in 0..bound.steps() {
-            submit(&gpu, |encoder| bound.record_step(step, encoder).unwrap());
+            submit(&gpu, |encoder| bound.record_steps(step..step + 1, encoder).unwrap());
         }
         assert_same_bits(&name, &plan.read(&stepwise).unwrap(), &plan.read(&at_once).unwrap());
         submit(&gpu, |encoder| {
-            let past_the_end = bound.record_step(bound.steps(), encoder);
+            let past_the_end = bound.record_steps(0..bound.steps() + 1, encoder);
             assert!(
                 matches!(past_the_end, Err(Error::Argument { .. })),
                 "{name}: {past_the_end:?}"

@@ -118,7 +118,22 @@ fn running_again_at_the_default_limits_does_not_add_to_the_last_run() {
 
     let output = plan.read(&outputs).unwrap();
     assert_passes(&name, &output, &expected);
-    assert_eq!(plan.read_summaries(&outputs).unwrap(), output.head_summaries().unwrap());
+    assert_eq!(plan.read_head_summaries(&outputs).unwrap(), output.head_summaries().unwrap());
     let column = gpu.download(&plan.statistic(&outputs, Stats::VISIBLE_QUERIES).unwrap()).unwrap();
     assert_eq!(column.to_f32(), output.visible_queries().unwrap());
+}
+
+#[test]
+fn a_gradient_that_is_not_finite_leaves_the_key_mass_alone() {
+    let inputs = Inputs::from_scores(vec![0.0f32; 2]).d_lse(vec![f32::NAN]);
+    run_everywhere(&Attention::new().stats(Stats::KEY_MASS), &inputs).all_are("key_mass", 0.5);
+}
+
+/// There f32 cannot hold the distances, so only the sum is known: each query gives out 1.
+#[test]
+fn far_alibi_distances_round_alike_in_both_passes() {
+    let mask = Mask::none().query_offset(1_000_000_000).window(999_999_997);
+    let inputs = Shape::new(30, 300).qk().alibi(vec![0.5f32]);
+    let runs = run_everywhere(&Attention::new().mask(mask).stats(Stats::KEY_MASS), &inputs);
+    runs.give("key_mass", |masses| masses.sum(), 30.0, 1e-3);
 }

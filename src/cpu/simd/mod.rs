@@ -57,7 +57,7 @@ pub struct Shaping<'a> {
     /// With -inf for a hidden key.
     pub bias: Option<&'a [f32]>,
     /// The slope, and the query's position less the first key's.
-    pub alibi: Option<(f32, f32)>,
+    pub alibi: Option<(f32, i32)>,
 }
 
 /// With `d = (logit - m) * sharpness`, a key weighs `exp2(d) * factor`.
@@ -74,8 +74,8 @@ pub struct Differentiation {
     pub weighing: Weighing,
     pub level: f32,
     pub slope: f32,
-    /// From a logit's gradient to its score's.
-    pub scale: f32,
+    /// From a logit's gradient to its score's. Their product could overflow.
+    pub scales: [f32; 2],
 }
 
 /// Every row is padded. A hidden key's logit is -inf.

@@ -15,7 +15,7 @@ fn load<S: Simd>(simd: S, values: &[f32], vector: usize) -> S::f32s {
 #[inline(always)]
 pub fn shape<S: Simd>(simd: S, shaping: &Shaping<'_>, scores: &mut [f32], slopes: &mut [f32]) {
     let (lanes, hidden) = (S::f32s::LEN, S::f32s::splat(simd, HIDDEN));
-    let in_vector = S::f32s::from_fn(simd, |lane| lane as f32);
+    let in_vector = S::i32s::from_fn(simd, |lane| lane as i32);
     for (vector, place) in scores.chunks_exact_mut(lanes).enumerate() {
         let score = S::f32s::from_slice(simd, place);
         let mut z = score * shaping.given_scale.unwrap_or(1.0);
@@ -30,7 +30,9 @@ pub fn shape<S: Simd>(simd: S, shaping: &Shaping<'_>, scores: &mut [f32], slopes
         };
         z += bias;
         if let Some((slope, position)) = shaping.alibi {
-            z -= (in_vector + ((vector * lanes) as f32 - position)).abs() * slope;
+            // Rounded once, so that a logit does not depend on where its strip starts.
+            let distance = in_vector + (vector * lanes) as i32 - position;
+            z -= distance.to_float::<S::f32s>().abs() * slope;
         }
         z = bias.simd_le(HIDING_VALUE).select(hidden, z);
         if shaping.given_scale.is_some() {
@@ -76,7 +78,7 @@ pub fn weigh<S: Simd>(
 #[inline(always)]
 pub fn differentiate<S: Simd>(
     simd: S,
-    Differentiation { weighing, level, slope, scale }: Differentiation,
+    Differentiation { weighing, level, slope, scales }: Differentiation,
     logits: &mut [f32],
     gradients: &mut [f32],
     slopes: Option<&[f32]>,
@@ -91,7 +93,7 @@ pub fn differentiate<S: Simd>(
         let d = bounded(simd, (z - weighing.m) * weighing.sharpness);
         let p = exp2(simd, d) * weighing.factor;
         let of_logits = p * (d.mul_add(slope, level) + S::f32s::from_slice(simd, gradients));
-        let mut of_scores = of_logits * scale;
+        let mut of_scores = of_logits * scales[0] * scales[1];
         if let Some(slopes) = slopes {
             of_scores *= load(simd, slopes, vector);
         }

@@ -77,7 +77,7 @@ fn one_plan_gives_results_and_gradients_in_submissions_of_its_own() {
         for (name, gpu) in kernels(engine_gpu(), &attn, &host) {
             let (plan, outputs, bound) = prepare(&gpu, &attn, &upload(&gpu, &host));
             for step in 0..bound.steps() {
-                submit(&gpu, |encoder| bound.record_step(step, encoder).unwrap());
+                submit(&gpu, |encoder| bound.record_steps(step..step + 1, encoder).unwrap());
             }
             assert_same_bits(&name, &plan.read(&outputs).unwrap(), &attn.run(&gpu, &host).unwrap());
         }

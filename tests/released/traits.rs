@@ -1,0 +1,38 @@
+//! What a private change could take away unseen: `Send`, `Sync` and the derived traits.
+
+use crate::assert_near;
+use attnscope::analysis::*;
+use attnscope::*;
+use std::fmt::Debug;
+use std::hash::Hash;
+
+macro_rules! all_are {
+    ($bounds:path: $($type:ty),*) => {
+        const _: () = {
+            const fn check<T: $bounds + Debug + Send + Sync>() {}
+            $(check::<$type>();)*
+        };
+    };
+}
+
+all_are!(Sized: Stream, KvCache, CacheStep, Expected<'static>, Box<dyn Backend>);
+all_are!(Clone: Gpu, Plan, Bound, DeviceTensor, Outputs, Output, Partial, Temperatures, Validation);
+all_are!(Clone: Attention, CacheConfig, Rope, Measure, Layout, Tensor<'static>, Inputs<Layout>);
+all_are!(Clone: Error, Check, CollapseMonitor, CollapseRule, SinkRule);
+all_are!(Copy: Cpu, Reference, SimdLevel, Kernel, Mask, Stats, DType, HeadSummary);
+all_are!(Copy: Alert, AlertKind, Sink, Span, TemperatureRule);
+all_are!(PartialEq: Attention, CacheConfig, Rope, Measure, CollapseRule, SinkRule, Sink, Alert);
+all_are!(Eq: Error, Mask, Stats, DType, Layout, Kernel, SimdLevel, TemperatureRule);
+all_are!(Hash: Stats, DType, Layout, Kernel, SimdLevel);
+all_are!(Default: Cpu, Reference, Stats, CollapseMonitor, CollapseRule, SinkRule);
+
+#[test]
+fn a_call_can_move_to_another_thread() -> Result<()> {
+    let call = async {
+        let inputs = Inputs::from_scores(vec![0.0f32; 2]);
+        Attention::new().run_async(&Cpu, &inputs).await
+    };
+    let result = std::thread::spawn(|| pollster::block_on(call)).join().unwrap()?;
+    assert_near(result.weights()?, &[0.5, 0.5]);
+    Ok(())
+}
