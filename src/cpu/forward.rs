@@ -1,7 +1,7 @@
 //! The fused pass over a tile: the online softmax, its statistics and the weighted values.
 
 use super::buffer::Buffer;
-use super::simd::{Joining, Matrix, Product, padded};
+use super::simd::{Joining, Product, padded};
 use super::state::{Ending, State};
 use super::tile::{STRIP_ROWS, Strip, Tile};
 use crate::Stats;
@@ -47,9 +47,8 @@ impl Sums {
     }
 
     fn are_spoilt(&self) -> bool {
-        let is_finite =
-            |row: usize| self.values.row(row).iter().fold(true, |all, x| all & x.is_finite());
-        self.states.iter().enumerate().any(|(row, state)| !state.is_poisoned() && !is_finite(row))
+        let mut rows = self.states.iter().enumerate();
+        rows.any(|(row, state)| !state.is_poisoned() && !is_finite(self.values.row(row)))
     }
 }
 
@@ -62,7 +61,7 @@ pub fn attend(tile: &Tile<'_>, splits: usize) -> Sums {
     let of_split = |split: usize| {
         let own = tile.chunks().take((split + 1) * chunks / splits).skip(split * chunks / splits);
         // 0 times a NaN in a hidden key's value is NaN. That is rare, so instead of guarding each
-        // product, sums that came out wrong are made again from the visible keys alone.
+        // product, sums that came out wrong are made again with such values set aside.
         Some(sum(tile, own.clone(), false))
             .filter(|sums| !sums.are_spoilt())
             .unwrap_or_else(|| sum(tile, own, true))

@@ -152,3 +152,10 @@ fn a_bad_row_is_nan_and_spoils_only_what_it_touches() {
         }
     }
 }
+
+#[test]
+fn a_scale_over_a_temperature_may_overflow_where_no_logit_does() {
+    let inputs = attnscope::Inputs::from_scores(vec![0.0f32, -0.25]).d_weights(vec![1.0f32, 2.0]);
+    let attn = attnscope::Attention::new().scale(8.0).temperature(1.2e-38);
+    run_everywhere(&attn, &inputs).all_are("d_scores", 0.0);
+}
