@@ -1,6 +1,7 @@
 //! The crate's one error type.
 
 use std::fmt::Display;
+use std::ops::Range;
 
 /// The result of any fallible call in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -75,6 +76,14 @@ impl Error {
 
     pub(crate) fn no_room_for(name: &str, len: usize) -> Self {
         Self::OutOfMemory { what: format!("`{name}` needs {len} values on the host") }
+    }
+
+    /// Fails unless `range` lies within `0..len`.
+    pub(crate) fn check_range(name: &'static str, range: &Range<usize>, len: usize) -> Result<()> {
+        if range.start <= range.end && range.end <= len {
+            return Ok(());
+        }
+        Err(Self::argument(name, format!("{range:?}"), format!("a part of 0..{len}")))
     }
 
     /// Fails if `needed` is past the named limit.

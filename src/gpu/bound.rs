@@ -66,10 +66,8 @@ impl Bound {
         steps: Range<usize>,
         encoder: &mut wgpu::CommandEncoder,
     ) -> Result<()> {
-        let missing = || {
-            Error::argument("steps", format!("{steps:?}"), format!("a part of 0..{}", self.steps()))
-        };
-        record(self.steps.get(steps.clone()).ok_or_else(missing)?, encoder);
+        Error::check_range("steps", &steps, self.steps())?;
+        record(&self.steps[steps], encoder);
         Ok(())
     }
 

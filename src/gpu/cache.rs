@@ -1,8 +1,8 @@
 //! A streaming key-value cache on the device.
 
 use super::bound::Buffers;
-use super::outputs::check_apart;
-use super::schedule::{self, Goal, Task};
+use super::outputs::{Goal, check_apart};
+use super::schedule::{self, Task};
 use super::slots::Slots;
 use super::{Bound, DeviceTensor, Gpu, Kernel, Outputs};
 use crate::backend::{Pending, Streaming};

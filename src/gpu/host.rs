@@ -1,7 +1,8 @@
 //! Calls on host tensors: upload, run and read back.
 
 use super::bound::{Buffers, Workspace};
-use super::schedule::{self, Goal};
+use super::outputs::Goal;
+use super::schedule;
 use super::{Bound, DeviceTensor, Gpu, KvCache, Outputs, Plan};
 use crate::backend::{Execute, Pending, Private, Sealed, Streaming};
 use crate::error::try_filled;

@@ -13,6 +13,7 @@ mod outputs;
 mod pipelines;
 mod plan;
 mod readback;
+mod results;
 mod schedule;
 mod scopes;
 mod segment;

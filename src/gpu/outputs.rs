@@ -1,12 +1,18 @@
-//! The tensors that a plan writes.
+//! The tensors that a plan writes, and the checks on those that a caller gives.
 
-use super::schedule::Goal;
-use super::{DeviceTensor, Gpu};
-use crate::backend::Pending;
-use crate::spec::Problem;
-use crate::{DType, Error, Layout, Output, Result, Stats, Tensor};
-use ndarray::Axis;
-use std::collections::HashMap;
+use super::DeviceTensor;
+use crate::spec::{Probe, Problem};
+use crate::{DType, Error, Layout, Result, Stats};
+
+/// What a plan is to write.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Goal {
+    Results,
+    /// One record a row, to be merged with others, in `stats`.
+    Record,
+    /// Its result, in `stats`.
+    Probe(Probe),
+}
 
 macro_rules! outputs {
     ($($(#[$doc:meta])* $name:ident),*) => {
@@ -20,7 +26,7 @@ macro_rules! outputs {
             $($(#[$doc])* pub $name: Option<T>,)*
         }
 
-        const NAMES: [&str; [$(stringify!($name)),*].len()] = [$(stringify!($name)),*];
+        pub(super) const NAMES: [&str; [$(stringify!($name)),*].len()] = [$(stringify!($name)),*];
 
         impl<T> Outputs<T> {
             fn from_fields([$($name),*]: [Option<T>; NAMES.len()]) -> Self {
@@ -169,69 +175,4 @@ pub(super) fn check_apart<'a>(
         }
     }
     Ok(())
-}
-
-impl Outputs<Tensor<'static>> {
-    pub(super) fn into_output(self, stats: Stats, kernel: String) -> Result<Output> {
-        let columns_of = |table: Option<Tensor<'static>>, stats: Stats| {
-            let Some(table) = table else { return Ok(Vec::new()) };
-            let table = table.as_array::<f32>()?;
-            let columns = stats.named().zip(table.axis_iter(Axis(table.ndim() - 1)));
-            let named = columns.map(|((stat, name), column)| match stat {
-                Stats::ARGMAX => (name, column.mapv(|word| word.to_bits() as i32).into()),
-                _ => (name, column.as_standard_layout().into_owned().into()),
-            });
-            Ok::<_, Error>(named.collect())
-        };
-        let mut tensors = Vec::from_iter(self.out.map(|out| ("out", out)));
-        tensors.extend(columns_of(self.stats, stats.per_row())?);
-        tensors.extend(self.weights.map(|weights| ("weights", weights)));
-        tensors.extend(columns_of(self.key_stats, stats.per_key())?);
-        tensors.extend(self.head_summary.map(|table| ("head_summary", table)));
-        tensors.extend(self.width_by_position.map(|table| ("width_by_position", table)));
-        let gradients = [
-            ("d_q", self.d_q),
-            ("d_k", self.d_k),
-            ("d_v", self.d_v),
-            ("d_scores", self.d_scores),
-            ("d_sink", self.d_sink),
-            ("d_temperature", self.d_temperature),
-        ];
-        tensors.extend(gradients.into_iter().filter_map(|(name, tensor)| Some((name, tensor?))));
-        Ok(Output { tensors, backend: "gpu", kernel })
-    }
-}
-
-impl Gpu {
-    /// Tensors of one name lie together, so that one binding reaches those of many requests.
-    pub(super) fn allocate_outputs(&self, batch: &[Outputs<Layout>]) -> Result<Vec<Outputs>> {
-        let mut of_each_name = HashMap::new();
-        for name in NAMES {
-            let all = batch.iter().flat_map(Outputs::iter).filter(|(known, _)| *known == name);
-            let layouts: Vec<_> = all.map(|(name, layout)| (name, layout.clone())).collect();
-            of_each_name.insert(name, self.allocate(&layouts)?.into_iter());
-        }
-        let mut next = |name| {
-            of_each_name.get_mut(name).and_then(Iterator::next).expect("one for each layout")
-        };
-        Ok(batch.iter().map(|layouts| layouts.map(|name, _| next(name))).collect())
-    }
-
-    pub(super) fn submit_and_read_outputs(
-        &self,
-        record: impl FnOnce(&mut wgpu::CommandEncoder) -> Result<()>,
-        batch: &[Outputs],
-    ) -> Result<Pending<Vec<Outputs<Tensor<'static>>>>> {
-        let tensors: Vec<_> =
-            batch.iter().flat_map(Outputs::iter).map(|(_, tensor)| tensor.clone()).collect();
-        let pending = self.submit_and_read(record, &tensors)?;
-        let present: Vec<_> = batch.iter().map(|outputs| outputs.map(|_, _| ())).collect();
-        Ok(Box::pin(async move {
-            let mut tensors = pending.await?.into_iter();
-            Ok(present
-                .iter()
-                .map(|outputs| outputs.map(|_, ()| tensors.next().expect("one for each")))
-                .collect())
-        }))
-    }
 }

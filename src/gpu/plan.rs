@@ -2,8 +2,8 @@
 
 use super::bound::{Buffers, Workspace};
 use super::kernels::{Kernel, Launcher};
-use super::outputs::{check_apart, check_saved};
-use super::schedule::{self, Goal, Placed, Task};
+use super::outputs::{Goal, check_apart, check_saved};
+use super::schedule::{self, Placed, Task};
 use super::shader::Shader;
 use super::{Bound, DeviceTensor, Gpu, Outputs};
 use crate::error::each_request;

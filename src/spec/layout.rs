@@ -74,13 +74,7 @@ impl Layout {
         let Some(&len) = self.shape.get(axis) else {
             return Err(Error::argument("axis", axis, format!("an axis of {:?}", self.shape)));
         };
-        if range.start > range.end || range.end > len {
-            return Err(Error::argument(
-                "range",
-                format!("{range:?}"),
-                format!("a part of 0..{len}"),
-            ));
-        }
+        Error::check_range("range", &range, len)?;
         let mut part = self.clone();
         part.shape[axis] = range.len();
         let skipped = if part.bytes() == 0 { 0 } else { range.start as u64 };

@@ -94,14 +94,7 @@ impl<'a> Request<'a> {
     pub fn probe(&self, measure: &Measure) -> Result<Probe> {
         let problem = &self.problem;
         let within = |name, range: &Range<usize>, len: usize| {
-            if range.start > range.end || range.end > len {
-                return Err(Error::argument(
-                    name,
-                    format!("{range:?}"),
-                    format!("a part of 0..{len}"),
-                ));
-            }
-            Ok(range.clone())
+            Error::check_range(name, range, len).map(|()| range.clone())
         };
         let cells = |name, cells: usize, tokens: usize| match cells {
             1..=MOST_CELLS => Ok(cells.min(tokens)),

@@ -21,24 +21,15 @@ mod work;
 pub use operand::{BufferId, Placed};
 pub use queue::Schedule;
 
-use super::Outputs;
 use super::kernels::{Hardware, Launcher};
-use crate::spec::{Probe, Problem};
+use super::outputs::{Goal, Outputs};
+use crate::spec::Problem;
 use crate::{Inputs, Result};
 use backward::Backward;
 use call::Call;
 use ndarray::{Dimension, IxDyn};
 use operand::{Kept, Operand};
 use queue::Queue;
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Goal {
-    Results,
-    /// One record a row, to be merged with others, in `stats`.
-    Record,
-    /// Its result, in `stats`.
-    Probe(Probe),
-}
 
 /// One problem, its kernel, and where its tensors lie.
 pub struct Task<'a> {
