@@ -6,6 +6,13 @@ use std::ops::Range;
 /// The result of any fallible call in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+const HOW_TO_GET_AN_ADAPTER: &str = if cfg!(target_family = "wasm") {
+    "Turn on WebGPU in the browser, and open the page from https or localhost"
+} else {
+    "Install your GPU's Vulkan, Metal or DirectX 12 driver, or the software driver lavapipe \
+     (`apt install mesa-vulkan-drivers libvulkan1`, or conda-forge's `mesa-lavapipe`)"
+};
+
 /// Why a call could not run.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -35,11 +42,7 @@ pub enum Error {
         allowed: u64,
     },
     /// wgpu found no adapter that runs compute shaders.
-    #[error(
-        "no GPU adapter: {reason}. Install your GPU's Vulkan, Metal or DirectX 12 driver, or the \
-         software driver lavapipe (`apt install mesa-vulkan-drivers libvulkan1`, or conda-forge's \
-         `mesa-lavapipe`)"
-    )]
+    #[error("no GPU adapter: {reason}. {HOW_TO_GET_AN_ADAPTER}")]
     #[non_exhaustive]
     NoAdapter {
         /// What was looked for.

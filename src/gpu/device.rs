@@ -57,6 +57,7 @@ impl Gpu {
             submitting: Mutex::default(),
             late: Late::default(),
         };
+        #[allow(clippy::arc_with_non_send_sync, reason = "it is both, outside a browser")]
         Ok(Self { shared: Arc::new(shared), forced: None })
     }
 

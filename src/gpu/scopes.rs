@@ -11,6 +11,14 @@ use wgpu::ErrorFilter;
 /// Bounds the memory of a program that never reads a result. Such a program loses older errors.
 const MOST_LATE: usize = 4096;
 
+/// wgpu panics on catching a browser's internal error. Left uncaught, that still ends in a
+/// validation error, once the pipeline that failed is used.
+const FILTERS: &[ErrorFilter] = if cfg!(target_family = "wasm") {
+    &[ErrorFilter::Validation, ErrorFilter::OutOfMemory]
+} else {
+    &[ErrorFilter::Internal, ErrorFilter::Validation, ErrorFilter::OutOfMemory]
+};
+
 /// The verdicts that a browser has yet to give. Natively every verdict is there at once.
 #[derive(Default)]
 pub struct Late(Mutex<VecDeque<Pending<()>>>);
@@ -23,8 +31,8 @@ impl Late {
 
 impl Gpu {
     pub(super) fn catching<T>(&self, what: &str, calls: impl FnOnce() -> T) -> Result<T> {
-        let filters = [ErrorFilter::Internal, ErrorFilter::Validation, ErrorFilter::OutOfMemory];
-        let scopes = filters.map(|filter| self.device().push_error_scope(filter));
+        let scopes: Vec<_> =
+            FILTERS.iter().map(|&filter| self.device().push_error_scope(filter)).collect();
         let value = calls();
         // Running out of memory causes further errors, so it is looked at first.
         let popped: Vec<_> = scopes.into_iter().rev().map(|scope| scope.pop()).collect();

@@ -36,11 +36,15 @@ impl Hardware {
         let info = device.adapter_info();
         // Half a second at 35 GFLOP/s, or at 275 on a discrete GPU. Watchdogs allow 2 seconds.
         let most_work = if info.device_type == DeviceType::DiscreteGpu { 1 << 36 } else { 1 << 33 };
+        // Browsers get only the shaders that Chromium can check with no GPU. Its software adapter
+        // has no f16, and subgroups need a directive there that naga refuses.
+        let features =
+            if cfg!(target_family = "wasm") { Features::empty() } else { device.features() };
         Ok(Self {
             is_software,
             most_work,
             limits,
-            features: device.features(),
+            features,
             widest_subgroup: info.subgroup_max_size as usize,
             matrix_sizes,
         })
@@ -60,10 +64,7 @@ impl Hardware {
 
     /// Whether a workgroup of `threads` can use subgroups, all of them full.
     pub fn has_subgroups(&self, threads: usize) -> bool {
-        // Browsers want a directive for them that naga refuses.
-        let usable =
-            self.features.contains(Features::SUBGROUP) && cfg!(not(target_family = "wasm"));
-        usable && threads.is_multiple_of(self.widest_subgroup)
+        self.features.contains(Features::SUBGROUP) && threads.is_multiple_of(self.widest_subgroup)
     }
 
     /// Bindings start at multiples of this.
