@@ -13,14 +13,16 @@ import codecs
 import importlib
 import json
 import math
+import os
+import shutil
 import signal
 import sys
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -52,6 +54,20 @@ def explained(what: str) -> Iterator[None]:
         raise CaptureError(f"{what}: {' '.join(reason.splitlines()[:2]).strip()}") from error
 
 
+def say(text: str, stream: TextIO | None) -> None:
+    """Prints in any encoding. A reader that has left is no error, nor is a lost remark."""
+    if stream is None:
+        return
+    try:
+        encoding = stream.encoding or "utf-8"
+        print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+    except OSError as error:
+        # Python would try the rest of the buffer again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        if stream is sys.stdout and not isinstance(error, BrokenPipeError):
+            raise CaptureError(f"cannot write to standard output: {error.strerror}") from error
+
+
 def read_text(path: Path) -> str:
     """The file's text, without a byte-order mark and with LF line ends."""
     with explained(f"cannot read {path}"):
@@ -77,22 +93,60 @@ def read_image(path: Path) -> Any:
 
 
 @contextmanager
+def on_signal(tidy: Callable[[], None]) -> Iterator[None]:
+    """Tidies up and ends at once, where an exception would wait for downloads or be caught."""
+
+    def stop(number: int, _frame: object) -> None:
+        tidy()
+        if os.isatty(2):
+            os.write(2, b"\n")  # past any progress bar
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+
+    stops = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+    heeded = [each for each in stops if signal.getsignal(each) != signal.SIG_IGN]
+    earlier = {each: signal.signal(each, stop) for each in heeded}
+    try:
+        yield
+    finally:
+        for each, handler in earlier.items():
+            signal.signal(each, handler)
+
+
+@contextmanager
 def staged(out: Path) -> Iterator[Path]:
     """A folder whose files move to `out` only if the block finishes."""
     with explained(f"cannot write to {out}"):
-        nearest = next(path for path in (out, *out.absolute().parents) if path.exists())
+        missing = [path for path in (out, *out.parents) if not path.exists()]
+        nearest = missing[-1].parent if missing else out
         if not nearest.is_dir():
             raise CaptureError(f"cannot write to {out}: {nearest} is not a folder")
         if any(out.glob(LAYER_FILES)):
             raise CaptureError(f"{out} already holds a capture; remove it or choose another --out")
-        # On the same file system as `out`, so that moving is renaming.
-        stage = tempfile.TemporaryDirectory(prefix=".capture-", dir=nearest)
-    with stage as folder:
-        yield Path(folder)
-        with explained(f"cannot write to {out}"):
-            out.mkdir(parents=True, exist_ok=True)
-            for file in sorted(Path(folder).iterdir()):
-                file.rename(out / file.name)
+    # On the same file system as `out`, so that moving is renaming.
+    stage = nearest / f".capture-{uuid.uuid4().hex}"
+    moved: list[Path] = []
+
+    def undo() -> None:
+        shutil.rmtree(stage, ignore_errors=True)
+        for path in (*moved, *missing):
+            with suppress(OSError):
+                path.rmdir() if path in missing else path.unlink()
+
+    with on_signal(undo):
+        try:
+            with explained(f"cannot write to {out}"):
+                stage.mkdir()
+            yield stage
+            with explained(f"cannot write to {out}"):
+                out.mkdir(parents=True, exist_ok=True)
+                for file in sorted(stage.iterdir()):
+                    moved.append(out / file.name)
+                    file.rename(moved[-1])
+                stage.rmdir()
+        except BaseException:
+            undo()
+            raise
 
 
 def load_model(name: str, wants_image: bool) -> Any:
@@ -124,7 +178,7 @@ def load_model(name: str, wants_image: bool) -> Any:
         raise CaptureError(f"{name} lacks {len(missing)} of its weights, such as {missing[0]}")
 
     if config.is_encoder_decoder and model.main_input_name == "input_ids":
-        print(f"note: {name} also has a decoder; only its encoder is captured", file=sys.stderr)
+        say(f"note: {name} also has a decoder; only its encoder is captured", sys.stderr)
         model = model.get_encoder()
     if hasattr(model, "text_model") and hasattr(model, "vision_model"):
         model = model.vision_model if wants_image else model.text_model
@@ -458,7 +512,7 @@ def require_libraries(extra: list[str]) -> None:
         raise CaptureError(f"transformers is {transformers.__version__}; 5.27 or later is needed")
     # Its reports of unused output heads and of long texts would only mislead here.
     transformers.logging.set_verbosity_error()
-    if not sys.stderr.isatty():
+    if not os.isatty(2):
         transformers.logging.disable_progress_bar()
 
 
@@ -499,17 +553,18 @@ def main(argv: list[str] | None = None) -> int:
             else:
                 given = text_input(args.model, model, text, args.max_tokens)
             done = record(args.model, model, given, folder)
+        say(
+            f"{args.out}: {len(done.layers)} layers of {done.tokens} tokens from {args.model}\n"
+            f"each agrees with the model's own attention; next: attnscope report {args.out}",
+            sys.stdout,
+        )
     except CaptureError as error:
-        print(f"error: {error}", file=sys.stderr)
+        say(f"error: {error}", sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130
-    print(f"{args.out}: {len(done.layers)} layers of {done.tokens} tokens from {args.model}")
-    print(f"each agrees with the model's own attention; next: attnscope report {args.out}")
     return 0
 
 
 if __name__ == "__main__":
-    # Leaving by an exception removes the unfinished files.
-    signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
     sys.exit(main())

@@ -167,6 +167,7 @@ impl Catalog<'_> {
                 [Operation::Softmax] if self.has("q") => {
                     ". For q and k, use `attnscope run --stats weights`"
                 }
+                _ if self.has("arr_0") => ". Name the arrays, as in np.savez(FILE, q=q, k=k, v=v)",
                 _ => "",
             };
             let files = self.sources.iter().map(|source| source.path.display().to_string());
@@ -198,7 +199,7 @@ impl Catalog<'_> {
             let stored = terminal::while_busy("reading", || {
                 self.sources[entry.source].archive.read(entry.index)
             });
-            let tensor = stored.and_then(|stored| self.convert(&entry.name, &stored));
+            let tensor = stored.and_then(|stored| self.convert(entry, &stored));
             *inputs.field_mut(&entry.name).expect("a used name is a field") =
                 Some(tensor.with_context(|| self.locate(entry))?);
         }
@@ -212,10 +213,19 @@ impl Catalog<'_> {
         Ok(inputs)
     }
 
-    fn convert(&self, name: &str, stored: &Stored) -> Result<Tensor<'static>> {
+    fn convert(&self, entry: &Entry, stored: &Stored) -> Result<Tensor<'static>> {
+        let name = entry.name.as_str();
+        // In these the lowest f64 is a usual way to write -inf.
+        let may_hide = matches!(name, "bias" | "scores" | "sink");
+        if let Some(value) = stored.overflowing().find(|&value| value > 0.0 || !may_hide) {
+            let place = self.locate(entry);
+            terminal::note(format!("{place} holds {value:e}, which is infinite in f32"));
+        }
         match name {
             _ if IN_LAYOUT.contains(&name) => self.flags.layout.swap(stored.to_floats()?),
             "mask" => stored.to_mask(),
+            "bias" => stored.to_bias(),
+            "temperature" | "sink" | "alibi" => stored.to_numbers(),
             "key_lengths" | "query_lengths" => stored.to_lengths(),
             _ => stored.to_floats(),
         }

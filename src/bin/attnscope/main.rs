@@ -8,6 +8,7 @@ mod files;
 mod gradients;
 mod heads;
 mod inputs;
+mod interrupt;
 mod matrices;
 mod options;
 mod random;
@@ -15,8 +16,10 @@ mod rows;
 mod table;
 mod target;
 mod terminal;
+mod whole_file;
 mod workload;
 
+use anyhow::Result;
 use clap::{Parser, Subcommand};
 use commands::{Verdict, bench, demo, devices, report, run, softmax, stream, validate};
 use std::process::ExitCode;
@@ -44,8 +47,14 @@ enum Command {
     Bench(bench::Bench),
 }
 
-fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
+fn execute() -> Result<Verdict> {
+    interrupt::watch()?;
+    let command = match Cli::try_parse() {
+        Ok(cli) => cli.command,
+        Err(misuse) if misuse.use_stderr() => misuse.exit(),
+        Err(help) => return terminal::check_printed(help.print()).map(|()| Verdict::Passed),
+    };
+    match command {
         Command::Demo(command) => command.execute(),
         Command::Devices(command) => command.execute().map(|()| Verdict::Passed),
         Command::Run(command) => command.execute().map(|()| Verdict::Passed),
@@ -54,7 +63,12 @@ fn main() -> ExitCode {
         Command::Report(command) => command.execute().map(|()| Verdict::Passed),
         Command::Validate(command) => command.execute(),
         Command::Bench(command) => command.execute(),
-    };
+    }
+}
+
+fn main() -> ExitCode {
+    let outcome = execute();
+    interrupt::stop_if_asked();
     match outcome {
         Ok(Verdict::Passed) => ExitCode::SUCCESS,
         Ok(Verdict::Failed) => ExitCode::from(1),

@@ -56,11 +56,12 @@ struct Values(Vec<f32>);
 impl FromStr for Values {
     type Err = anyhow::Error;
 
-    /// Takes a list as Python or NumPy prints it, too.
     fn from_str(text: &str) -> Result<Self> {
-        let text = text.trim();
-        let list = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
-        let list = list.trim_end().strip_suffix(',').unwrap_or(list).replace('\u{2212}', "-");
+        let list = without_brackets(text);
+        ensure!(!list.contains(['[', ']']), "expected one row in one pair of brackets");
+        // Typeset text has a minus sign or a dash for `-`.
+        let list = list.strip_suffix(',').unwrap_or(list).replace(['\u{2212}', '\u{2013}'], "-");
+        let list = list.replace('∞', "inf");
         let fields: Vec<Vec<_>> =
             list.split(',').map(|field| field.split_whitespace().collect()).collect();
         ensure!(fields.iter().all(|words| !words.is_empty()), "a number is missing");
@@ -68,10 +69,25 @@ impl FromStr for Values {
             fields.len() == 1 || fields.iter().all(|words| words.len() == 1),
             "separate the numbers by commas or by spaces, and write decimals with a point"
         );
-        let parse =
-            |word: &str| word.parse().ok().with_context(|| format!("{word:?} is not a number"));
+        let parse = |word: &str| {
+            let score: f32 =
+                word.parse().ok().with_context(|| format!("{word:?} is not a number"))?;
+            let overflows = score == f32::INFINITY && word.contains(|c: char| c.is_ascii_digit());
+            ensure!(!overflows, "{word} is too large for f32");
+            Ok(score)
+        };
         Ok(Self(fields.into_iter().flatten().map(parse).collect::<Result<_>>()?))
     }
+}
+
+/// The inside of a list as Python, NumPy or PyTorch prints it: `(1, 2)`, `[[1 2]]` or
+/// `tensor([1., 2.], dtype=torch.float16)`.
+fn without_brackets(text: &str) -> &str {
+    let text = text.trim();
+    let between = |open, close| text.strip_prefix(open)?.strip_suffix(close);
+    let argument = between("array([", ')').or(between("tensor([", ')'));
+    let list = argument.and_then(|rest| Some(rest.rsplit_once(']')?.0));
+    list.or(between("[", ']')).or(between("(", ')')).map_or(text, without_brackets)
 }
 
 impl Softmax {

@@ -41,9 +41,10 @@ impl Destination {
     }
 
     pub fn write(&self, tensors: &[(&str, Tensor<'_>)]) -> Result<()> {
-        self.file.write(|writer| match self.format {
-            Format::Safetensors => safetensors::write(writer, tensors),
-            Format::Npz => npz::write(writer, tensors),
-        })
+        let bytes = match self.format {
+            Format::Safetensors => safetensors::encode(tensors),
+            Format::Npz => npz::encode(tensors),
+        };
+        self.file.write(&bytes.with_context(|| OutFile::about(self.path()))?)
     }
 }

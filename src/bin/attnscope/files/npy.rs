@@ -10,7 +10,7 @@ use attnscope::{DType, Tensor};
 use npyz::{Endianness, TypeChar, TypeStr, WriteOptions, WriterBuilder};
 use py_literal::Value;
 use std::fs::File;
-use std::io::{Read, Seek, Write};
+use std::io::{ErrorKind, Read, Seek, Write};
 
 pub const MAGIC: &[u8] = b"\x93NUMPY";
 /// NumPy's own limit.
@@ -33,6 +33,12 @@ impl Archive for Npy {
     }
 }
 
+/// Refuses a file that no name would make usable, such as a pickled dict.
+pub fn check_header(mut file: &File) -> Result<()> {
+    file.rewind()?;
+    parse_header(&read_header_text(&mut file)?).map(drop)
+}
+
 /// Reads the array that makes up all `len` bytes of `reader`.
 pub fn read(reader: impl Read, len: u64) -> Result<Stored> {
     // It only counts: what is left of the limit says how long the header was.
@@ -43,8 +49,12 @@ pub fn read(reader: impl Read, len: u64) -> Result<Stored> {
 }
 
 fn read_header_text(reader: &mut impl Read) -> Result<String> {
-    let mut fill =
-        |bytes: &mut [u8]| reader.read_exact(bytes).context("the .npy header is truncated");
+    let mut fill = |bytes: &mut [u8]| match reader.read_exact(bytes) {
+        Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
+            bail!("the .npy header is truncated")
+        }
+        filled => filled.context("cannot read the .npy header"),
+    };
     let (mut start, mut length) = ([0; 8], [0; 8]);
     fill(&mut start)?;
     match start.strip_prefix(MAGIC).context("not a .npy array")? {
@@ -84,7 +94,10 @@ fn parse_header(text: &str) -> Result<Header> {
              np.savez('qkv.npz', q=q, k=k, v=v)"
         ),
         (TypeChar::RawData, 2) => {
-            bail!("found raw type '{descr}'. If it is bf16, save it as .safetensors")
+            bail!(
+                "found raw type '{descr}', which does not say what its bits mean. If it is bf16, \
+                 save it as .safetensors, or as x.astype(np.float32), which loses nothing"
+            )
         }
         _ => bail!("found type '{descr}', expected bool, an integer, or a float of 16 to 64 bits"),
     };
@@ -97,7 +110,8 @@ fn parse_header(text: &str) -> Result<Header> {
 }
 
 fn fields(text: &str) -> Option<(String, bool, Vec<usize>)> {
-    let header: Value = text.trim().parse().ok()?;
+    // Python 2 wrote a shape as (2L, 3L).
+    let header: Value = text.trim().replace("L,", ",").replace("L)", ")").parse().ok()?;
     let field = |name: &str| {
         let is_named = |key: &Value| key.as_string().is_some_and(|key| key == name);
         header.as_dict()?.iter().find_map(|(key, value)| is_named(key).then_some(value))

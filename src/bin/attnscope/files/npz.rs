@@ -2,10 +2,10 @@
 
 use super::source::FROM_PYTORCH;
 use super::{Archive, Stored, npy};
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use attnscope::Tensor;
 use std::fs::File;
-use std::io::{BufReader, Seek, Write};
+use std::io::{BufReader, Cursor};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
@@ -18,6 +18,10 @@ impl Npz {
     pub fn open(file: File) -> Result<Self> {
         let zip =
             ZipArchive::new(BufReader::new(file)).context("truncated or damaged .npz archive")?;
+        ensure!(
+            !zip.has_duplicate_names(),
+            "two of its arrays have the same name, as happens after appending to an archive: keep one"
+        );
         let mut names = Vec::new();
         for name in zip.file_names_raw().map(String::from_utf8_lossy) {
             if name.ends_with("/data.pkl") {
@@ -42,14 +46,20 @@ impl Archive for Npz {
     }
 
     fn read(&mut self, index: usize) -> Result<Stored> {
+        let method = self.zip.by_index_data(index)?.compression();
+        ensure!(
+            [CompressionMethod::Stored, CompressionMethod::Deflated].contains(&method),
+            "found a compression that NumPy does not write. Save it with np.savez_compressed"
+        );
         let entry = self.zip.by_index(index)?;
         let len = entry.size();
         npy::read(entry, len)
     }
 }
 
-pub fn write(writer: impl Write + Seek, tensors: &[(&str, Tensor<'_>)]) -> Result<()> {
-    let mut zip = ZipWriter::new(writer);
+/// In memory, since a `ZipWriter` that meets a full disk prints a complaint of its own.
+pub fn encode(tensors: &[(&str, Tensor<'_>)]) -> Result<Vec<u8>> {
+    let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
     // As `np.savez` does: floats barely compress, and a tensor may pass 4 GiB.
     let options =
         SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
@@ -57,5 +67,5 @@ pub fn write(writer: impl Write + Seek, tensors: &[(&str, Tensor<'_>)]) -> Resul
         zip.start_file(format!("{name}.npy"), options)?;
         npy::write(&mut zip, tensor)?;
     }
-    Ok(zip.finish()?.flush()?)
+    Ok(zip.finish()?.into_inner())
 }

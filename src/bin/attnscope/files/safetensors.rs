@@ -7,7 +7,7 @@ use attnscope::{DType, Tensor};
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorView};
 use std::collections::HashMap;
-use std::io::{BufReader, Read, Seek, SeekFrom, Write};
+use std::io::{BufReader, Read, Seek, SeekFrom};
 
 /// The bytes that hold the header's length.
 pub const PREAMBLE: usize = 8;
@@ -80,7 +80,7 @@ impl<R: Read + Seek> Archive for Safetensors<R> {
     }
 }
 
-pub fn write(mut writer: impl Write, tensors: &[(&str, Tensor<'_>)]) -> Result<()> {
+pub fn encode(tensors: &[(&str, Tensor<'_>)]) -> Result<Vec<u8>> {
     let data = tensors.iter().map(|(_, tensor)| to_bytes(tensor)).collect::<Result<Vec<_>>>()?;
     let mut views = Vec::new();
     for ((name, tensor), bytes) in tensors.iter().zip(&data) {
@@ -92,5 +92,5 @@ pub fn write(mut writer: impl Write, tensors: &[(&str, Tensor<'_>)]) -> Result<(
         };
         views.push((name, TensorView::new(dtype, tensor.shape().into(), bytes)?));
     }
-    Ok(writer.write_all(&safetensors::serialize(views, None)?)?)
+    Ok(safetensors::serialize(views, None)?)
 }

@@ -7,6 +7,9 @@ use attnscope::ndarray::{ArrayD, IxDyn, ShapeBuilder};
 use std::fmt;
 use std::io::Read;
 
+/// No data vouches for the other axes of an empty tensor, yet they set the size of the results.
+const LARGEST_EMPTY_SHAPE: usize = 1 << 24;
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Scalar {
     Bool,
@@ -74,7 +77,17 @@ impl Stored {
                 "truncated or damaged: {scalar} {shape:?} takes {needed} bytes, but there are {found}"
             )
         };
+        ensure!(
+            needed >= available,
+            "{}. If several arrays were saved to one file, give each its own",
+            mismatch(available)
+        );
         ensure!(needed == available, mismatch(available));
+        let extent = shape.iter().fold(1, |extent: usize, &len| extent.saturating_mul(len.max(1)));
+        ensure!(
+            needed > 0 || extent <= LARGEST_EMPTY_SHAPE,
+            "the header's shape {shape:?} is too large for a tensor with no elements"
+        );
 
         // The buffer grows as data arrives, since an archive can lie about `available` too. Asking
         // for a byte more reaches the end of a zip entry, where its checksum is verified.
@@ -100,6 +113,33 @@ impl Stored {
         })
     }
 
+    /// Also takes integers, which is how NumPy saves `temperature=2`.
+    pub fn to_numbers(&self) -> Result<Tensor<'static>> {
+        match self.header.scalar {
+            Scalar::Integer { signed, .. } => {
+                Ok(self.convert_integers(signed, |value| Ok(value as f32))?.into())
+            }
+            _ => self.to_floats(),
+        }
+    }
+
+    pub fn to_bias(&self) -> Result<Tensor<'static>> {
+        let scalar = self.header.scalar;
+        ensure!(
+            !matches!(scalar, Scalar::Bool | Scalar::Integer { .. }),
+            "found {scalar}, expected floats to add to the scores. If it says which keys are \
+             visible, name it `mask`"
+        );
+        self.to_floats()
+    }
+
+    /// The finite values that rounding to f32 makes infinite.
+    pub fn overflowing(&self) -> impl Iterator<Item = f64> {
+        let bytes = if self.header.scalar == Scalar::F64 { &self.bytes[..] } else { &[] };
+        let values = bytes.as_chunks().0.iter().map(|&bytes| f64::from_le_bytes(bytes));
+        values.filter(|&value| value.is_finite() && (value as f32).is_infinite())
+    }
+
     pub fn to_mask(&self) -> Result<Tensor<'static>> {
         let visible = match self.header.scalar {
             Scalar::Bool => self.decode(|[byte]| byte != 0)?,
@@ -123,13 +163,19 @@ impl Stored {
             bail!("found {}, expected an integer type", self.header.scalar);
         };
         let narrow = |value| {
-            i32::try_from(value).ok().with_context(|| format!("{value} is no valid length"))
+            let length = i32::try_from(value).ok().filter(|&length| length >= 0);
+            length.with_context(|| {
+                format!("found {value}, expected a length from 0 to that of the axis")
+            })
         };
         Ok(self.convert_integers(signed, narrow)?.into())
     }
 
     fn decode<T, const SIZE: usize>(&self, decode: impl Fn([u8; SIZE]) -> T) -> Result<ArrayD<T>> {
-        self.arrange(self.bytes.as_chunks().0.iter().map(|&bytes| decode(bytes)).collect())
+        let (elements, mut values) = (self.bytes.as_chunks().0, Vec::new());
+        values.try_reserve_exact(elements.len()).context("out of memory")?;
+        values.extend(elements.iter().map(|&bytes| decode(bytes)));
+        self.arrange(values)
     }
 
     fn convert_integers<T>(

@@ -4,6 +4,7 @@ use crate::capture::Capture;
 use crate::files::split_name;
 use crate::inputs::InputFlags;
 use crate::rows::Rows;
+use crate::table::count;
 use crate::terminal;
 use anyhow::{Context, Result, bail, ensure};
 use std::collections::BTreeSet;
@@ -58,22 +59,27 @@ impl Stack {
 
     /// Requires the shape of the first layer, and a token for each key.
     pub fn check_shape(&self, member: &Member, rows: &Rows, first: &Rows) -> Result<()> {
-        for (axis, found, expected) in [
-            ("sequences", rows.sequences, first.sequences),
-            ("heads", rows.heads, first.heads),
-            ("queries", rows.queries, first.queries),
-            ("keys", rows.keys, first.keys),
+        for (one, many, found, expected) in [
+            ("sequence", "sequences", rows.sequences, first.sequences),
+            ("head", "heads", rows.heads, first.heads),
+            ("query", "queries", rows.queries, first.queries),
+            ("key", "keys", rows.keys, first.keys),
         ] {
-            ensure!(found > 0, "{} has no {axis}, so there is nothing to show", member.name);
+            ensure!(found > 0, "{} has no {many}, so there is nothing to show", member.name);
             let misfit = || misfit(member, &self.members[0]);
-            ensure!(found == expected, "{}: it has {found} {axis}, not {expected}", misfit());
+            ensure!(
+                found == expected,
+                "{}: it has {}, not {expected}",
+                misfit(),
+                count(found, one, many)
+            );
         }
         if let Some(tokens) = self.capture.tokens.as_ref().filter(|all| all.len() != rows.keys) {
             bail!(
-                "{} has {} keys, but the metadata list {} tokens (--ignore-metadata skips them)",
+                "{} has {}, but the metadata list {} (--ignore-metadata skips them)",
                 member.name,
-                rows.keys,
-                tokens.len()
+                count(rows.keys, "key", "keys"),
+                count(tokens.len(), "token", "tokens")
             );
         }
         Ok(())
@@ -140,7 +146,8 @@ fn check_origin(found: &Capture, known: &Capture) -> Result<()> {
         ensure!(found == known, "it is from the model {found_name}, not {known_name}");
     }
     if let Some((found, known)) = found.tokens.as_ref().zip(known.tokens.as_ref()) {
-        ensure!(found.len() == known.len(), "it has {} tokens, not {}", found.len(), known.len());
+        let tokens = count(found.len(), "token", "tokens");
+        ensure!(found.len() == known.len(), "it has {tokens}, not {}", known.len());
         if let Some(index) = found.iter().zip(known).position(|(a, b)| a != b) {
             let [found, known] =
                 [found, known].map(|x| terminal::abridge(&x[index], LONGEST_TOKEN));

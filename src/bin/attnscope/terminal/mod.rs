@@ -1,19 +1,27 @@
 //! Standard output and standard error. `println!` panics on a closed pipe, so all text goes here.
 
+mod margin;
+
 use anyhow::{Context, Result};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle, WeakProgressBar};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle, WeakProgressBar};
+use margin::WithMargin;
 use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 use std::sync::Mutex;
 use std::time::Duration;
 
-/// The latest progress bar, which owns the last line of standard error for as long as it lives.
+/// The latest progress bar or spinner, which owns the last line of standard error for as long as it lives.
 static BAR: Mutex<Option<WeakProgressBar>> = Mutex::new(None);
 
-/// Prints a line of results. A reader that has left is no error: the exit status still counts.
+/// Prints a line of results.
 pub fn print(text: impl Display) -> Result<()> {
-    match writeln!(io::stdout(), "{text}") {
+    check_printed(writeln!(io::stdout(), "{text}"))
+}
+
+/// A reader that has left is no error: the exit status still counts.
+pub fn check_printed(written: io::Result<()>) -> Result<()> {
+    match written {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         written => written.context("cannot write to standard output"),
     }
@@ -43,6 +51,13 @@ fn remark(kind: &str, text: &str) {
     // There is nowhere left to report that standard error is broken.
     let write = || drop(writeln!(io::stderr(), "{kind}: {text}"));
     live_bar().map_or_else(write, |bar| bar.suspend(write));
+}
+
+/// Gives the last line back to the shell.
+pub fn clear_progress() {
+    if let Some(bar) = live_bar() {
+        bar.finish_and_clear();
+    }
 }
 
 fn live_bar() -> Option<ProgressBar> {
@@ -77,15 +92,18 @@ pub fn while_busy<T>(message: &'static str, work: impl FnOnce() -> T) -> T {
 
 /// A bar that shows if standard error is a terminal, and clears itself when dropped.
 pub fn progress_bar(steps: usize) -> ProgressBar {
-    let bar = start(ProgressBar::new(steps as u64), "{bar:24} {pos}/{len} {elapsed} {wide_msg}");
-    *BAR.lock().expect("no holder panics") = Some(bar.downgrade());
-    bar
+    start(ProgressBar::new(steps as u64), "{bar:24} {pos}/{len} {elapsed} {wide_msg}")
 }
 
 fn start(bar: ProgressBar, template: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(template).expect("the templates are valid");
     let bar = bar.with_style(style).with_finish(ProgressFinish::AndClear);
+    *BAR.lock().expect("no holder panics") = Some(bar.downgrade());
     if !bar.is_hidden() {
+        bar.set_draw_target(ProgressDrawTarget::term_like_with_hz(
+            Box::new(WithMargin::stderr()),
+            20,
+        ));
         bar.enable_steady_tick(Duration::from_millis(200));
     }
     bar
