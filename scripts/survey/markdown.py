@@ -57,7 +57,7 @@ def _summary(report: Figures) -> Iterator[str]:
     adapter = report["adapter"]
     statuses = [step["status"] for section in TABLES for step in report[section]]
     counts = [f"{statuses.count(each)} {each.value}" for each in Status if each in statuses]
-    yield f"- Adapter: {adapter['name']}, on {adapter['backend']}"
+    yield f"- Adapter: {adapter['name']}, on {adapter['api']}"
     yield f"- Driver: {adapter['driver']} ({SOFTWARE if adapter['software'] else 'hardware'})"
     yield f"- Machine: {report['machine']}"
     yield f"- Run: {report['date']}, {report['seconds']:.0f} s of {report['budget_s']:.0f} s"

@@ -10,7 +10,8 @@ fn devices_describes_each_adapter() {
     assert_eq!(adapters.pop().unwrap()["backend"], "cpu");
     assert!(!adapters.is_empty());
     for adapter in adapters {
-        assert!(adapter["backend"].is_string() && adapter["driver"].is_string(), "{adapter}");
+        assert!(adapter["api"].is_string() && adapter["driver"].is_string(), "{adapter}");
+        assert_eq!(adapter["backend"], "gpu");
         assert!(adapter["software"].is_boolean() && adapter["features"].is_array(), "{adapter}");
         assert!(adapter["limits"]["max_storage_buffer_binding_size"].as_u64().unwrap() > 0);
         for case in ["prefill", "decode", "softmax"] {

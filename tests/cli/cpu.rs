@@ -7,7 +7,7 @@ use std::fs;
 fn devices_lists_the_levels_and_threads() {
     let sandbox = Sandbox::new();
     let (cpu, levels) = (sandbox.cpu(), sandbox.levels());
-    assert!(cpu["backend"] == "cpu" && cpu["software"] == true && cpu["auto"] == true, "{cpu}");
+    assert!(cpu["backend"] == "cpu" && cpu["software"].is_null() && cpu["auto"] == true, "{cpu}");
     assert_eq!(cpu["default_kernels"]["prefill"], levels[0]);
     assert_eq!(levels.last().unwrap(), "scalar");
     let threads = format!("threads: {}", cpu["threads"].as_u64().unwrap());

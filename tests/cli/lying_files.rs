@@ -86,6 +86,8 @@ fn a_directory_that_claims_millions_of_arrays() {
     zip.splice(directory as usize..directory as usize, vec![0; padding as usize]);
     let claims = [count, count, 46 * count, directory + padding].map(u64::to_le_bytes);
     let zip = patched(zip, b"PK\x06\x06", 24, claims.as_flattened());
+    // A reader looks at those claims only if the older record has no room for its own.
+    let zip = patched(zip, b"PK\x05\x06", 8, &[0xff; 12]);
     assert_refused(&patched(zip, b"PK\x06\x07", 8, &(end + padding).to_le_bytes()), "damaged");
 }
 

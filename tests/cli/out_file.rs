@@ -79,3 +79,17 @@ fn bf16_cannot_go_to_npz() {
     sandbox.refuses("run in.safetensors --out result.npz", &["bf16", ".safetensors"]);
     assert_eq!(sandbox.files(), ["in.safetensors"]);
 }
+
+#[cfg(unix)]
+#[test]
+fn a_link_is_followed_whether_or_not_its_file_exists() {
+    let sandbox = Sandbox::with_qkv(&[]);
+    std::os::unix::fs::symlink("real.npz", sandbox.path("link.npz")).unwrap();
+    for _ in 0..2 {
+        sandbox.exits(0, "run qkv.safetensors --backend cpu --out link.npz");
+        assert!(sandbox.path("link.npz").is_symlink());
+        sandbox.load("real.npz")["out"].assert_is(&[3, 1], &[2.0; 3], 1e-6);
+    }
+    std::os::unix::fs::symlink("loop.npz", sandbox.path("loop.npz")).unwrap();
+    sandbox.refuses("run qkv.safetensors --out loop.npz", &["loop.npz", "a loop"]);
+}

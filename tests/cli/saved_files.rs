@@ -184,6 +184,22 @@ fn ambiguous_values_are_refused() {
         assert_mentions(&printed.stderr, &[cause]);
     }
     sandbox.refuses("softmax --values 1, 2, 3", &["quote"]);
+    assert!(!sandbox.exits(2, "softmax --values 1,2 mask=absent.npy").stderr.contains("quote"));
+}
+
+#[test]
+fn mixed_types_are_named_as_the_file_has_them() {
+    let (sandbox, one) = (Sandbox::new(), |dtype| Tensor::new(dtype, &[1, 1], [1.0]));
+    sandbox.save("mixed.safetensors", &[("Query", one(Dtype::F16)), ("k", one(Dtype::F64))]);
+    sandbox.refuses("run mixed.safetensors", &["mixed.safetensors", "found f64", "`Query` is f16"]);
+}
+
+#[test]
+fn a_table_of_very_many_heads_is_cut_short() {
+    let sandbox = Sandbox::new();
+    sandbox.save("many.safetensors", &[("scores", Tensor::f32(&[1030, 1, 1], [0.0; 1030]))]);
+    let printed = sandbox.exits(0, "softmax many.safetensors --backend reference").stdout;
+    assert!(printed.contains("leaves out 6 more heads") && printed.lines().count() < 1040);
 }
 
 #[test]

@@ -88,7 +88,7 @@ fn json_keys() {
     for (line, keys) in [
         (
             "devices --json",
-            "name backend software driver features limits kernels default_kernels threads auto",
+            "name backend api software driver features limits kernels default_kernels threads auto",
         ),
         (
             "bench --json --backend cpu --heads 1 --queries 4 --keys 4 --runs 1",

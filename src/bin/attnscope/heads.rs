@@ -9,6 +9,8 @@ use attnscope::{Inputs, Output, Tensor};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+const MOST_LINES: usize = 1024;
+
 /// A title, and a cell for each head.
 type Column = (String, Vec<String>);
 
@@ -63,13 +65,18 @@ fn tabulate(
         columns.push(column("NaN rows", &rows, |head| nan_rows(head).to_string()));
     }
     let header = columns.iter().map(|(title, _)| title);
-    let lines = (0..rows.heads).map(|head| columns.iter().map(move |(_, cells)| &cells[head]));
+    let shown = rows.heads.min(MOST_LINES);
+    let lines = (0..shown).map(|head| columns.iter().map(move |(_, cells)| &cells[head]));
     let summed = count(rows.per_head(), "query", "queries");
-    Ok(format!("{}\n\nEach line covers {summed}.", table(header, 0, lines)))
+    let rest = match rows.heads - shown {
+        0 => String::new(),
+        rest => format!(" The table leaves out {}.", count(rest, "more head", "more heads")),
+    };
+    Ok(format!("{}\n\nEach line covers {summed}.{rest}", table(header, 0, lines)))
 }
 
 fn column(title: &str, rows: &Rows, cell: impl Fn(usize) -> String) -> Column {
-    (title.into(), (0..rows.heads).map(cell).collect())
+    (title.into(), (0..rows.heads.min(MOST_LINES)).map(cell).collect())
 }
 
 /// The columns of a result that does not have one value a row.

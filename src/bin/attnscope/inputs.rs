@@ -194,12 +194,23 @@ impl Catalog<'_> {
         self.check_repeats(&used, options)?;
         self.check_unpacked_size(&used)?;
 
-        let mut inputs = Inputs::default();
+        let (mut inputs, mut shared_type) = (Inputs::default(), None);
         for entry in used {
             let stored = terminal::while_busy("reading", || {
                 self.sources[entry.source].archive.read(entry.index)
             });
-            let tensor = stored.and_then(|stored| self.convert(entry, &stored));
+            let tensor = stored.and_then(|stored| {
+                if matches!(entry.name.as_str(), "q" | "k" | "v") {
+                    let (first, its_type) = *shared_type.get_or_insert((entry, stored.scalar()));
+                    ensure!(
+                        stored.scalar().as_computed() == its_type.as_computed(),
+                        "found {}, but `{}` is {its_type}: save both in one type",
+                        stored.scalar(),
+                        first.written
+                    );
+                }
+                self.convert(entry, &stored)
+            });
             *inputs.field_mut(&entry.name).expect("a used name is a field") =
                 Some(tensor.with_context(|| self.locate(entry))?);
         }

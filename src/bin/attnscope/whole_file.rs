@@ -3,11 +3,10 @@
 use crate::interrupt::unfinished_file;
 use anyhow::Result;
 use std::fs::{self, File};
-use std::io::Write;
 use std::path::Path;
 
-pub fn write(target: &Path, bytes: &[u8]) -> Result<()> {
-    let filled = fill(start_beside(target)?, target, bytes);
+pub fn write(target: &Path, fill: impl FnOnce(&File) -> Result<()>) -> Result<()> {
+    let filled = complete(start_beside(target)?, target, fill);
     let mut unfinished = unfinished_file();
     let temporary = unfinished.take().expect("the file was started");
     filled?;
@@ -33,10 +32,10 @@ fn start_beside(target: &Path) -> Result<File> {
     Ok(file)
 }
 
-fn fill(mut file: File, target: &Path, bytes: &[u8]) -> Result<()> {
+fn complete(file: File, target: &Path, fill: impl FnOnce(&File) -> Result<()>) -> Result<()> {
     if let Ok(existing) = fs::metadata(target) {
         file.set_permissions(existing.permissions())?;
     }
-    file.write_all(bytes)?;
+    fill(&file)?;
     Ok(file.sync_all()?)
 }

@@ -65,7 +65,8 @@ fn as_json(gpu: &Gpu, is_auto: bool) -> Result<Value> {
         .map(|(case, kernel)| (case.into(), kernel.to_string().into()));
     Ok(json!({
         "name": info.name,
-        "backend": info.backend.to_str(),
+        "backend": "gpu",
+    "api": info.backend.to_str(),
         "software": gpu.is_software(),
         "driver": driver(info),
         "features": features(gpu),
@@ -83,7 +84,8 @@ fn cpu_as_json(is_auto: bool) -> Value {
     json!({
         "name": "CPU",
         "backend": "cpu",
-        "software": true,
+        "api": null,
+    "software": null,
         "driver": null,
         "features": [],
         "limits": {},
@@ -118,7 +120,7 @@ fn as_text(gpu: &Gpu, is_first: bool) -> Result<String> {
     let defaults =
         default_kernels(gpu)?.into_iter().map(|(case, kernel)| [case.into(), kernel.to_string()]);
     Ok(format!(
-        "{}{default}\nbackend: {}\ndriver: {} ({kind})\nfeatures: {}\n\n{}\n\n{}\n\n{}\n",
+        "{}{default}\nbackend: gpu, on {}\ndriver: {} ({kind})\nfeatures: {}\n\n{}\n\n{}\n\n{}\n",
         info.name,
         info.backend,
         driver(info),

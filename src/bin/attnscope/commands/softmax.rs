@@ -93,7 +93,11 @@ fn without_brackets(text: &str) -> &str {
 impl Softmax {
     pub fn execute(self) -> Result<()> {
         let typed = self.values.is_some();
-        let catalog = self.input.open(Some("scores")).map_err(|error| match typed {
+        let is_number = |file: &PathBuf| {
+            file.to_string_lossy().trim_matches(['[', ']']).parse::<Values>().is_ok()
+        };
+        let is_split = typed && self.input.files.iter().any(is_number);
+        let catalog = self.input.open(Some("scores")).map_err(|error| match is_split {
             true => error.context("--values takes one argument, so quote a list with spaces"),
             false => error,
         })?;

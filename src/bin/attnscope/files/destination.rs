@@ -41,10 +41,9 @@ impl Destination {
     }
 
     pub fn write(&self, tensors: &[(&str, Tensor<'_>)]) -> Result<()> {
-        let bytes = match self.format {
-            Format::Safetensors => safetensors::encode(tensors),
-            Format::Npz => npz::encode(tensors),
-        };
-        self.file.write(&bytes.with_context(|| OutFile::about(self.path()))?)
+        self.file.write(|file| match self.format {
+            Format::Safetensors => safetensors::write(file, tensors),
+            Format::Npz => npz::write(file, tensors),
+        })
     }
 }

@@ -16,20 +16,23 @@ pub use stored::Stored;
 use anyhow::Result;
 use attnscope::half::{bf16, f16};
 use attnscope::{DType, Element, Tensor};
+use std::io::{BufWriter, Write};
 
-/// A result's elements in row-major order, little-endian, as both formats store them.
-fn to_bytes(tensor: &Tensor<'_>) -> Result<Vec<u8>> {
+/// Writes a result's elements in row-major order, little-endian, as both formats store them.
+fn write_elements(writer: impl Write, tensor: &Tensor<'_>) -> Result<()> {
     fn each<T: Element, const N: usize>(
+        writer: impl Write,
         tensor: &Tensor<'_>,
-        encode: fn(T) -> [u8; N],
-    ) -> Result<Vec<u8>> {
-        let elements: Vec<_> = tensor.as_array::<T>()?.iter().map(|&x| encode(x)).collect();
-        Ok(elements.into_flattened())
+        encode: impl Fn(T) -> [u8; N],
+    ) -> Result<()> {
+        let mut writer = BufWriter::with_capacity(1 << 16, writer);
+        tensor.as_array::<T>()?.iter().try_for_each(|&x| writer.write_all(&encode(x)))?;
+        Ok(writer.flush()?)
     }
     match tensor.dtype() {
-        DType::F16 => each(tensor, f16::to_le_bytes),
-        DType::BF16 => each(tensor, bf16::to_le_bytes),
-        DType::I32 => each(tensor, i32::to_le_bytes),
-        _ => each(tensor, f32::to_le_bytes),
+        DType::F16 => each(writer, tensor, f16::to_le_bytes),
+        DType::BF16 => each(writer, tensor, bf16::to_le_bytes),
+        DType::I32 => each(writer, tensor, i32::to_le_bytes),
+        _ => each(writer, tensor, f32::to_le_bytes),
     }
 }

@@ -4,7 +4,7 @@
 //! type strings and its writer are used.
 
 use super::stored::{Header, Scalar, Stored};
-use super::{Archive, to_bytes};
+use super::{Archive, write_elements};
 use anyhow::{Context, Result, bail, ensure};
 use attnscope::{DType, Tensor};
 use npyz::{Endianness, TypeChar, TypeStr, WriteOptions, WriterBuilder};
@@ -137,5 +137,5 @@ pub fn write(writer: impl Write, tensor: &Tensor<'_>) -> Result<()> {
     let dtype = npyz::DType::Plain(type_string(tensor.dtype())?.parse()?);
     let shape: Vec<_> = tensor.shape().iter().map(|&len| len as u64).collect();
     let options = WriteOptions::new_header_only().dtype(dtype).shape(&shape);
-    Ok(options.writer(writer).write_header_only()?.write_all(&to_bytes(tensor)?)?)
+    write_elements(options.writer(writer).write_header_only()?, tensor)
 }

@@ -5,7 +5,7 @@ use super::{Archive, Stored, npy};
 use anyhow::{Context, Result, bail, ensure};
 use attnscope::Tensor;
 use std::fs::File;
-use std::io::{BufReader, Cursor};
+use std::io::{self, BufReader, Seek, SeekFrom, Write};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
@@ -57,9 +57,8 @@ impl Archive for Npz {
     }
 }
 
-/// In memory, since a `ZipWriter` that meets a full disk prints a complaint of its own.
-pub fn encode(tensors: &[(&str, Tensor<'_>)]) -> Result<Vec<u8>> {
-    let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
+pub fn write(file: &File, tensors: &[(&str, Tensor<'_>)]) -> Result<()> {
+    let mut zip = ZipWriter::new(FailsOnce { file, has_failed: false });
     // As `np.savez` does: floats barely compress, and a tensor may pass 4 GiB.
     let options =
         SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
@@ -67,5 +66,33 @@ pub fn encode(tensors: &[(&str, Tensor<'_>)]) -> Result<Vec<u8>> {
         zip.start_file(format!("{name}.npy"), options)?;
         npy::write(&mut zip, tensor)?;
     }
-    Ok(zip.finish()?.into_inner())
+    Ok(zip.finish().map(drop)?)
+}
+
+/// After an error a `ZipWriter` tries to finish as it is dropped, and prints a complaint if it
+/// cannot. So once a write has failed, later ones only move the position.
+struct FailsOnce<'a> {
+    file: &'a File,
+    has_failed: bool,
+}
+
+impl Write for FailsOnce<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.has_failed {
+            self.file.seek_relative(bytes.len() as i64)?;
+        } else {
+            self.file.write_all(bytes).inspect_err(|_| self.has_failed = true)?;
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
+    }
+}
+
+impl Seek for FailsOnce<'_> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        self.file.seek(to)
+    }
 }

@@ -1,8 +1,8 @@
 //! The `--out` file: checked before any work, and replaced only by a complete file.
 
 use crate::whole_file;
-use anyhow::{Context, Result, ensure};
-use std::fs;
+use anyhow::{Context, Result, bail, ensure};
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 pub struct OutFile {
@@ -23,7 +23,7 @@ impl OutFile {
     }
 
     fn checked(path: &Path, mut inputs: impl Iterator<Item = impl AsRef<Path>>) -> Result<Self> {
-        let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+        let target = fs::canonicalize(path).or_else(|_| end_of_links(path))?;
         if let Ok(existing) = fs::metadata(&target) {
             ensure!(existing.is_file(), "it exists and is not a file");
             ensure!(!existing.permissions().readonly(), "it is read-only");
@@ -38,7 +38,19 @@ impl OutFile {
         Ok(Self { given: path.into(), target })
     }
 
-    pub fn write(&self, bytes: &[u8]) -> Result<()> {
-        whole_file::write(&self.target, bytes).with_context(|| Self::about(&self.given))
+    pub fn write(&self, fill: impl FnOnce(&File) -> Result<()>) -> Result<()> {
+        whole_file::write(&self.target, fill).with_context(|| Self::about(&self.given))
     }
+}
+
+/// Where a file that does not exist yet would be made.
+fn end_of_links(path: &Path) -> Result<PathBuf> {
+    const MOST_LINKS: usize = 40;
+    let mut path = std::path::absolute(path)?;
+    for _ in 0..MOST_LINKS {
+        let Ok(next) = fs::read_link(&path) else { return Ok(path) };
+        path.pop();
+        path.push(next);
+    }
+    bail!("its links go round in a loop")
 }

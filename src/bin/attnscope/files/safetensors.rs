@@ -1,13 +1,14 @@
 //! The safetensors format. Only the header and the tensors that are asked for are read.
 
 use super::stored::{Header, Scalar, Stored};
-use super::{Archive, to_bytes};
+use super::{Archive, write_elements};
 use anyhow::{Context, Result, bail, ensure};
 use attnscope::{DType, Tensor};
 use safetensors::Dtype;
-use safetensors::tensor::{Metadata, TensorView};
+use safetensors::tensor::{Metadata, TensorInfo};
+use std::cmp::Reverse;
 use std::collections::HashMap;
-use std::io::{BufReader, Read, Seek, SeekFrom};
+use std::io::{BufReader, Read, Seek, SeekFrom, Write};
 
 /// The bytes that hold the header's length.
 pub const PREAMBLE: usize = 8;
@@ -80,17 +81,26 @@ impl<R: Read + Seek> Archive for Safetensors<R> {
     }
 }
 
-pub fn encode(tensors: &[(&str, Tensor<'_>)]) -> Result<Vec<u8>> {
-    let data = tensors.iter().map(|(_, tensor)| to_bytes(tensor)).collect::<Result<Vec<_>>>()?;
-    let mut views = Vec::new();
-    for ((name, tensor), bytes) in tensors.iter().zip(&data) {
+/// The `safetensors` crate would first copy the whole file into memory.
+pub fn write(mut writer: impl Write, tensors: &[(&str, Tensor<'_>)]) -> Result<()> {
+    // Wider types come first, so that every tensor is aligned.
+    let mut tensors: Vec<_> = tensors.iter().collect();
+    tensors.sort_by_key(|(_, tensor)| Reverse(tensor.dtype().size()));
+    let (mut entries, mut end) = (Vec::new(), 0);
+    for (name, tensor) in &tensors {
         let dtype = match tensor.dtype() {
             DType::F16 => Dtype::F16,
             DType::BF16 => Dtype::BF16,
             DType::I32 => Dtype::I32,
             _ => Dtype::F32,
         };
-        views.push((name, TensorView::new(dtype, tensor.shape().into(), bytes)?));
+        let (start, shape) = (end, tensor.shape().to_vec());
+        end += shape.iter().product::<usize>() * tensor.dtype().size();
+        entries.push((name.to_string(), TensorInfo { dtype, shape, data_offsets: (start, end) }));
     }
-    Ok(safetensors::serialize(views, None)?)
+    let mut header = serde_json::to_vec(&Metadata::new(None, entries)?)?;
+    header.resize(header.len().next_multiple_of(PREAMBLE), b' ');
+    writer.write_all(&(header.len() as u64).to_le_bytes())?;
+    writer.write_all(&header)?;
+    tensors.iter().try_for_each(|(_, tensor)| write_elements(&mut writer, tensor))
 }

@@ -8,7 +8,7 @@ use std::fmt;
 use std::io::Read;
 
 /// No data vouches for the other axes of an empty tensor, yet they set the size of the results.
-const LARGEST_EMPTY_SHAPE: usize = 1 << 24;
+const LARGEST_EMPTY_SHAPE: usize = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Scalar {
@@ -25,6 +25,11 @@ pub enum Scalar {
 }
 
 impl Scalar {
+    /// What it is once loaded.
+    pub fn as_computed(self) -> Self {
+        if self == Self::F64 { Self::F32 } else { self }
+    }
+
     fn size(self) -> usize {
         match self {
             Self::Bool => 1,
@@ -100,6 +105,10 @@ impl Stored {
             bytes.chunks_exact_mut(scalar.size()).for_each(<[u8]>::reverse);
         }
         Ok(Self { header, bytes })
+    }
+
+    pub fn scalar(&self) -> Scalar {
+        self.header.scalar
     }
 
     /// Keeps f32, f16 and bf16, and rounds f64 to f32.

@@ -22,6 +22,7 @@ use indicatif::DecimalBytes;
 use layer::{Call, Layer};
 use pictures::Resolution;
 use stack::{Member, Stack};
+use std::io::Write;
 use std::path::PathBuf;
 
 /// Draw a model's attention as one HTML file: entropy, sinks, and the cost of a smaller cache
@@ -86,7 +87,7 @@ impl Report {
         let (survey, solved) = self.survey(stack, &self.backend.select()?)?;
         let findings = Findings::of(&survey);
         let html = page::render(&survey, &findings, solved.as_ref());
-        out.write(html.as_bytes())?;
+        out.write(|mut file| Ok(file.write_all(html.as_bytes())?))?;
 
         print(format!("{}\n{}\n", survey.layers[0].backend, survey.describe()))?;
         print(findings)?;
