@@ -62,7 +62,7 @@ pub use spec::{
 };
 pub use stream::Stream;
 pub use validate::{Check, Expected, Validation};
-pub use {half, ndarray, wgpu};
+pub use {bitflags, half, ndarray, wgpu};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

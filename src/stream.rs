@@ -35,7 +35,7 @@ impl Stream {
     /// `alibi`, and `query_lengths` for how many tokens are real in each sequence. ALiBi counts
     /// distance in slots; `argmax` and `prefix_mass` count tokens from the start of the stream.
     ///
-    /// Bad input, or a device with no room, leaves the cache as it was.
+    /// Bad input, or no room for the cache to grow, leaves it as it was.
     #[cfg(not(target_family = "wasm"))]
     pub fn push(&mut self, attention: &Attention, inputs: &Inputs<Tensor<'_>>) -> Result<Output> {
         pollster::block_on(self.push_async(attention, inputs))

@@ -4,18 +4,19 @@
 mod support;
 
 use attnscope::{Attention, Expected, Inputs, wgpu};
-use support::backends::{gpu, gpu_with, kernels};
+use support::backends::{adapter, gpu, gpu_with, kernels};
 use support::inputs::{Shape, WITH_WEIGHTS, weights};
 use support::runs::{assert_accurate, assert_passes};
 
 const LENGTHS: [usize; 12] = [1, 4, 33, 68, 130, 260, 516, 1025, 4096, 8196, 32_768, 40_001];
 
 #[test]
-fn lavapipe_has_the_width_that_was_asked_for() {
-    let info = gpu().info();
-    match std::env::var("LP_NATIVE_VECTOR_WIDTH") {
-        Ok(bits) => assert_eq!(info.subgroup_max_size * 32, bits.parse::<u32>().unwrap()),
-        Err(_) => assert!(info.subgroup_min_size <= info.subgroup_max_size),
+fn subgroups_are_used_where_offered_and_at_the_width_asked_for() {
+    let has_subgroups = |features: wgpu::Features| features.contains(wgpu::Features::SUBGROUP);
+    assert_eq!(has_subgroups(gpu().device().features()), has_subgroups(adapter().features()));
+    if let Ok(bits) = std::env::var("LP_NATIVE_VECTOR_WIDTH") {
+        assert!(has_subgroups(gpu().device().features()));
+        assert_eq!(gpu().info().subgroup_max_size * 32, bits.parse::<u32>().unwrap());
     }
 }
 

@@ -6,20 +6,14 @@ use super::state::Ending;
 use super::table::{Part, Table};
 use super::tile::Tile;
 use crate::spec::Problem;
-use crate::{DType, Layout, Result, Stats};
+use crate::{Layout, Result, Stats};
 
 /// A table for `out`, if there is one, and for each of `stats`.
 pub fn tables(problem: &Problem, with_out: bool, stats: Stats) -> Result<Vec<Table>> {
     let out = ("out", Layout::new(problem.dtype, &problem.result_shape(problem.value_dim)));
-    let stats = stats.named().map(|(stat, name)| {
-        (
-            name,
-            Layout::new(
-                if stat == Stats::ARGMAX { DType::I32 } else { DType::F32 },
-                &problem.shape_of(stat),
-            ),
-        )
-    });
+    let stats = stats
+        .named()
+        .map(|(stat, name)| (name, Layout::new(stat.dtype(), &problem.shape_of(stat))));
     let all = (with_out && problem.value_dim > 0).then_some(out).into_iter().chain(stats);
     all.map(|(name, layout)| Table::zeros(name, layout)).collect()
 }

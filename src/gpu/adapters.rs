@@ -1,6 +1,7 @@
 //! Finds adapters and opens a device on one.
 
 use super::Gpu;
+use super::owner::Owner;
 use crate::{Error, Result};
 use wgpu::{Adapter, DeviceType, Features, PowerPreference};
 
@@ -78,7 +79,7 @@ impl Gpu {
     pub async fn from_adapter_async(adapter: &Adapter) -> Result<Self> {
         let descriptor = device_descriptor(adapter, Features::empty());
         let (device, queue) = adapter.request_device(&descriptor).await.map_err(Error::device)?;
-        Self::from_wgpu(device, queue)
+        Self::on(device, queue, Owner::unique(), Vec::new())
     }
 
     /// [`from_adapter`](Self::from_adapter), adding the kernels for f16 on cooperative matrices
@@ -103,7 +104,7 @@ impl Gpu {
             wgpu::DeviceDescriptor { experimental_features, ..device_descriptor(adapter, needed) };
         let (device, queue) =
             pollster::block_on(adapter.request_device(&descriptor)).map_err(Error::device)?;
-        Self::with_matrix_sizes(device, queue, sizes)
+        Self::on(device, queue, Owner::unique(), sizes)
     }
 }
 

@@ -1,6 +1,6 @@
 //! A streaming key-value cache on the device.
 
-use super::bound::Buffers;
+use super::bind::{Buffers, Workspace};
 use super::outputs::{Goal, check_apart};
 use super::schedule::{self, Task};
 use super::slots::Slots;
@@ -44,6 +44,7 @@ pub struct KvCache {
     slots: Slots,
     counters: DeviceTensor,
     frequencies: DeviceTensor,
+    workspace: Arc<Workspace>,
     /// The most tokens that each sequence can hold. Its true length is known only to the device.
     most_tokens: Vec<usize>,
     /// Shared with its steps. wgpu may take buffers of two devices for equal.
@@ -61,13 +62,21 @@ pub struct CacheStep {
     bound: Bound,
     /// That of the cache that it belongs to.
     identity: Arc<()>,
-    /// How many slots that had when this was bound.
-    slots: usize,
+    /// Where that kept its keys when this was bound.
+    keys: wgpu::Buffer,
 }
 
 impl KvCache {
     /// An empty cache.
     pub fn new(gpu: &Gpu, config: &CacheConfig) -> Result<Self> {
+        Self::with_workspace(gpu, config, &gpu.shared.cache_workspace)
+    }
+
+    pub(super) fn with_workspace(
+        gpu: &Gpu,
+        config: &CacheConfig,
+        workspace: &Arc<Workspace>,
+    ) -> Result<Self> {
         config.check()?;
         let count =
             config.window.map_or(0, |window| config.kept() + window + config.tokens_at_once - 1);
@@ -84,6 +93,7 @@ impl KvCache {
             slots,
             counters,
             frequencies: gpu.upload(words)?,
+            workspace: workspace.clone(),
             most_tokens: vec![0; config.batch],
             identity: Arc::default(),
         })
@@ -115,6 +125,7 @@ impl KvCache {
     ) -> Result<CacheStep> {
         let problem =
             self.config.chunk(attention, &inputs.map(|tensor| tensor.layout().clone()))?;
+        self.gpu.check_owners(inputs.iter().chain(outputs.iter()))?;
         outputs.check(&Outputs::of(&problem, &Goal::Results))?;
         check_apart(inputs.iter(), outputs.iter())?;
         self.bind_to(&self.slots, problem, inputs, outputs)
@@ -174,7 +185,7 @@ impl KvCache {
             .then(|| self.slots.with_room(&self.gpu, &self.config, needed))
             .transpose()?;
         let slots = grown.as_ref().unwrap_or(&self.slots);
-        if step.slots != slots.count() {
+        if &step.keys != slots.k.buffer() {
             *step = self.bind_to(slots, step.problem.clone(), &step.inputs, &step.outputs)?;
         }
         if let Some(grown) = grown {
@@ -227,13 +238,13 @@ impl KvCache {
             schedule::cache::lower(&self.gpu.shared.hardware, &self.config, &store, &task)?;
         Ok(CacheStep {
             gpu: self.gpu.clone(),
-            bound: self.gpu.bind(&schedule, &buffers, &self.gpu.shared.cache_workspace)?,
+            bound: self.gpu.bind(&schedule, &buffers, &self.workspace)?,
             problem,
             inputs: inputs.clone(),
             outputs: outputs.clone(),
             kernel,
             identity: self.identity.clone(),
-            slots: slots.count(),
+            keys: slots.k.buffer().clone(),
         })
     }
 }
@@ -267,16 +278,20 @@ impl CacheStep {
 impl Streaming for KvCache {
     fn push(&mut self, request: &Request<'_>) -> Result<Pending<Output>> {
         let (gpu, outputs) = (self.gpu.clone(), self.outputs_for(&request.problem)?);
-        let inputs = gpu.upload_inputs([&request.inputs].into_iter())?.remove(0);
-        let mut step = self.bind_to(&self.slots, request.problem.clone(), &inputs, &outputs)?;
-        let pending = self.undoing_on_error(|cache| {
-            let record = |encoder: &mut _| {
-                cache.make_room(&mut step, encoder, |sequence| request.query_length(sequence))?;
-                gpu.record_in_parts(&step.bound, encoder)
-            };
-            gpu.submit_and_read_outputs(record, &[outputs])
+        let (pending, kernel) = gpu.releasing_on_error(|| {
+            let inputs = gpu.upload_inputs([&request.inputs].into_iter())?.remove(0);
+            let mut step = self.bind_to(&self.slots, request.problem.clone(), &inputs, &outputs)?;
+            let pending = self.undoing_on_error(|cache| {
+                let record = |encoder: &mut _| {
+                    cache
+                        .make_room(&mut step, encoder, |sequence| request.query_length(sequence))?;
+                    gpu.record_in_parts(&step.bound, encoder)
+                };
+                gpu.submit_and_read_outputs(record, &[outputs])
+            })?;
+            Ok((pending, step.kernel()))
         })?;
-        let (stats, kernel) = (request.problem.stats(), step.kernel());
+        let stats = request.problem.stats();
         Ok(Box::pin(async move { pending.await?.remove(0).into_output(stats, kernel) }))
     }
 

@@ -1,7 +1,8 @@
 //! A wgpu device, with what the kernels need to know and keep about it.
 
-use super::bound::Workspace;
+use super::bind::Workspace;
 use super::kernels::{Hardware, Kernel};
+use super::owner::Owner;
 use super::pipelines::Pipelines;
 use super::scopes::Late;
 use crate::{Error, Result};
@@ -23,10 +24,13 @@ pub(super) struct Shared {
     device: wgpu::Device,
     queue: wgpu::Queue,
     info: wgpu::AdapterInfo,
+    pub owner: Owner,
     pub hardware: Hardware,
     pub pipelines: Pipelines,
     /// One for all caches, since a model has a cache a layer and their steps run one at a time.
-    pub cache_workspace: Workspace,
+    pub cache_workspace: Arc<Workspace>,
+    /// The same for streams. A caller's own submission may land between the parts of their jobs.
+    pub stream_workspace: Arc<Workspace>,
     pub submitting: Mutex<()>,
     pub late: Late,
 }
@@ -37,23 +41,26 @@ impl Gpu {
     /// WebGPU's default limits are enough. Kernels are chosen from the features and limits that
     /// the device was opened with, and its error and loss handlers are left alone.
     pub fn from_wgpu(device: wgpu::Device, queue: wgpu::Queue) -> Result<Self> {
-        Self::with_matrix_sizes(device, queue, Vec::new())
+        Self::on(device, queue, Owner::default(), Vec::new())
     }
 
-    pub(super) fn with_matrix_sizes(
+    pub(super) fn on(
         device: wgpu::Device,
         queue: wgpu::Queue,
-        sizes: Vec<usize>,
+        owner: Owner,
+        matrix_sizes: Vec<usize>,
     ) -> Result<Self> {
         let info = device.adapter_info();
-        let hardware = Hardware::new(&device, super::adapters::is_software(&info), sizes)?;
+        let hardware = Hardware::new(&device, super::adapters::is_software(&info), matrix_sizes)?;
         let shared = Shared {
             device,
             queue,
             info,
+            owner,
             hardware,
             pipelines: Pipelines::default(),
-            cache_workspace: Workspace::default(),
+            cache_workspace: Arc::default(),
+            stream_workspace: Arc::default(),
             submitting: Mutex::default(),
             late: Late::default(),
         };

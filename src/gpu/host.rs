@@ -1,6 +1,6 @@
 //! Calls on host tensors: upload, run and read back.
 
-use super::bound::{Buffers, Workspace};
+use super::bind::{Buffers, Workspace};
 use super::outputs::Goal;
 use super::schedule;
 use super::{Bound, DeviceTensor, Gpu, KvCache, Outputs, Plan};
@@ -43,7 +43,7 @@ impl Execute for Gpu {
     }
 
     fn stream(&self, config: &CacheConfig) -> Result<Box<dyn Streaming>> {
-        Ok(Box::new(KvCache::new(self, config)?))
+        Ok(Box::new(KvCache::with_workspace(self, config, &self.shared.stream_workspace)?))
     }
 
     fn partial(&self, request: &Request<'_>) -> Result<Pending<Vec<f32>>> {
@@ -67,12 +67,18 @@ impl Gpu {
             .map(|request| (request.problem.clone(), request.inputs.map(Tensor::layout)));
         let plan = Plan::new(self, checked.collect(), goal)?;
         let outputs = plan.allocate_batch_outputs()?;
-        let inputs = self.upload_inputs(requests.iter().map(|request| &request.inputs))?;
-        let pending = self.run_and_read(&plan.bind_batch(&inputs, &outputs)?, &outputs)?;
+        let pending = self.releasing_on_error(|| {
+            let inputs = self.upload_inputs(requests.iter().map(|request| &request.inputs))?;
+            self.run_and_read(&plan.bind_batch(&inputs, &outputs)?, &outputs)
+        })?;
         Ok((plan, pending))
     }
 
     fn start_merge(&self, parts: &[Partial], goal: Goal) -> Result<Pending<Vec<OnHost>>> {
+        self.releasing_on_error(|| self.upload_and_merge(parts, goal))
+    }
+
+    fn upload_and_merge(&self, parts: &[Partial], goal: Goal) -> Result<Pending<Vec<OnHost>>> {
         let Partial { problem, sink, .. } = &parts[0];
         let words = record::WORDS + problem.value_dim;
         let mut side_by_side = try_filled("partials", problem.rows() * parts.len() * words, 0.0)?;

@@ -4,12 +4,14 @@
 //! ranges, `shader` assembles each step's WGSL, and a [`Bound`] holds them ready to record.
 
 mod adapters;
+mod bind;
 mod bound;
 mod cache;
 mod device;
 mod host;
 mod kernels;
 mod outputs;
+mod owner;
 mod pipelines;
 mod plan;
 mod readback;

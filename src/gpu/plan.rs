@@ -1,6 +1,6 @@
 //! A checked call with its kernel chosen and compiled, waiting for tensors.
 
-use super::bound::{Buffers, Workspace};
+use super::bind::{Buffers, Workspace};
 use super::kernels::{Kernel, Launcher};
 use super::outputs::{Goal, check_apart, check_saved};
 use super::schedule::{self, Placed, Task};
@@ -8,7 +8,7 @@ use super::shader::Shader;
 use super::{Bound, DeviceTensor, Gpu, Outputs};
 use crate::error::each_request;
 use crate::spec::Problem;
-use crate::{Attention, DType, Error, HeadSummary, Inputs, Layout, Output, Result, Stats};
+use crate::{Attention, Error, HeadSummary, Inputs, Layout, Output, Result, Stats};
 use std::sync::Arc;
 
 /// A call, or a batch of them, checked and compiled for given shapes and types.
@@ -135,6 +135,7 @@ impl Plan {
         let mut buffers = Buffers::default();
         let calls: Vec<_> = self.requests.iter().zip(inputs).zip(outputs).collect();
         let tasks = each_request(&calls, |((request, inputs), outputs)| {
+            self.gpu.check_owners(inputs.iter().chain(outputs.iter()))?;
             request.check(inputs)?;
             outputs.check(&Outputs::of(&request.problem, &self.goal))?;
 
@@ -155,10 +156,7 @@ impl Plan {
             if let (Some(column), Some(table)) =
                 (some.named().position(|(known, _)| known == statistic), table)
             {
-                return table.column(
-                    column,
-                    if statistic == Stats::ARGMAX { DType::I32 } else { DType::F32 },
-                );
+                return table.column(column, statistic.dtype());
             }
         }
         let expected = format!("one of those planned: {}", planned.per_row() | planned.per_key());

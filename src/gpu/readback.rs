@@ -32,6 +32,7 @@ impl Gpu {
         record: impl FnOnce(&mut wgpu::CommandEncoder) -> Result<()>,
         tensors: &[DeviceTensor],
     ) -> Result<Pending<Vec<Tensor<'static>>>> {
+        self.check_owners(tensors.iter().map(|tensor| ("tensor", tensor)))?;
         if let Some(tensor) =
             tensors.iter().find(|t| !t.buffer().usage().contains(BufferUsages::COPY_SRC))
         {
@@ -97,6 +98,17 @@ impl Gpu {
             }
             Ok(tensors)
         }))
+    }
+
+    /// wgpu holds an upload's memory until the next submission has run, and a call that fails makes
+    /// none. A smaller try needs that memory.
+    pub(super) fn releasing_on_error<T>(&self, call: impl FnOnce() -> Result<T>) -> Result<T> {
+        call().inspect_err(|_| {
+            #[cfg(not(target_family = "wasm"))]
+            if let Ok(submission) = self.submit_with(|_| Ok(())) {
+                drop(pollster::block_on(self.wait_for(submission)));
+            }
+        })
     }
 
     /// Natively a mapping completes only while someone polls. A thread does, so no executor blocks.

@@ -3,7 +3,7 @@
 use super::Gpu;
 use super::outputs::{NAMES, Outputs};
 use crate::backend::Pending;
-use crate::{Error, Layout, Output, Result, Stats, Tensor};
+use crate::{DType, Error, Layout, Output, Result, Stats, Tensor};
 use ndarray::Axis;
 use std::collections::HashMap;
 
@@ -13,8 +13,8 @@ impl Outputs<Tensor<'static>> {
             let Some(table) = table else { return Ok(Vec::new()) };
             let table = table.as_array::<f32>()?;
             let columns = stats.named().zip(table.axis_iter(Axis(table.ndim() - 1)));
-            let named = columns.map(|((stat, name), column)| match stat {
-                Stats::ARGMAX => (name, column.mapv(|word| word.to_bits() as i32).into()),
+            let named = columns.map(|((stat, name), column)| match stat.dtype() {
+                DType::I32 => (name, column.mapv(|word| word.to_bits() as i32).into()),
                 _ => (name, column.as_standard_layout().into_owned().into()),
             });
             Ok::<_, Error>(named.collect())

@@ -11,6 +11,7 @@ impl Gpu {
     /// A long job goes in several submissions, so that none runs into the system's GPU watchdog.
     /// Threads may share a plan this way, since the steps of two calls never interleave.
     pub fn submit(&self, bound: &Bound) -> Result<()> {
+        self.check_owner("bound", bound.owner)?;
         self.submit_with(|encoder| self.record_in_parts(bound, encoder)).map(drop)
     }
 

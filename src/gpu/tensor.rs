@@ -1,5 +1,6 @@
 //! A tensor in a range of a wgpu buffer.
 
+use super::owner::Owner;
 use crate::{DType, Error, Layout, Result};
 use std::ops::Range;
 
@@ -9,14 +10,16 @@ pub struct DeviceTensor {
     buffer: wgpu::Buffer,
     offset: u64,
     layout: Layout,
+    pub(super) owner: Owner,
 }
 
 impl DeviceTensor {
     /// Describes the elements that start `offset` bytes into your buffer.
     ///
-    /// The buffer needs `STORAGE` usage, and `COPY_SRC` to be downloaded. Any offset that is a
-    /// multiple of the element size works. Kernels are fastest when the last axis has stride 1,
-    /// and its length, the offset and the other strides are multiples of four elements.
+    /// The buffer must be of the device that it is used on, which is not checked. It needs
+    /// `STORAGE` usage, and `COPY_SRC` to be downloaded. Any offset that is a multiple of the
+    /// element size works. Kernels are fastest when the last axis has stride 1, and its length, the
+    /// offset and the other strides are multiples of four elements.
     pub fn new(buffer: wgpu::Buffer, offset: u64, layout: Layout) -> Result<Self> {
         if !buffer.usage().contains(wgpu::BufferUsages::STORAGE) {
             return Err(Error::argument(
@@ -40,7 +43,7 @@ impl DeviceTensor {
             let expected = format!("at least {end} for {layout} at offset {offset}");
             return Err(Error::argument("buffer", format!("{} bytes", buffer.size()), expected));
         }
-        Ok(Self { buffer, offset, layout })
+        Ok(Self { buffer, offset, layout, owner: Owner::default() })
     }
 
     /// The buffer that holds it.
@@ -66,18 +69,15 @@ impl DeviceTensor {
     /// A view of `range` of one axis.
     pub fn slice(&self, axis: usize, range: Range<usize>) -> Result<Self> {
         let (layout, skipped) = self.layout.slice(axis, range)?;
-        Ok(Self { buffer: self.buffer.clone(), offset: self.offset + skipped, layout })
+        Ok(Self { offset: self.offset + skipped, layout, ..self.clone() })
     }
 
     /// A view of one index of the last axis, as another type of the same size.
     pub(super) fn column(&self, index: usize, dtype: DType) -> Result<Self> {
         let last = self.layout.shape().len().saturating_sub(1);
-        let Self { buffer, offset, layout } = self.slice(last, index..index + 1)?;
-        Self::new(
-            buffer,
-            offset,
-            Layout::strided(dtype, &layout.shape()[..last], &layout.strides()[..last])?,
-        )
+        let part = self.slice(last, index..index + 1)?;
+        let (shape, strides) = (part.layout.shape(), part.layout.strides());
+        Ok(Self { layout: Layout::strided(dtype, &shape[..last], &strides[..last])?, ..part })
     }
 
     pub(super) fn bytes(&self) -> Range<u64> {

@@ -29,7 +29,9 @@ impl Gpu {
         {
             let buffer = self.buffer(&format!("`{}`", members[0].0), bytes, TENSOR_USAGE)?;
             for ((_, layout), offset) in members.iter().zip(offsets) {
-                tensors.push(DeviceTensor::new(buffer.clone(), offset, layout.clone())?);
+                let mut tensor = DeviceTensor::new(buffer.clone(), offset, layout.clone())?;
+                tensor.owner = self.shared.owner;
+                tensors.push(tensor);
             }
         }
         Ok(tensors)

@@ -1,6 +1,6 @@
 //! The statistics that a call can ask for, and their names.
 
-use crate::{Error, Result};
+use crate::{DType, Error, Result};
 use std::{fmt, str::FromStr};
 
 bitflags::bitflags! {
@@ -92,6 +92,11 @@ impl Stats {
     /// Each statistic's name in files and results, in the order of the constants above.
     pub fn names(self) -> impl Iterator<Item = &'static str> {
         self.named().map(|(_, name)| name)
+    }
+
+    /// The type of one statistic.
+    pub(crate) fn dtype(self) -> DType {
+        if self == Self::ARGMAX { DType::I32 } else { DType::F32 }
     }
 
     pub(crate) fn named(self) -> impl Iterator<Item = (Self, &'static str)> {

@@ -6,8 +6,8 @@ use crate::support::inputs::{FEATURES, Shape, normal, plain};
 use crate::support::runs::assert_passes;
 use attnscope::ndarray::Array4;
 use attnscope::{
-    Attention, CacheConfig, Cpu, DType, Error, Expected, Gpu, Inputs, Layout, Measure, Stats,
-    Stream, wgpu,
+    Attention, CacheConfig, Cpu, DType, DeviceTensor, Error, Expected, Gpu, Inputs, KvCache,
+    Layout, Measure, Stats, Stream, wgpu,
 };
 
 fn assert_works(gpu: &Gpu) {
@@ -112,7 +112,7 @@ fn a_device_with_no_room_is_out_of_memory() {
         gpu.zeros(Layout::new(DType::F32, &[bytes as usize / 4])).map(drop)
     };
     let is_out_of_memory = |percent| match allocate_within(percent) {
-        Err(Error::OutOfMemory { what }) => what.contains("the device has no room"),
+        Err(Error::OutOfMemory { what, .. }) => what.contains("the device has no room"),
         Ok(()) | Err(Error::Device { .. }) => false,
         Err(error) => panic!("{error}"),
     };
@@ -126,4 +126,71 @@ fn a_result_that_no_host_could_hold_is_out_of_memory() {
     let long = one.broadcast((1, 1, 1 << 28, 1)).unwrap();
     let result = Attention::new().stats(Stats::WEIGHTS).run(&Cpu, &Inputs::from_qk(long, long));
     assert!(matches!(result, Err(Error::OutOfMemory { .. })), "{result:?}");
+}
+
+#[test]
+fn what_lies_on_another_gpu_is_refused() {
+    let (old, new, inputs) = (Gpu::new().unwrap(), Gpu::new().unwrap(), Shape::new(3, 3).qkv());
+    let (stale, fresh) = (upload(&old, &inputs), upload(&new, &inputs));
+    let (_, stale_outputs, stale_bound) = prepare(&old, &plain(), &stale);
+    let (plan, outputs, _) = prepare(&new, &plain(), &fresh);
+    let cache = KvCache::new(&new, &CacheConfig::new(DType::F32, 1, FEATURES)).unwrap();
+    let view = stale.q.as_ref().unwrap().slice(2, 1..2).unwrap();
+    for (named, error) in [
+        ("tensor", new.download(&view).err()),
+        ("q", plan.bind(&stale, &outputs).err()),
+        ("out", plan.bind(&fresh, &stale_outputs).err()),
+        ("tensor", plan.read(&stale_outputs).err()),
+        ("bound", new.submit(&stale_bound).err()),
+        ("q", cache.bind(&plain(), &stale, &outputs).err()),
+    ] {
+        assert!(matches!(error, Some(Error::Argument { name, .. }) if name == named), "{error:?}");
+    }
+
+    let twin = Gpu::from_wgpu(old.device().clone(), old.queue().clone()).unwrap();
+    assert_eq!(twin.download(&view).unwrap().to_f32(), old.download(&view).unwrap().to_f32());
+}
+
+#[test]
+fn a_step_that_failed_as_the_cache_grew_can_be_submitted_again() {
+    let (gpu, attn) = (Gpu::new().unwrap(), Attention::new());
+    let mut cache = KvCache::new(&gpu, &CacheConfig::new(DType::F32, 1, 4)).unwrap();
+    let ones = gpu.upload(Array4::<f32>::ones((1, 1, 64, 4))).unwrap();
+    let prompt = Inputs::new(&ones, &ones, &ones);
+    let outputs = cache.allocate_outputs(&attn, &prompt).unwrap();
+    cache.submit(&mut cache.bind(&attn, &prompt, &outputs).unwrap()).unwrap();
+
+    // Zeros, which no submission may use until they are unmapped.
+    let buffer = gpu.device().create_buffer(&wgpu::BufferDescriptor {
+        label: None,
+        size: 16,
+        usage: wgpu::BufferUsages::STORAGE,
+        mapped_at_creation: true,
+    });
+    let zeros = DeviceTensor::new(buffer, 0, Layout::new(DType::F32, &[1, 1, 1, 4])).unwrap();
+    let token = Inputs::new(&zeros, &zeros, &zeros);
+    let mut step =
+        cache.bind(&attn, &token, &cache.allocate_outputs(&attn, &token).unwrap()).unwrap();
+    cache.submit(&mut step).unwrap_err();
+    zeros.buffer().unmap();
+    cache.submit(&mut step).unwrap();
+    let out = step.read().unwrap().out::<f32>().unwrap()[[0, 0, 0, 0]];
+    assert!((out - 64.0 / 65.0).abs() < 1e-5, "{out}");
+}
+
+/// Of the backends that the tests run on, only Vulkan counts its allocations.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_call_that_fails_after_its_uploads_frees_them() {
+    let limits = wgpu::Limits { max_storage_buffer_binding_size: 1 << 16, ..Default::default() };
+    let gpu = borrowed_gpu(limits);
+    let row = Array4::<f32>::zeros((1, 1, 1, 1 << 20));
+    let inputs = Inputs::from_scores(&row).d_weights(&row);
+    let allocated = || gpu.device().generate_allocator_report().unwrap().total_allocated_bytes;
+    let before = allocated();
+    for _ in 0..4 {
+        let result = Attention::new().run(&gpu, &inputs);
+        assert!(matches!(result, Err(Error::Limit { .. })), "{result:?}");
+    }
+    assert!(allocated() < before + (1 << 20), "{before} grew to {}", allocated());
 }

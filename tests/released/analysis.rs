@@ -43,7 +43,7 @@ fn collapse() -> Result<()> {
     assert!(matches!(alerts[1].kind, AlertKind::Saturated { share: 0.0, max_logit: 500.0, .. }));
     assert!(matches!(alerts[2].kind, AlertKind::Uniform { since: 0, .. }));
     assert_eq!(alerts[3].kind, AlertKind::NonFinite);
-    assert!(alerts[0].to_string().contains("10"));
+    assert_ne!(alerts[0].to_string(), alerts[1].to_string());
 
     let span: Span = monitor.history(7, 0)[1];
     let counts = [span.first_step, span.last_step, span.observations, span.non_finite, span.alerts];

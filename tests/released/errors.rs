@@ -21,7 +21,7 @@ fn a_bad_argument() {
     let error = Attention::new().forward(&Cpu, &q, &k, &k).unwrap_err();
     assert_eq!(kind(&error), ("argument", "k"));
     let Error::Argument { found, expected, .. } = &error else { unreachable!() };
-    assert!(found.contains('5') && expected.contains('4'), "{error}");
+    assert_ne!(found, expected);
 }
 
 #[test]

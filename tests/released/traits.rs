@@ -36,3 +36,28 @@ fn a_call_can_move_to_another_thread() -> Result<()> {
     assert_near(result.weights()?, &[0.5, 0.5]);
     Ok(())
 }
+
+/// It only has to compile.
+fn _every_future_is_send(
+    gpu: &Gpu,
+    plan: &Plan,
+    step: &CacheStep,
+    stream: &mut Stream,
+    tensor: &DeviceTensor,
+) {
+    fn is_send(_: impl Send) {}
+    let (attn, inputs, outputs) = (Attention::new(), Inputs::default(), Outputs::default());
+    is_send(attn.run_batch_async(gpu, &[]));
+    is_send(attn.measure_async(gpu, &inputs, &Measure::PooledWeights { rows: 1, columns: 1 }));
+    is_send(attn.solve_temperature_async(gpu, &inputs, 1.0));
+    is_send(attn.partial_async(gpu, &inputs, 0, 1));
+    is_send((merge_async(gpu, &[]), finish_async(gpu, &[])));
+    is_send((
+        Gpu::new_async(),
+        Gpu::adapters_async(),
+        Gpu::from_adapter_async(&Gpu::adapters()[0]),
+    ));
+    is_send((gpu.download_async(tensor), step.read_async()));
+    is_send((plan.read_async(&outputs), plan.read_head_summaries_async(&outputs)));
+    is_send(stream.push_async(&attn, &inputs));
+}

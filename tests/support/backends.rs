@@ -26,7 +26,7 @@ fn open() -> Gpu {
     unsafe { Gpu::from_adapter_with_matrices(&adapter()) }.unwrap()
 }
 
-fn adapter() -> wgpu::Adapter {
+pub fn adapter() -> wgpu::Adapter {
     Gpu::adapters().into_iter().next().expect("these tests need an adapter")
 }
 

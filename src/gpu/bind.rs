@@ -1,0 +1,135 @@
+//! Gives a schedule its pipelines, scratch memory and bind groups.
+
+use super::bound::{Bound, Step};
+use super::schedule::{BufferId, Placed, Schedule};
+use super::segment::{job_bytes, write_job};
+use super::{DeviceTensor, Gpu};
+use crate::{Error, Result};
+use std::collections::HashMap;
+use std::num::NonZeroU64;
+use std::ops::Range;
+use std::sync::{Mutex, PoisonError};
+use wgpu::BufferUsages;
+
+/// Numbers the caller's buffers, which is all that a schedule knows of them.
+#[derive(Default)]
+pub(super) struct Buffers(Vec<wgpu::Buffer>);
+
+impl Buffers {
+    pub fn place(&mut self, tensor: &DeviceTensor) -> Placed {
+        let buffer =
+            self.0.iter().rposition(|known| known == tensor.buffer()).unwrap_or_else(|| {
+                self.0.push(tensor.buffer().clone());
+                self.0.len() - 1
+            });
+        Placed { buffer, offset: tensor.offset(), layout: tensor.layout().clone() }
+    }
+}
+
+/// The library's own buffers, made on first use. They hold nothing from one run to the next.
+#[derive(Debug, Default)]
+pub(super) struct Workspace(Mutex<HashMap<BufferId, wgpu::Buffer>>);
+
+impl Workspace {
+    fn get(&self, gpu: &Gpu, id: BufferId, bytes: u64) -> Result<wgpu::Buffer> {
+        let mut buffers = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if buffers.get(&id).is_none_or(|buffer| buffer.size() < bytes) {
+            buffers.insert(id, gpu.buffer("scratch memory", bytes, BufferUsages::STORAGE)?);
+        }
+        Ok(buffers[&id].clone())
+    }
+}
+
+impl Gpu {
+    pub(super) fn bind(
+        &self,
+        schedule: &Schedule,
+        callers: &Buffers,
+        workspace: &Workspace,
+    ) -> Result<Bound> {
+        for shader in &schedule.spares {
+            self.pipeline(shader)?;
+        }
+        let (jobs, job_ranges) = self.upload_jobs(schedule)?;
+        let mut own = HashMap::new();
+        let ranges = schedule.steps.iter().flat_map(|step| &step.ranges);
+        for (id, range) in ranges.filter(|(id, _)| !matches!(id, BufferId::Caller(_))) {
+            own.entry(*id).and_modify(|bytes| *bytes = range.end.max(*bytes)).or_insert(range.end);
+        }
+        let buffer = |id: BufferId| match id {
+            BufferId::Caller(index) => Ok(callers.0[index].clone()),
+            _ => workspace.get(self, id, own[&id]),
+        };
+
+        let mut steps = Vec::with_capacity(schedule.steps.len());
+        for (step, job) in schedule.steps.iter().zip(&job_ranges) {
+            if self.info().backend == wgpu::Backend::BrowserWebGpu && step.has_aliased_writes() {
+                let found = "a buffer that an input or another output has a range of too, overlapping or within 256 bytes";
+                return Err(Error::argument(
+                    "outputs",
+                    found,
+                    "buffers of their own, in a browser",
+                ));
+            }
+            let pipeline = self.pipeline(&step.shader)?;
+            let buffers =
+                step.ranges.iter().map(|(id, _)| buffer(*id)).collect::<Result<Vec<_>>>()?;
+            let mut entries = vec![entry(0, &jobs, job)];
+            for ((binding, buffer), (_, range)) in
+                step.shader.bindings.iter().zip(&buffers).zip(&step.ranges)
+            {
+                entries.push(entry(binding.role.binding(), buffer, range));
+            }
+            let name = step.shader.source.name;
+            let descriptor = wgpu::BindGroupDescriptor {
+                label: Some(name),
+                layout: &pipeline.layout,
+                entries: &entries,
+            };
+            let bind_group =
+                self.catching(name, || self.device().create_bind_group(&descriptor))?;
+            let rows =
+                step.groups.div_ceil(self.limits().max_compute_workgroups_per_dimension).max(1);
+            steps.push(Step {
+                pipeline: pipeline.pipeline,
+                bind_group,
+                grid: [step.groups.div_ceil(rows), rows],
+                work: step.work,
+            });
+        }
+        let extra_bytes = jobs.size() + own.values().sum::<u64>();
+        Ok(Bound {
+            steps,
+            extra_bytes,
+            most_work: self.shared.hardware.most_work,
+            owner: self.shared.owner,
+        })
+    }
+
+    /// Each step has a range of its own, since queue writes all land before a submission runs.
+    fn upload_jobs(&self, schedule: &Schedule) -> Result<(wgpu::Buffer, Vec<Range<u64>>)> {
+        let alignment = self.limits().min_uniform_buffer_offset_alignment as usize;
+        let (mut bytes, mut ranges) = (Vec::new(), Vec::new());
+        for step in &schedule.steps {
+            bytes.resize(bytes.len().next_multiple_of(alignment), 0);
+            ranges.push(bytes.len() as u64..bytes.len() as u64 + job_bytes(step.capacity));
+            write_job(&step.segments(), step.groups, &mut bytes);
+        }
+        let size = ranges.iter().map(|range| range.end).max().unwrap_or(0);
+        let buffer =
+            self.buffer("the list of steps", size, BufferUsages::UNIFORM | BufferUsages::COPY_DST)?;
+        self.catching("the list of steps", || self.queue().write_buffer(&buffer, 0, &bytes))?;
+        Ok((buffer, ranges))
+    }
+}
+
+fn entry<'a>(
+    binding: u32,
+    buffer: &'a wgpu::Buffer,
+    range: &Range<u64>,
+) -> wgpu::BindGroupEntry<'a> {
+    let size = NonZeroU64::new(range.end - range.start);
+    let resource =
+        wgpu::BindingResource::Buffer(wgpu::BufferBinding { buffer, offset: range.start, size });
+    wgpu::BindGroupEntry { binding, resource }
+}
