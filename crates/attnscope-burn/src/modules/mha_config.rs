@@ -48,6 +48,7 @@ pub struct MultiHeadAttentionConfig {
     /// The projections' first values. The default is that of Burn's linear layer.
     #[config(default = "LinearConfig::new(1, 1).initializer")]
     pub initializer: Initializer,
+    // Later settings must be `Option`s, or stored configs stop loading: see `mod.rs`.
 }
 
 impl MultiHeadAttentionConfig {

@@ -1,4 +1,9 @@
 //! Layers that save, load and train as Burn's own do.
+//!
+//! Users store configs and records, and those must load in every later version:
+//! - A new setting must be an `Option`. Burn's `Config` derive gives serde no defaults, so a stored
+//!   config that lacks any other field is an error, `#[config(default)]` or not.
+//! - A module's field names are the paths in its records. A new parameter must be an `Option` too.
 
 mod direction;
 mod mha;

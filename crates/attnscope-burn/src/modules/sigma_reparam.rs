@@ -30,6 +30,7 @@ pub struct SigmaReparamLinearConfig {
     /// The first spectral norm. The default is 1.
     #[config(default = 1.0)]
     pub gamma: f64,
+    // Later settings must be `Option`s, or stored configs stop loading: see `mod.rs`.
 }
 
 impl SigmaReparamLinearConfig {
@@ -43,19 +44,8 @@ impl SigmaReparamLinearConfig {
         let linear = LinearConfig::new(self.d_input, self.d_output)
             .with_bias(self.bias)
             .with_initializer(self.initializer.clone());
-        let start = |shape| {
-            let normal = Distribution::Normal(0.0, 1.0);
-            Direction::new(Tensor::random(shape, normal, (device, DType::F32)))
-        };
-        let layer = SigmaReparamLinear {
-            linear: linear.init(device),
-            gamma: Initializer::Constant { value: self.gamma }.init([1], device),
-            u: start([self.d_input, 1]),
-            v: start([1, self.d_output]),
-            training: Param::from_bool(true),
-        };
-        (0..FIRST_ITERATIONS).for_each(|_| layer.iterate());
-        Ok(layer)
+        let gamma = Initializer::Constant { value: self.gamma }.init([1], device);
+        Ok(SigmaReparamLinear::settled(linear.init(device), gamma, Param::from_bool(true)))
     }
 }
 
@@ -66,7 +56,8 @@ impl SigmaReparamLinearConfig {
 /// records. Clones share them until an optimiser or a record changes one's weights.
 #[derive(Module, Debug)]
 pub struct SigmaReparamLinear {
-    /// `W` and the bias.
+    /// `W` and the bias. Replace it through [`with_linear`](Self::with_linear): after an
+    /// assignment, `sigma` is too low until training has made some iterations.
     pub linear: Linear,
     /// The spectral norm of the weights in use, `[1]`.
     pub gamma: Param<Tensor<1>>,
@@ -94,11 +85,21 @@ impl SigmaReparamLinear {
         linear(x, self.weight(), self.linear.bias.as_ref().map(Param::val))
     }
 
+    /// The same layer with other weights and bias, such as trained ones, and their `sigma`.
+    #[must_use]
+    pub fn with_linear(self, linear: Linear) -> Self {
+        Self::settled(linear, self.gamma, self.training)
+    }
+
     /// The estimate of `W`'s largest singular value, f32 `[1]`. Gradients flow through it to `W`.
     pub fn sigma(&self) -> Tensor<1> {
         let weight = self.linear.weight.val().cast(FloatDType::F32);
         let device = weight.device();
-        (weight * (self.u.on(&device) * self.v.on(&device))).sum()
+        let row = (weight * self.u.on(&device)).sum_dim(0);
+        // Just after an iteration this is the stored `v`. If `W` has changed since, that could
+        // give a sigma near 0 or below it, and so huge weights.
+        let v = unit(row.clone().without_autodiff(), self.v.on(&device));
+        (row * v).sum()
     }
 
     /// The weights in use, `[d_input, d_output]`.
@@ -114,6 +115,19 @@ impl SigmaReparamLinear {
         let folded = self.weight().detach();
         let Linear { weight, bias } = self.linear;
         Linear { weight: weight.map(|old| folded.set_require_grad(old.is_require_grad())), bias }
+    }
+
+    fn settled(linear: Linear, gamma: Param<Tensor<1>>, training: Param<Flag>) -> Self {
+        let weight = linear.weight.val();
+        let ([d_input, d_output], device) = (weight.dims(), weight.device());
+        let start = |shape| {
+            let normal = Distribution::Normal(0.0, 1.0);
+            Direction::new(Tensor::random(shape, normal, (&device, DType::F32)))
+        };
+        let layer =
+            Self { linear, gamma, u: start([d_input, 1]), v: start([1, d_output]), training };
+        (0..FIRST_ITERATIONS).for_each(|_| layer.iterate());
+        layer
     }
 
     fn iterate(&self) {

@@ -17,6 +17,7 @@ pub struct LearnedTokensConfig {
     /// Their first values. The default is normal, with a deviation of 0.02.
     #[config(default = "Initializer::Normal { mean: 0.0, std: 0.02 }")]
     pub initializer: Initializer,
+    // Later settings must be `Option`s, or stored configs stop loading: see `mod.rs`.
 }
 
 impl LearnedTokensConfig {

@@ -8,5 +8,6 @@ mod errors;
 mod mha;
 mod plain;
 mod records;
+mod released;
 mod sigma_reparam;
 mod tokens;

@@ -3,6 +3,7 @@
 use crate::common::*;
 use attnscope_burn::{SigmaReparamLinear, SigmaReparamLinearConfig};
 use burn::module::{Initializer, Module};
+use burn::nn::LinearConfig;
 use burn::optim::{GradientsParams, SgdConfig};
 use burn::tensor::{Device, Tensor, TensorData};
 use nalgebra::DMatrix;
@@ -57,6 +58,17 @@ fn a_new_layer_starts_near_gamma() {
 }
 
 #[test]
+fn replaced_weights_keep_a_sound_sigma() {
+    let mut layer = settled(&cpu());
+    // With the stored u and v, this would make sigma negative.
+    layer.linear.weight = layer.linear.weight.clone().map(|w| w.neg().detach().require_grad());
+    assert!((spectral_norm(&layer.weight()) - 1.5).abs() < 1e-4);
+
+    let other = LinearConfig::new(4, 9).with_initializer(Initializer::Ones).init(&cpu());
+    assert!((sigma(&layer.with_linear(other)) - 6.0).abs() < 1e-4);
+}
+
+#[test]
 fn gradients_flow_through_sigma() {
     let layer = settled(&cpu());
     let x = random(X, 0, &cpu());
@@ -92,12 +104,14 @@ fn a_training_step_is_one_iteration_and_inference_is_none() {
     set(&mut layer, [1.0; 4]);
     layer.forward(random(X, 0, &device));
     set(&mut layer, [2.0, 0.0, 0.0, 1.0]);
-    assert!((sigma(&layer) - 1.5).abs() < 1e-5);
+    // u is still along (1, 1).
+    let stale = 2.5f64.sqrt();
+    assert!((sigma(&layer) - stale).abs() < 1e-5);
 
     let (valid, frozen) = (layer.valid(), layer.clone().freeze());
     valid.forward(random(X, 0, &Device::flex()));
     frozen.forward(random(X, 0, &device));
-    assert!((sigma(&valid) - 1.5).abs() < 1e-5 && (sigma(&frozen) - 1.5).abs() < 1e-5);
+    assert!((sigma(&valid) - stale).abs() < 1e-5 && (sigma(&frozen) - stale).abs() < 1e-5);
 
     // Now u is along (2, 1) and v along (4, 1).
     layer.forward(random(X, 0, &device));
