@@ -159,6 +159,7 @@ fn stored(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/training/released").join(name)
 }
 
+/// The stored sinks and temperatures are random, since a record that lost zeros would do as well.
 #[test]
 fn a_stored_model_gives_what_it_gave_then() -> Outcome {
     let device = attnscope_burn::device()?;
@@ -166,32 +167,4 @@ fn a_stored_model_gives_what_it_gave_then() -> Outcome {
     let then: Vec<f32> = serde_json::from_slice(&std::fs::read(stored("output.json"))?)?;
     assert_near(&model.run(&device)?, &then);
     Ok(())
-}
-
-#[test]
-#[ignore = "it made the stored files, and fails if they exist"]
-fn store_a_model() -> Outcome {
-    std::fs::create_dir(stored(""))?;
-    LearnedTokensConfig::new(1, 16).save(stored("registers.json"))?;
-    SigmaReparamLinearConfig::new(16, 2).with_gamma(2.0).save(stored("head.json"))?;
-    MultiHeadAttentionConfig::new(16, 2)
-        .with_n_kv_heads(Some(1))
-        .with_causal(true)
-        .with_window(Some(2))
-        .with_softcap(Some(5.0))
-        .with_learned_sink(true)
-        .with_learned_temperature(true)
-        .with_sink_tokens(2)
-        .with_sigma_reparam(true)
-        .with_bias(true)
-        .save(stored("attention.json"))?;
-
-    let device = attnscope_burn::device()?;
-    let mut model = Model::from_stored_configs(&device)?;
-    // These start at 0, where a record that lost them would do as well.
-    let per_head = || Some(Initializer::Uniform { min: 0.5, max: 1.0 }.init([2], &device));
-    (model.attention.sink, model.attention.log_temperature) = (per_head(), per_head());
-    let output = model.run(&device)?.try_to_vec_as::<f32>().unwrap();
-    std::fs::write(stored("output.json"), serde_json::to_string(&output)?)?;
-    Ok(model.save_file(stored("model.bpk"))?)
 }
