@@ -8,8 +8,8 @@ use crate::spec::{Problem, Request};
 use crate::{Inputs, Tensor};
 use std::ops::Range;
 
-/// Rows that share each packing of the keys.
-const TILE_ROWS: usize = 192;
+/// Rows that share each packing of the keys. More would leave too few tasks for many cores.
+const TILE_ROWS: usize = 256;
 /// The floats of a chunk's keys and values, which stay in the second-level cache.
 const CHUNK_FLOATS: usize = 32_768;
 /// Given scores are read once, so long runs suit the prefetcher.

@@ -47,11 +47,11 @@ fn lengths_across_strips_tiles_chunks_and_splits_match_the_reference() {
     let band = Mask::none().lookahead(40).window(600).keep_first(20);
     for (shape, mask) in [
         (Shape::new(25, 513).features(17, 3), Mask::none()),
-        (Shape::new(193, 257).features(64, 80), Mask::causal()),
-        (Shape::new(70, 1300).batch(2).heads(3, 1), band),
+        (Shape::new(257, 321).features(64, 80), Mask::causal()),
+        (Shape::new(90, 1300).batch(2).heads(3, 1), band),
         (Shape::new(2, 4100).heads(2, 1).dtype(DType::F16), Mask::none()),
         (Shape::new(7, 130).features(512, 509).dtype(DType::BF16), Mask::causal()),
-        (Shape::new(2, 9).heads(200, 1), Mask::causal()),
+        (Shape::new(2, 9).heads(260, 1), Mask::causal()),
     ] {
         let attn = every_option().mask(mask).stats(Stats::all());
         for main in [shape.qkv(), shape.scores()] {
