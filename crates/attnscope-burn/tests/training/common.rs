@@ -78,7 +78,8 @@ pub fn assert_all_close(found: &[(String, Values)], expected: &[(String, Values)
     }
 }
 
-/// Gives each parameter that trains seeded values, so that twins on two devices agree.
+/// Gives every parameter seeded values, so that runs agree, and twins on two devices. Burn's own
+/// seed would not do: tests that run together draw from one generator.
 pub fn seeded<M: Module>(module: M, seed: u64) -> M {
     struct Seeder(u64);
     impl ModuleMapper for Seeder {
@@ -92,7 +93,24 @@ pub fn seeded<M: Module>(module: M, seed: u64) -> M {
             })
         }
     }
-    module.map(&mut Seeder(seed))
+    with_seeded_vectors(module).map(&mut Seeder(seed))
+}
+
+/// Replaces the random start of each power iteration, whose unit vectors alone do not train.
+pub fn with_seeded_vectors<M: Module>(module: M) -> M {
+    struct Seeder;
+    impl ModuleMapper for Seeder {
+        fn map_float<const D: usize>(&mut self, param: Param<Tensor<D>>) -> Param<Tensor<D>> {
+            if param.val().is_require_grad() {
+                return param;
+            }
+            param.map(|old| {
+                let vector = random(old.dims(), 0, &old.device());
+                vector.clone() / vector.square().sum().sqrt().unsqueeze()
+            })
+        }
+    }
+    module.map(&mut Seeder)
 }
 
 /// The gradient of each parameter that trains, in the order of the fields.

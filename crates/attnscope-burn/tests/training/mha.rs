@@ -133,8 +133,7 @@ fn a_new_learned_sink_and_temperature_are_softmax_1() {
 fn sigma_reparam_projections_train_and_fold() {
     let config = config().with_causal(true).with_sigma_reparam(true);
     let on_cpu = config.init(&cpu()).unwrap();
-    // The record carries the vectors of the power iteration over.
-    let on_gpu = config.init(&gpu()).unwrap().load_record(on_cpu.clone().into_record());
+    let on_gpu = seeded(config.init(&gpu()).unwrap(), 0);
     let found = train(on_gpu.clone(), X, |layer, x| {
         vec![layer.forward(MhaInput::self_attn(x)).unwrap().context]
     });

@@ -27,17 +27,33 @@ fn sigma(layer: &SigmaReparamLinear) -> f64 {
     layer.sigma().into_scalar()
 }
 
-/// A layer with seeded weights, whose vectors have not yet followed them.
-fn unsettled(device: &Device) -> SigmaReparamLinear {
-    let mut layer = config().init(device).unwrap();
-    layer.linear = seeded(layer.linear, 0);
-    layer
+#[track_caller]
+fn assert_sigma(layer: &SigmaReparamLinear, expected: f64) {
+    let found = sigma(layer);
+    assert!((found - expected).abs() < 1e-5, "sigma is {found}, not {expected}");
 }
 
 fn settled(device: &Device) -> SigmaReparamLinear {
-    let layer = unsettled(device);
+    let mut layer = with_seeded_vectors(config().init(device).unwrap());
+    layer.linear = seeded(layer.linear, 0);
     (0..300).for_each(|_| drop(layer.forward(random(X, 0, device))));
     layer
+}
+
+/// A layer with singular values 2 and 1, whose u and v are still along (1, 1), and its sigma now
+/// and after one iteration. That turns u to (2, 1) and v to (4, 1).
+fn stale() -> (SigmaReparamLinear, [f64; 2]) {
+    let mut layer = with_seeded_vectors(config().init(&cpu()).unwrap());
+    let set = |layer: &mut SigmaReparamLinear, corner: [f32; 4]| {
+        let mut weights = vec![0.0; 16 * 8];
+        [weights[0], weights[1], weights[8], weights[9]] = corner;
+        let weights = Tensor::from_data(TensorData::new(weights, [16, 8]), &cpu());
+        layer.linear.weight = layer.linear.weight.clone().map(|_| weights.require_grad());
+    };
+    set(&mut layer, [1.0; 4]);
+    layer.forward(random(X, 0, &cpu()));
+    set(&mut layer, [2.0, 0.0, 0.0, 1.0]);
+    (layer, [5.0 / 2.0, 17.0 / 5.0].map(f64::sqrt))
 }
 
 #[test]
@@ -92,30 +108,17 @@ fn gradients_flow_through_sigma() {
 
 #[test]
 fn a_training_step_is_one_iteration_and_inference_is_none() {
-    let device = cpu();
-    let mut layer = config().init(&device).unwrap();
-    // With singular values 2 and 1, each half of an iteration halves the error's tangent.
-    let set = |layer: &mut SigmaReparamLinear, corner: [f32; 4]| {
-        let mut weights = vec![0.0; 16 * 8];
-        [weights[0], weights[1], weights[8], weights[9]] = corner;
-        let weights = Tensor::from_data(TensorData::new(weights, [16, 8]), &device);
-        layer.linear.weight = layer.linear.weight.clone().map(|_| weights.require_grad());
-    };
-    set(&mut layer, [1.0; 4]);
-    layer.forward(random(X, 0, &device));
-    set(&mut layer, [2.0, 0.0, 0.0, 1.0]);
-    // u is still along (1, 1).
-    let stale = 2.5f64.sqrt();
-    assert!((sigma(&layer) - stale).abs() < 1e-5);
+    let (layer, [before, after]) = stale();
+    assert_sigma(&layer, before);
 
     let (valid, frozen) = (layer.valid(), layer.clone().freeze());
     valid.forward(random(X, 0, &Device::flex()));
-    frozen.forward(random(X, 0, &device));
-    assert!((sigma(&valid) - stale).abs() < 1e-5 && (sigma(&frozen) - stale).abs() < 1e-5);
+    frozen.forward(random(X, 0, &cpu()));
+    assert_sigma(&valid, before);
+    assert_sigma(&frozen, before);
 
-    // Now u is along (2, 1) and v along (4, 1).
-    layer.forward(random(X, 0, &device));
-    assert!((sigma(&layer) - (17f64 / 5.0).sqrt()).abs() < 1e-5);
+    layer.forward(random(X, 0, &cpu()));
+    assert_sigma(&layer, after);
 }
 
 #[test]
@@ -151,7 +154,8 @@ fn a_folded_layer_gives_the_same_results_and_can_train_on() {
 
 #[test]
 fn weights_of_zero_give_zero_and_recover() {
-    let mut layer = config().with_initializer(Initializer::Zeros).init(&cpu()).unwrap();
+    let zeros = config().with_initializer(Initializer::Zeros);
+    let mut layer = with_seeded_vectors(zeros.init(&cpu()).unwrap());
     assert!(values(&layer.forward(random(X, 0, &cpu()))).values.iter().all(|&y| y == 0.0));
     layer.linear = seeded(layer.linear, 0);
     (0..300).for_each(|_| drop(layer.forward(random(X, 0, &cpu()))));
@@ -182,10 +186,15 @@ fn loading_into_a_clone_leaves_the_original_alone() {
 
 #[test]
 fn a_fork_on_another_device_iterates_for_the_original() {
-    let layer = unsettled(&cpu());
-    let (before, fork) = (sigma(&layer), layer.clone().fork(&gpu()));
-    assert_eq!(sigma(&layer), before);
+    let (layer, [before, after]) = stale();
+    let fork = layer.clone().fork(&gpu());
+    assert_sigma(&layer, before);
+
     fork.forward(random(X, 0, &gpu()));
-    assert!(sigma(&layer) > before && (sigma(&layer) - sigma(&fork)).abs() < 1e-5);
+    assert_sigma(&fork, after);
+    assert_sigma(&layer, after);
+
+    // A second iteration turns u to (8, 1).
     layer.forward(random(X, 0, &cpu()));
+    assert_sigma(&fork, (257f64 / 65.0).sqrt());
 }
