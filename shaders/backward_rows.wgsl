@@ -9,6 +9,7 @@
 #use tiles
 #use pairs
 #use sides
+#use multipliers
 
 struct Held {
     first: array<vec4f, KEY_QUADS>,

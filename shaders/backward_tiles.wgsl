@@ -11,6 +11,7 @@
 #use tiles
 #use pairs
 #use sides
+#use multipliers
 
 // First both sides' chunks of features, then the multipliers and a chunk of walked items. Odd
 // strides spread them over the banks.

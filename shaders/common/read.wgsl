@@ -2,20 +2,24 @@
 // 16-bit floats and booleans need no device feature. A wide tensor is read four features at a time.
 
 #if $_WIDE
-// Features `4 * quad` and on of the row that starts at `row`.
-fn $_quad(row: u32, quad: u32) -> vec4f {
+// Features `4 * quad` and on of the row that starts at `row`, as they are stored. A thread waits for
+// a load where it first uses it, so a kernel that loads ahead keeps this form until then.
+fn $_load(row: u32, quad: u32) -> $_Loaded {
+    return $_data[(row >> 2u) + quad];
+}
+
+fn $_widen(loaded: $_Loaded) -> vec4f {
 #if $_NATIVE
-    return vec4f($_data[(row >> 2u) + quad]);
+    return vec4f(loaded);
 #else
 #if $_PAIRED
-    let pairs = $_data[(row >> 2u) + quad];
 #if $_WORD
-    let words = vec4u(u32(pairs.x), u32(pairs.x >> 32u), u32(pairs.y), u32(pairs.y >> 32u));
+    let words = vec4u(u32(loaded.x), u32(loaded.x >> 32u), u32(loaded.y), u32(loaded.y >> 32u));
 #else
-    let words = vec2u(u32(pairs), u32(pairs >> 32u));
+    let words = vec2u(u32(loaded), u32(loaded >> 32u));
 #end
 #else
-    let words = $_data[(row >> 2u) + quad];
+    let words = loaded;
 #end
 #if $_F16
     return vec4f(unpack2x16float(words.x), unpack2x16float(words.y));
@@ -27,6 +31,10 @@ fn $_quad(row: u32, quad: u32) -> vec4f {
     return bitcast<vec4f>(words);
 #end
 #end
+}
+
+fn $_quad(row: u32, quad: u32) -> vec4f {
+    return $_widen($_load(row, quad));
 }
 #else
 // The element's bits, with floats widened to f32.
@@ -56,5 +64,8 @@ fn $_quad(row: u32, quad: u32) -> vec4f {
     let bits = $_gather(row + min(feature, vec4u($_FEATURES - 1u)) * seg.$.strides.w);
     return bitcast<vec4f>(select(vec4u(0u), bits, feature < vec4u($_FEATURES)));
 }
+
+fn $_load(row: u32, quad: u32) -> $_Loaded { return $_quad(row, quad); }
+fn $_widen(loaded: $_Loaded) -> vec4f { return loaded; }
 #end
 #end

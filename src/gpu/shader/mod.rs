@@ -37,7 +37,7 @@ pub(crate) use source;
 /// Every shader has this.
 const JOB: Source = source!("common/job");
 /// A kernel names those that it needs, each in a line `#use NAME`.
-const PIECES: [Source; 12] = [
+const PIECES: [Source; 13] = [
     source!("common/state"),
     source!("common/row"),
     source!("common/logits"),
@@ -50,6 +50,7 @@ const PIECES: [Source; 12] = [
     source!("common/pairs"),
     source!("common/terms"),
     source!("common/sides"),
+    source!("common/multipliers"),
 ];
 const READ: Source = source!("common/read");
 const WRITE: Source = source!("common/write");
@@ -177,6 +178,8 @@ impl Shader {
                 wgsl,
                 "@group(0) @binding({slot}) var<storage, {access}> {name}_data: array<{element}>;"
             )?;
+            let loaded = if binding.wide { element } else { "vec4f" };
+            writeln!(wgsl, "alias {name}_Loaded = {loaded};")?;
         }
         Ok(wgsl)
     }
