@@ -1,6 +1,7 @@
 //! Gives a schedule its pipelines, scratch memory and bind groups.
 
 use super::bound::{Bound, Step};
+use super::pool::{Loan, Supply};
 use super::schedule::{BufferId, Placed, Schedule};
 use super::segment::{job_bytes, write_job};
 use super::{DeviceTensor, Gpu};
@@ -8,7 +9,7 @@ use crate::{Error, Result};
 use std::collections::HashMap;
 use std::num::NonZeroU64;
 use std::ops::Range;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use wgpu::BufferUsages;
 
 /// Numbers the caller's buffers, which is all that a schedule knows of them.
@@ -28,13 +29,29 @@ impl Buffers {
 
 /// The library's own buffers, made on first use. They hold nothing from one run to the next.
 #[derive(Debug, Default)]
-pub(super) struct Workspace(Mutex<HashMap<BufferId, wgpu::Buffer>>);
+pub(super) struct Workspace {
+    buffers: Arc<Mutex<HashMap<BufferId, wgpu::Buffer>>>,
+    /// A host call borrows these.
+    scratch_loan: Option<Arc<Loan>>,
+    steps_loan: Option<Arc<Loan>>,
+}
 
 impl Workspace {
+    pub fn on_loan(loan: &Arc<Loan>) -> Self {
+        Self { scratch_loan: Some(loan.clone()), ..Self::default().with_steps_on_loan(loan) }
+    }
+
+    /// The same scratch memory, for a binding that does not outlive the loan.
+    pub fn with_steps_on_loan(&self, loan: &Arc<Loan>) -> Self {
+        Self { buffers: self.buffers.clone(), scratch_loan: None, steps_loan: Some(loan.clone()) }
+    }
+
     fn get(&self, gpu: &Gpu, id: BufferId, bytes: u64) -> Result<wgpu::Buffer> {
-        let mut buffers = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut buffers = self.buffers.lock().unwrap_or_else(PoisonError::into_inner);
         if buffers.get(&id).is_none_or(|buffer| buffer.size() < bytes) {
-            buffers.insert(id, gpu.buffer("scratch memory", bytes, BufferUsages::STORAGE)?);
+            let supply = self.scratch_loan.as_deref().map_or(Supply::New, Supply::Zeroed);
+            let usage = BufferUsages::STORAGE | BufferUsages::COPY_DST;
+            buffers.insert(id, gpu.supply(supply, "scratch memory", bytes, usage)?);
         }
         Ok(buffers[&id].clone())
     }
@@ -50,7 +67,8 @@ impl Gpu {
         for shader in &schedule.spares {
             self.pipeline(shader)?;
         }
-        let (jobs, job_ranges) = self.upload_jobs(schedule)?;
+        let supply = workspace.steps_loan.as_deref().map_or(Supply::New, Supply::Overwritten);
+        let (jobs, job_ranges) = self.upload_jobs(schedule, supply)?;
         let mut own = HashMap::new();
         let ranges = schedule.steps.iter().flat_map(|step| &step.ranges);
         for (id, range) in ranges.filter(|(id, _)| !matches!(id, BufferId::Caller(_))) {
@@ -107,7 +125,11 @@ impl Gpu {
     }
 
     /// Each step has a range of its own, since queue writes all land before a submission runs.
-    fn upload_jobs(&self, schedule: &Schedule) -> Result<(wgpu::Buffer, Vec<Range<u64>>)> {
+    fn upload_jobs(
+        &self,
+        schedule: &Schedule,
+        supply: Supply<'_>,
+    ) -> Result<(wgpu::Buffer, Vec<Range<u64>>)> {
         let alignment = self.limits().min_uniform_buffer_offset_alignment as usize;
         let (mut bytes, mut ranges) = (Vec::new(), Vec::new());
         for step in &schedule.steps {
@@ -116,8 +138,8 @@ impl Gpu {
             write_job(&step.segments(), step.groups, &mut bytes);
         }
         let size = ranges.iter().map(|range| range.end).max().unwrap_or(0);
-        let buffer =
-            self.buffer("the list of steps", size, BufferUsages::UNIFORM | BufferUsages::COPY_DST)?;
+        let usage = BufferUsages::UNIFORM | BufferUsages::COPY_DST;
+        let buffer = self.supply(supply, "the list of steps", size, usage)?;
         self.catching("the list of steps", || self.queue().write_buffer(&buffer, 0, &bytes))?;
         Ok((buffer, ranges))
     }

@@ -2,6 +2,7 @@
 
 use super::bind::{Buffers, Workspace};
 use super::outputs::{Goal, check_apart};
+use super::pool::Supply;
 use super::schedule::{self, Task};
 use super::slots::Slots;
 use super::{Bound, DeviceTensor, Gpu, Kernel, Outputs};
@@ -277,21 +278,29 @@ impl CacheStep {
 
 impl Streaming for KvCache {
     fn push(&mut self, request: &Request<'_>) -> Result<Pending<Output>> {
-        let (gpu, outputs) = (self.gpu.clone(), self.outputs_for(&request.problem)?);
+        let (gpu, loan) = (self.gpu.clone(), self.gpu.loan());
+        let layouts = [Outputs::of(&request.problem, &Goal::Results)];
+        let outputs = gpu.outputs_from(Supply::Zeroed(&loan), &layouts)?.remove(0);
         let (pending, kernel) = gpu.releasing_on_error(|| {
-            let inputs = gpu.upload_inputs([&request.inputs].into_iter())?.remove(0);
-            let mut step = self.bind_to(&self.slots, request.problem.clone(), &inputs, &outputs)?;
+            let inputs = gpu.upload_inputs([&request.inputs].into_iter(), &loan)?.remove(0);
+            #[allow(clippy::arc_with_non_send_sync, reason = "it is both, outside a browser")]
+            let borrowing = Arc::new(self.workspace.with_steps_on_loan(&loan));
+            let own = std::mem::replace(&mut self.workspace, borrowing);
+            let step = self.bind_to(&self.slots, request.problem.clone(), &inputs, &outputs);
+            self.workspace = own;
+            let mut step = step?;
             let pending = self.undoing_on_error(|cache| {
                 let record = |encoder: &mut _| {
                     cache
                         .make_room(&mut step, encoder, |sequence| request.query_length(sequence))?;
+                    loan.clear(encoder);
                     gpu.record_in_parts(&step.bound, encoder)
                 };
                 gpu.submit_and_read_outputs(record, &[outputs])
             })?;
             Ok((pending, step.kernel()))
         })?;
-        let stats = request.problem.stats();
+        let (pending, stats) = (loan.repay_after(pending), request.problem.stats());
         Ok(Box::pin(async move { pending.await?.remove(0).into_output(stats, kernel) }))
     }
 

@@ -31,6 +31,9 @@ pub(super) struct Shared {
     pub cache_workspace: Arc<Workspace>,
     /// The same for streams. A caller's own submission may land between the parts of their jobs.
     pub stream_workspace: Arc<Workspace>,
+    pub pool: Arc<super::pool::Pool>,
+    #[cfg(not(target_family = "wasm"))]
+    pub waiter: super::waiter::Waiter,
     pub submitting: Mutex<()>,
     pub late: Late,
 }
@@ -61,6 +64,9 @@ impl Gpu {
             pipelines: Pipelines::default(),
             cache_workspace: Arc::default(),
             stream_workspace: Arc::default(),
+            pool: Arc::default(),
+            #[cfg(not(target_family = "wasm"))]
+            waiter: Default::default(),
             submitting: Mutex::default(),
             late: Late::default(),
         };

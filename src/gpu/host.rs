@@ -2,6 +2,7 @@
 
 use super::bind::{Buffers, Workspace};
 use super::outputs::Goal;
+use super::pool::{Loan, Supply};
 use super::schedule;
 use super::{Bound, DeviceTensor, Gpu, KvCache, Outputs, Plan};
 use crate::backend::{Execute, Pending, Private, Sealed, Streaming};
@@ -10,8 +11,31 @@ use crate::spec::{Probe, Request, record};
 use crate::{Backend, CacheConfig, Inputs, Output, Partial, Result, Tensor};
 use ndarray::ArrayD;
 use std::future::ready;
+use std::sync::Arc;
 
 type OnHost = Outputs<Tensor<'static>>;
+
+/// A call whose tensors are on the device.
+struct Prepared {
+    bound: Bound,
+    outputs: Vec<Outputs>,
+    loan: Arc<Loan>,
+}
+
+impl Prepared {
+    fn run(&self, gpu: &Gpu) -> Result<Pending<Vec<OnHost>>> {
+        let record = |encoder: &mut _| {
+            self.loan.clear(encoder);
+            gpu.record_in_parts(&self.bound, encoder)
+        };
+        gpu.submit_and_read_outputs(record, &self.outputs)
+    }
+
+    fn run_once(self, gpu: &Gpu) -> Result<Pending<Vec<OnHost>>> {
+        let pending = self.run(gpu)?;
+        Ok(self.loan.repay_after(pending))
+    }
+}
 
 impl Backend for Gpu {}
 
@@ -62,16 +86,24 @@ impl Execute for Gpu {
 
 impl Gpu {
     fn start(&self, requests: &[Request<'_>], goal: Goal) -> Result<(Plan, Pending<Vec<OnHost>>)> {
+        let (plan, call) = self.prepare(requests, goal)?;
+        Ok((plan, self.releasing_on_error(|| call.run_once(self))?))
+    }
+
+    fn prepare(&self, requests: &[Request<'_>], goal: Goal) -> Result<(Plan, Prepared)> {
         let checked = requests
             .iter()
             .map(|request| (request.problem.clone(), request.inputs.map(Tensor::layout)));
-        let plan = Plan::new(self, checked.collect(), goal)?;
-        let outputs = plan.allocate_batch_outputs()?;
-        let pending = self.releasing_on_error(|| {
-            let inputs = self.upload_inputs(requests.iter().map(|request| &request.inputs))?;
-            self.run_and_read(&plan.bind_batch(&inputs, &outputs)?, &outputs)
+        let layouts = Vec::from_iter(requests.iter().map(|r| Outputs::of(&r.problem, &goal)));
+        let (mut plan, loan) = (Plan::new(self, checked.collect(), goal)?, self.loan());
+        plan.workspace = Workspace::on_loan(&loan).into();
+        let outputs = self.outputs_from(Supply::Zeroed(&loan), &layouts)?;
+        let bound = self.releasing_on_error(|| {
+            let inputs =
+                self.upload_inputs(requests.iter().map(|request| &request.inputs), &loan)?;
+            plan.bind_batch(&inputs, &outputs)
         })?;
-        Ok((plan, pending))
+        Ok((plan, Prepared { bound, outputs, loan }))
     }
 
     fn start_merge(&self, parts: &[Partial], goal: Goal) -> Result<Pending<Vec<OnHost>>> {
@@ -88,10 +120,15 @@ impl Gpu {
             );
         }
         let shape = problem.result_shape(parts.len() * words);
-        let records = self
-            .upload(ArrayD::from_shape_vec(shape, side_by_side).expect("sized from the shape"))?;
-        let sink = sink.as_deref().map(|sink| self.upload(sink)).transpose()?;
-        let outputs = self.allocate_outputs(&[Outputs::of(problem, &goal)])?;
+        let records = ArrayD::from_shape_vec(shape, side_by_side).expect("sized from the shape");
+        let loan = self.loan();
+        let upload = |tensor| {
+            self.upload_all(&[("tensor", tensor)], Supply::Overwritten(&loan))
+                .map(|mut one| one.remove(0))
+        };
+        let records = upload(records.into())?;
+        let sink = sink.as_deref().map(|sink| upload(sink.into())).transpose()?;
+        let outputs = self.outputs_from(Supply::Zeroed(&loan), &[Outputs::of(problem, &goal)])?;
 
         let mut buffers = Buffers::default();
         let records = buffers.place(&records);
@@ -105,17 +142,16 @@ impl Gpu {
             &placed,
             &goal,
         )?;
-        self.run_and_read(&self.bind(&schedule, &buffers, &Workspace::default())?, &outputs)
+        let bound = self.bind(&schedule, &buffers, &Workspace::on_loan(&loan))?;
+        Prepared { bound, outputs, loan }.run_once(self)
     }
 
-    fn run_and_read(&self, bound: &Bound, outputs: &[Outputs]) -> Result<Pending<Vec<OnHost>>> {
-        self.submit_and_read_outputs(|encoder| self.record_in_parts(bound, encoder), outputs)
-    }
-
-    /// Tensors of one name lie together, so that one binding reaches those of many requests.
+    /// Tensors of one name lie together, so that one binding reaches those of many requests. The
+    /// bytes between them are left as they were, as those around a caller's own tensors are.
     pub(super) fn upload_inputs<'a, 't: 'a>(
         &self,
         batch: impl Iterator<Item = &'a Inputs<Tensor<'t>>>,
+        loan: &Loan,
     ) -> Result<Vec<Inputs<DeviceTensor>>> {
         let (mut tensors, mut uploaded) = (Vec::new(), Vec::new());
         for (request, inputs) in batch.enumerate() {
@@ -125,7 +161,7 @@ impl Gpu {
         tensors.sort_by_key(|(_, (name, _))| *name);
         let (owners, named): (Vec<_>, Vec<_>) = tensors.into_iter().unzip();
         for ((request, (name, _)), tensor) in
-            owners.into_iter().zip(&named).zip(self.upload_all(&named)?)
+            owners.into_iter().zip(&named).zip(self.upload_all(&named, Supply::Overwritten(loan))?)
         {
             *uploaded[request].field_mut(name).expect("an input's name") = Some(tensor);
         }

@@ -14,6 +14,7 @@ mod outputs;
 mod owner;
 mod pipelines;
 mod plan;
+mod pool;
 mod readback;
 mod results;
 mod schedule;
@@ -24,6 +25,8 @@ mod slots;
 mod submit;
 mod tensor;
 mod upload;
+#[cfg(not(target_family = "wasm"))]
+mod waiter;
 
 pub use bound::Bound;
 pub use cache::{CacheStep, KvCache};

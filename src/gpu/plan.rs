@@ -43,7 +43,7 @@ pub struct Plan {
     pub(super) requests: Vec<Planned>,
     goal: Goal,
     shaders: Vec<Shader>,
-    workspace: Arc<Workspace>,
+    pub(super) workspace: Arc<Workspace>,
 }
 
 #[derive(Clone, Debug)]

@@ -1,5 +1,6 @@
 //! Brings device tensors back to the host.
 
+use super::pool::Supply;
 use super::upload::pack;
 use super::{DeviceTensor, Gpu};
 use crate::backend::Pending;
@@ -11,8 +12,8 @@ use ndarray::{ArrayD, ArrayViewD, IxDyn, ShapeBuilder};
 use std::ops::Range;
 use wgpu::BufferUsages;
 
-/// A mappable buffer, and the layout and bytes of each tensor in it.
-type Staged = (wgpu::Buffer, Vec<(Layout, Range<usize>)>);
+/// A mappable buffer, how much of it is used, and the layout and bytes of each tensor in it.
+type Staged = (wgpu::Buffer, u64, Vec<(Layout, Range<usize>)>);
 
 impl Gpu {
     /// Copies a tensor to the host, after all the work that was submitted before.
@@ -46,10 +47,10 @@ impl Gpu {
             |tensor: &DeviceTensor| tensor.offset() / 4 * 4..tensor.bytes().end.next_multiple_of(4);
         let size = |tensor: &DeviceTensor| words(tensor).end - words(tensor).start;
         let mut staged: Vec<Staged> = Vec::new();
-        let mut copies = Vec::new();
+        let (mut copies, loan) = (Vec::new(), self.loan());
         for (members, offsets, bytes) in pack(tensors, size, 8, self.limits().max_buffer_size) {
-            let buffer =
-                self.buffer("a download", bytes, BufferUsages::MAP_READ | BufferUsages::COPY_DST)?;
+            let usage = BufferUsages::MAP_READ | BufferUsages::COPY_DST;
+            let buffer = self.supply(Supply::Overwritten(&loan), "a download", bytes, usage)?;
             let mut contents = Vec::new();
             for (tensor, offset) in members.iter().zip(offsets) {
                 copies.push((tensor, buffer.clone(), offset));
@@ -59,7 +60,7 @@ impl Gpu {
                     start..start + tensor.layout().bytes() as usize,
                 ));
             }
-            staged.push((buffer, contents));
+            staged.push((buffer, bytes.max(4), contents));
         }
 
         let submission = self.submit_with(|encoder| {
@@ -75,27 +76,31 @@ impl Gpu {
             }
             Ok(())
         })?;
-        let map = |(buffer, _): &Staged| {
+        let map = |(buffer, used, _): &Staged| {
             let (sender, receiver) = oneshot_channel();
-            buffer.map_async(wgpu::MapMode::Read, .., move |result| drop(sender.send(result)));
+            buffer.map_async(wgpu::MapMode::Read, ..*used, move |result| drop(sender.send(result)));
             receiver
         };
         let lost = || Error::device("the results could not be read; the device may be lost");
         let mappings = self
             .catching("a download", || staged.iter().map(map).collect::<Vec<_>>())
             .map_err(|_| lost())?;
-        let finished = self.wait_for(submission);
+        let (finished, gpu) = (self.wait_for(submission), self.clone());
 
         Ok(Box::pin(async move {
-            finished.await?;
+            // A browser tells of a failed allocation only now.
+            finished.await.inspect_err(|error| gpu.shared.pool.yield_to(error))?;
             let mut tensors = Vec::new();
-            for ((buffer, contents), mapping) in staged.iter().zip(mappings) {
+            for ((buffer, used, contents), mapping) in staged.iter().zip(mappings) {
                 mapping.receive().await.ok_or_else(lost)?.map_err(|_| lost())?;
-                let bytes = buffer.get_mapped_range(..).map_err(Error::device)?;
+                let bytes = buffer.get_mapped_range(..*used).map_err(Error::device)?;
                 for (layout, range) in contents {
                     tensors.push(to_host(layout, &bytes[range.clone()])?);
                 }
+                drop(bytes);
+                gpu.catching("a download", || buffer.unmap())?;
             }
+            loan.repay();
             Ok(tensors)
         }))
     }
@@ -103,7 +108,8 @@ impl Gpu {
     /// wgpu holds an upload's memory until the next submission has run, and a call that fails makes
     /// none. A smaller try needs that memory.
     pub(super) fn releasing_on_error<T>(&self, call: impl FnOnce() -> Result<T>) -> Result<T> {
-        call().inspect_err(|_| {
+        call().inspect_err(|error| {
+            self.shared.pool.yield_to(error);
             #[cfg(not(target_family = "wasm"))]
             if let Ok(submission) = self.submit_with(|_| Ok(())) {
                 drop(pollster::block_on(self.wait_for(submission)));
@@ -111,23 +117,11 @@ impl Gpu {
         })
     }
 
-    /// Natively a mapping completes only while someone polls. A thread does, so no executor blocks.
     #[cfg(not(target_family = "wasm"))]
     fn wait_for(&self, submission: wgpu::SubmissionIndex) -> Pending<()> {
-        let (device, (sender, receiver)) = (self.device().clone(), oneshot_channel());
-        let waiter = std::thread::Builder::new().spawn(move || {
-            let result = device
-                .poll(wgpu::PollType::Wait { submission_index: Some(submission), timeout: None });
-            // The process may exit as soon as the result is sent, so the device must not be freed later.
-            drop(device);
-            drop(sender.send(result));
-        });
-        Box::pin(async move {
-            waiter.map_err(Error::device)?;
-            let result =
-                receiver.receive().await.ok_or_else(|| Error::device("the device was lost"))?;
-            result.map(drop).map_err(Error::device)
-        })
+        let device = self.device().clone();
+        let wait = wgpu::PollType::Wait { submission_index: Some(submission), timeout: None };
+        self.shared.waiter.run(move || device.poll(wait).map(drop).map_err(Error::device))
     }
 
     #[cfg(target_family = "wasm")]

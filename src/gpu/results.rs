@@ -2,6 +2,7 @@
 
 use super::Gpu;
 use super::outputs::{NAMES, Outputs};
+use super::pool::Supply;
 use crate::backend::Pending;
 use crate::{DType, Error, Layout, Output, Result, Stats, Tensor};
 use ndarray::Axis;
@@ -39,13 +40,21 @@ impl Outputs<Tensor<'static>> {
 }
 
 impl Gpu {
-    /// Tensors of one name lie together, so that one binding reaches those of many requests.
     pub(super) fn allocate_outputs(&self, batch: &[Outputs<Layout>]) -> Result<Vec<Outputs>> {
+        self.outputs_from(Supply::New, batch)
+    }
+
+    /// Tensors of one name lie together, so that one binding reaches those of many requests.
+    pub(super) fn outputs_from(
+        &self,
+        supply: Supply<'_>,
+        batch: &[Outputs<Layout>],
+    ) -> Result<Vec<Outputs>> {
         let mut of_each_name = HashMap::new();
         for name in NAMES {
             let all = batch.iter().flat_map(Outputs::iter).filter(|(known, _)| *known == name);
             let layouts: Vec<_> = all.map(|(name, layout)| (name, layout.clone())).collect();
-            of_each_name.insert(name, self.allocate(&layouts)?.into_iter());
+            of_each_name.insert(name, self.allocate_from(supply, &layouts)?.into_iter());
         }
         let mut next = |name| {
             of_each_name.get_mut(name).and_then(Iterator::next).expect("one for each layout")

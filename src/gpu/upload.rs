@@ -1,5 +1,6 @@
 //! Makes device tensors: empty ones, and copies of host tensors.
 
+use super::pool::Supply;
 use super::{DeviceTensor, Gpu};
 use crate::spec::each_array;
 use crate::{Layout, Result, Tensor};
@@ -16,18 +17,27 @@ impl Gpu {
 
     /// Copies a host tensor to the device. A broadcast view is not expanded.
     pub fn upload<'a>(&self, tensor: impl Into<Tensor<'a>>) -> Result<DeviceTensor> {
-        Ok(self.upload_all(&[("tensor", tensor.into())])?.remove(0))
+        Ok(self.upload_all(&[("tensor", tensor.into())], Supply::New)?.remove(0))
+    }
+
+    pub(super) fn allocate(&self, layouts: &[(&'static str, Layout)]) -> Result<Vec<DeviceTensor>> {
+        self.allocate_from(Supply::New, layouts)
     }
 
     /// Packs the tensors into few buffers, so that one dispatch can reach many of them.
-    pub(super) fn allocate(&self, layouts: &[(&'static str, Layout)]) -> Result<Vec<DeviceTensor>> {
+    pub(super) fn allocate_from(
+        &self,
+        supply: Supply<'_>,
+        layouts: &[(&'static str, Layout)],
+    ) -> Result<Vec<DeviceTensor>> {
         let hardware = &self.shared.hardware;
         let (alignment, room) = (hardware.alignment(), hardware.binding_bytes());
         let mut tensors = Vec::with_capacity(layouts.len());
         for (members, offsets, bytes) in
             pack(layouts, |(_, layout)| layout.bytes(), alignment, room)
         {
-            let buffer = self.buffer(&format!("`{}`", members[0].0), bytes, TENSOR_USAGE)?;
+            let buffer =
+                self.supply(supply, &format!("`{}`", members[0].0), bytes, TENSOR_USAGE)?;
             for ((_, layout), offset) in members.iter().zip(offsets) {
                 let mut tensor = DeviceTensor::new(buffer.clone(), offset, layout.clone())?;
                 tensor.owner = self.shared.owner;
@@ -40,6 +50,7 @@ impl Gpu {
     pub(super) fn upload_all(
         &self,
         tensors: &[(&'static str, Tensor<'_>)],
+        supply: Supply<'_>,
     ) -> Result<Vec<DeviceTensor>> {
         let stored: Vec<_> = tensors.iter().map(|(_, tensor)| storable(tensor)).collect();
         let layouts = tensors.iter().zip(&stored).map(|((name, tensor), stored)| {
@@ -50,7 +61,7 @@ impl Gpu {
             let strides: Vec<_> = strides.iter().zip(stored.shape()).map(stride).collect();
             Ok((*name, Layout::strided(tensor.dtype(), tensor.shape(), &strides)?))
         });
-        let uploaded = self.allocate(&layouts.collect::<Result<Vec<_>>>()?)?;
+        let uploaded = self.allocate_from(supply, &layouts.collect::<Result<Vec<_>>>()?)?;
         self.catching("an upload", || {
             for (tensor, to) in stored.iter().zip(&uploaded) {
                 let bytes: &[u8] = each_array!(&tensor.0, array => {
