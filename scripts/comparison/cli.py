@@ -10,12 +10,12 @@ from pathlib import Path
 
 from . import ours, report
 from .peer import Peer
-from .peers import CPU_PEERS, PEERS, one_thread
+from .peers import CPU_PEERS, PEERS, matrix_kernel, one_thread
 from .process import Environment, Failure
 from .rounds import Comparison, Contest
 
 DEFAULT_CASES = ["prefill", "causal", "decode", "softmax"]
-PEER_NAMES = {"gpu": [*PEERS], "cpu": [*CPU_PEERS, one_thread.NAME]}
+PEER_NAMES = {"gpu": [*PEERS, matrix_kernel.NAME], "cpu": [*CPU_PEERS, one_thread.NAME]}
 
 
 def _parse() -> argparse.Namespace:
@@ -46,13 +46,19 @@ def _parse() -> argparse.Namespace:
         "--peer", action="append", metavar="NAME", help=f"{peers}; repeatable (default: all)"
     )
     parser.add_argument(
-        "--dtype", choices=["f32", "f16", "bf16"], default="f32", help="(default: f32)"
+        "--dtype",
+        action="append",
+        choices=["f32", "f16", "bf16"],
+        help="repeatable (default: f32, and on gpu the attention cases in f16 too)",
     )
-    parser.add_argument(
-        "--matrices", action="store_true", help="let attnscope use cooperative matrices"
+    matrices = parser.add_mutually_exclusive_group()
+    matrices.add_argument(
+        "--no-matrices", action="store_true", help="keep attnscope off cooperative matrices"
     )
+    # They are on by default.
+    matrices.add_argument("--matrices", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("--rounds", type=int, default=3, metavar="N", help="(default: 3)")
-    parser.add_argument("--json", action="store_true", help="print one JSON object per case")
+    parser.add_argument("--json", action="store_true", help="print a JSON object per case and type")
     parser.add_argument(
         "--binary", type=Path, metavar="PATH", help="time this attnscope instead of building one"
     )
@@ -66,30 +72,46 @@ def _parse() -> argparse.Namespace:
     for name in args.peer or []:
         if name not in known:
             parser.error(f"--peer is {name}, expected on {args.backend} one of {', '.join(known)}")
-    for flag in ("matrices", "lavapipe"):
-        if args.backend == "cpu" and getattr(args, flag):
+    for flag in ("matrices", "no-matrices", "lavapipe"):
+        if args.backend == "cpu" and getattr(args, flag.replace("-", "_")):
             parser.error(f"--{flag} is about the GPU's kernels, so it cannot go with --backend cpu")
     return args
 
 
-def _compare(args: argparse.Namespace) -> int:
-    binary = args.binary.resolve() if args.binary else ours.build()
-    flags = ["--backend", args.backend, "--dtype", args.dtype]
-    flags += ["--matrices"] if args.matrices else []
-    env: Environment = os.environ
+def _peers(args: argparse.Namespace, binary: Path, flags: list[str]) -> dict[str, Peer]:
     peers: dict[str, Peer] = {**CPU_PEERS, one_thread.NAME: one_thread.OneThread(binary, flags)}
     if args.backend == "gpu":
-        env, peers = ours.driver_environment(binary, lavapipe=args.lavapipe), PEERS
-    contest = Contest({name: peers[name] for name in args.peer or peers}, env)
+        peers = {**PEERS, matrix_kernel.NAME: matrix_kernel.MatrixKernel(binary, flags)}
+    left_out = matrix_kernel.NAME if args.no_matrices else None
+    return {name: peers[name] for name in args.peer or peers if name != left_out}
+
+
+def _runs(args: argparse.Namespace) -> list[tuple[str, str]]:
+    """Each type and case."""
+    cases = args.case or DEFAULT_CASES
+    runs = [(dtype, name) for dtype in args.dtype or ["f32"] for name in cases]
+    if args.backend == "gpu" and not args.dtype:
+        # Matrices play no part in a softmax.
+        runs += [("f16", name) for name in cases if not name.startswith("softmax")]
+    return runs
+
+
+def _compare(args: argparse.Namespace) -> int:
+    binary = args.binary.resolve() if args.binary else ours.build()
+    flags = ["--backend", args.backend, *(["--no-matrices"] if args.no_matrices else [])]
+    env: Environment = os.environ
+    if args.backend == "gpu":
+        env = ours.driver_environment(binary, lavapipe=args.lavapipe)
+    contest = Contest(_peers(args, binary, flags), env)
     results: list[Comparison] = []
-    skipped: dict[str, str] = {}
+    skipped: list[report.SkippedCase] = []
     try:
-        for name in args.case or DEFAULT_CASES:
-            bench = partial(ours.bench, binary, ["--case", name, *flags], env)
+        for dtype, name in _runs(args):
+            bench = partial(ours.bench, binary, ["--case", name, "--dtype", dtype, *flags], env)
             try:
                 results.append(contest.compare(bench, args.rounds))
             except ours.Skipped as reason:
-                skipped[name] = str(reason)
+                skipped.append(report.SkippedCase(name, dtype, str(reason)))
     finally:
         # Finished cases are worth printing even if a later one fails or is interrupted.
         for line in (report.json_lines if args.json else report.text_lines)(results, skipped):

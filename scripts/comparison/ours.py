@@ -47,6 +47,12 @@ def driver_environment(binary: Path, *, lavapipe: bool) -> Environment:
     return env
 
 
+def kernels(binary: Path, adapter: str | None, env: Environment) -> list[str]:
+    """Those that `attnscope devices` lists for the adapter of this name."""
+    devices = map(json.loads, run([binary, "devices", "--json"], env, quiet=True).splitlines())
+    return next((device["kernels"] for device in devices if device["name"] == adapter), [])
+
+
 def bench(
     binary: Path, flags: Sequence[str], env: Environment, timeout: float | None = None
 ) -> Measurement:

@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from itertools import groupby
 from statistics import median
+from typing import NamedTuple
 
 from .case import Case
 from .rounds import OURS, Comparison, Timings
+
+
+class SkippedCase(NamedTuple):
+    case: str
+    dtype: str
+    skipped: str
 
 
 def _ratios(ours: Timings, peer: Timings) -> list[float]:
@@ -29,13 +37,13 @@ def _peer_object(ours: Timings, peer: Timings) -> dict[str, object]:
     return {**_times(peer), "ratio": median(_ratios(ours, peer)), **note}
 
 
-def json_lines(results: Sequence[Comparison], skipped: Mapping[str, str]) -> Iterator[str]:
+def json_lines(results: Sequence[Comparison], skipped: Sequence[SkippedCase]) -> Iterator[str]:
     for result in results:
         ours = {**asdict(result.case), **_times(result.ours), **result.device_figures}
         peers = {name: _peer_object(result.ours, peer) for name, peer in result.peers.items()}
         yield json.dumps({**ours, "peers": peers})
-    for case, reason in skipped.items():
-        yield json.dumps({"case": case, "skipped": reason})
+    for each in skipped:
+        yield json.dumps(each._asdict())
 
 
 def _row(result: Comparison, names: Sequence[str]) -> list[str]:
@@ -89,23 +97,24 @@ def _table(results: Sequence[Comparison]) -> list[str]:
     for name in names:
         header += [f"{name} ms", f"{name} / {OURS}"]
     return [
-        *_place(first.case),
+        "",
         f"dtype    {first.case.dtype}",
-        f"rounds   {len(first.ours.rounds_ms)}",
-        "",
         *_align([header, *(_row(result, names) for result in results)], len(labels)),
-        "",
-        f"Medians over the rounds, and each ratio's range. Above 1, {OURS} is faster.",
-        "Peers compute no statistics unless it says so below.",
         *_remarks(results),
     ]
 
 
-def text_lines(results: Sequence[Comparison], skipped: Mapping[str, str]) -> Iterator[str]:
+def text_lines(results: Sequence[Comparison], skipped: Sequence[SkippedCase]) -> Iterator[str]:
     if results:
-        yield from _table(results)
-    for case, reason in skipped.items():
-        yield f"{case} was skipped: {reason}"
+        yield from _place(results[0].case)
+        yield f"rounds   {len(results[0].ours.rounds_ms)}"
+        for _, of_one_type in groupby(results, lambda result: result.case.dtype):
+            yield from _table(list(of_one_type))
+        yield ""
+        yield f"Medians over the rounds, and each ratio's range. Above 1, {OURS} is faster."
+        yield "Peers compute no statistics unless it says so under a table."
+    for case, dtype, reason in skipped:
+        yield f"{case} in {dtype} was skipped: {reason}"
     if results and results[0].case.software:
         yield ""
         yield "Without a GPU, attnscope runs on its CPU backend. `--backend cpu` compares that one."

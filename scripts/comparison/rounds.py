@@ -75,7 +75,8 @@ class Contest:
                         ms, timings.note = self._peers[name].measure(case, self._env)
                         timings.rounds_ms.append(ms)
                         progress.append(f"{name} {ms:.3f} ms")
-            print(f"{case.case} {number}/{rounds}: {', '.join(progress)}", file=sys.stderr)
+            label = f"{case.case} {case.dtype} {number}/{rounds}"
+            print(f"{label}: {', '.join(progress)}", file=sys.stderr)
         figures = {key: _median_of(key, ours) for key in DEVICE_FIGURES}
         return Comparison(case, Timings([each.median_ms for each in ours]), figures, peers)
 

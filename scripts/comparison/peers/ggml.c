@@ -1,7 +1,9 @@
-// Checks ggml's Vulkan attention or softmax on one shape, then prints its median time in ms and
-// the matrix extension in use. Run by ggml.py. Exit status: 0 done, 1 failed, 3 ggml cannot run it.
+// Checks ggml's Vulkan attention or softmax on one shape, then prints its median time in ms, the
+// path that it took and the adapter's matrix extension. Run by ggml.py.
+// Exit status: 0 done, 1 failed, 3 ggml cannot run it.
 
 #include <math.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -48,6 +50,9 @@ static bool visible(const Case *c, int64_t query, int64_t key) {
     if (c->causal && key > position) return false;
     return !c->window || key > position - c->window || key < c->keep_first;
 }
+
+// From ggml_shaders.c.
+extern atomic_int shaders, shaders_with_matrices;
 
 // ggml names a device's matrix extension only in its log, when it lists the devices.
 static char matrix_cores[32] = "unknown";
@@ -249,7 +254,8 @@ int main(int argc, char **argv) {
     check_row(&op, &c, rows - 1);
     for (int i = 2; i < CHECKED_ROWS; i++) check_row(&op, &c, drand48() * rows);
 
-    printf("%.6f %s\n", median_ms(backend, graph), matrix_cores);
+    const char *path = shaders_with_matrices ? "matrix" : shaders ? "scalar" : "unknown";
+    printf("%.6f %s %s\n", median_ms(backend, graph), path, matrix_cores);
     ggml_backend_buffer_free(buffer);
     ggml_free(ctx);
     ggml_backend_free(backend);

@@ -14,17 +14,17 @@ from ..process import SCRIPTS, Environment, Failure, run
 
 # The "cpu" build includes the Vulkan backend, which needs none of the package's dependencies.
 PACKAGE = "llama.cpp=9222=cpu_*"
-SOURCE = Path(__file__).with_suffix(".c")
+SOURCES = [Path(__file__).with_name(name) for name in ("ggml.c", "ggml_shaders.c")]
 PREFIX = CACHE / "ggml"
-# ggml says whether it has the extension, but not which path a call took.
-F16_PATHS = {
-    "KHR_coopmat": "the coopmat1 path if the adapter's matrices are 16x16, else the scalar one",
-    "none": "the scalar path, since it can use no cooperative matrices on this adapter",
+PATHS = {
+    "matrix": "its cooperative-matrix path",
+    "scalar": "its scalar path: no shader that it compiled multiplies cooperative matrices",
+    "unknown": "a path that could not be observed",
 }
 
 
 def _program() -> Path:
-    return PREFIX / f"bench-{digest([SOURCE])}"
+    return PREFIX / f"bench-{digest(SOURCES)}"
 
 
 def is_installed() -> bool:
@@ -45,8 +45,8 @@ def install() -> None:
     flags = ["-O2", "-Wall", "-Wextra", f"-I{PREFIX / 'include'}", f"-L{lib}"]
     # The Vulkan loader may come with the driver, and so be found only at run time.
     linking = [f"-Wl,-rpath,{lib}", "-Wl,--allow-shlib-undefined"]
-    libraries = ["-lggml-vulkan", "-lggml-base", "-lm"]
-    run([*compiler, *flags, SOURCE, "-o", unfinished, *linking, *libraries], quiet=True)
+    libraries = ["-lggml-vulkan", "-lggml-base", "-lm", "-ldl"]
+    run([*compiler, *flags, *SOURCES, "-o", unfinished, *linking, *libraries], quiet=True)
     unfinished.replace(_program())
 
 
@@ -60,7 +60,8 @@ def measure(case: Case, env: Environment, timeout: float | None = None) -> Timin
     # rounds f32 inputs to f16.
     for feature in ["COOPMAT2", *(["F16", "COOPMAT"] if case.dtype == "f32" else [])]:
         env[f"GGML_VK_DISABLE_{feature}"] = "1"
-    ms, cores = run_program([_program()], case, env, timeout)
+    ms, note = run_program([_program()], case, env, timeout)
     if case.dtype == "f16" and case.operation == "attention":
-        return Timing(ms, F16_PATHS.get(cores, f"matrix cores: {cores}"))
+        path, _, extension = note.partition(" ")
+        return Timing(ms, f"{PATHS[path]} (matrix extension found: {extension})")
     return Timing(ms)

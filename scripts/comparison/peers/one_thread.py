@@ -17,7 +17,7 @@ NAME = "one-thread"
 @dataclass(frozen=True)
 class OneThread:
     binary: Path
-    #: Those of the run on all threads, without its case.
+    #: Those of the run on all threads, without its case and type.
     flags: Sequence[str]
 
     def is_installed(self) -> bool:
@@ -27,6 +27,6 @@ class OneThread:
         """It is the binary that is being timed."""
 
     def measure(self, case: Case, env: Environment, timeout: float | None = None) -> Timing:
-        flags = ["--case", case.case, *self.flags]
+        flags = ["--case", case.case, "--dtype", case.dtype, *self.flags]
         found = ours.bench(self.binary, flags, {**env, "RAYON_NUM_THREADS": "1"}, timeout)
         return Timing(found.median_ms, "attnscope itself on one thread, with the same statistics")
