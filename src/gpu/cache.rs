@@ -262,6 +262,11 @@ impl CacheStep {
         self.bound.extra_bytes()
     }
 
+    /// How many submissions [`KvCache::submit`] makes of it.
+    pub fn submissions(&self) -> usize {
+        self.bound.submissions().len()
+    }
+
     /// Copies its outputs to the host, after all the work that was submitted before.
     #[cfg(not(target_family = "wasm"))]
     pub fn read(&self) -> Result<Output> {

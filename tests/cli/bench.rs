@@ -13,7 +13,7 @@ fn json_describes_a_custom_shape_in_each_type() {
     for (line, (dtype, element_bytes)) in lines.iter().zip([("f32", 4.0), ("f16", 2.0)]) {
         let expected = json!({
             "case": "custom", "dtype": dtype, "stats": ["entropy"], "runs": 3, "causal": true,
-            "ragged": false, "backend": "gpu", "threads": null,
+            "ragged": false, "backend": "gpu", "threads": null, "submissions": 1,
             "heads": 2, "kv_heads": 1, "queries": 4, "keys": 4, "head_dim": 8, "value_dim": 8,
         });
         for (key, value) in expected.as_object().unwrap() {

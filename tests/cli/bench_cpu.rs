@@ -25,6 +25,7 @@ fn json_has_the_keys_of_the_gpu_with_null_for_those_about_a_device() {
     let expected = json!({
         "backend": "cpu", "kernel": "scalar", "threads": 3, "operation": "attention",
         "adapter": null, "driver": null, "software": null, "device_ms": null, "extra_bytes": null,
+        "submissions": null,
         "copy_gb_per_s": null, "fma_gflops": null, "share_of_copy": null, "share_of_fma": null,
     });
     for (key, value) in expected.as_object().unwrap() {

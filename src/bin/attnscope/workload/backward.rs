@@ -2,7 +2,7 @@
 
 use super::clock::{Clock, Timing};
 use super::request::{self, Request};
-use super::{Case, Resident, data, device};
+use super::{Case, Resident, data};
 use crate::random::Random;
 use anyhow::Result;
 use attnscope::{Bound, DeviceTensor, Gpu, Inputs, Outputs, Plan};
@@ -39,7 +39,7 @@ impl Backward {
         for (_, tensor) in inputs.iter() {
             data::fill(gpu, tensor.buffer(), tensor.layout().dtype(), &mut random)?;
         }
-        device::run(gpu, |encoder| saving.record(encoder))?;
+        gpu.submit(&saving)?;
         Ok(Self {
             gpu: gpu.clone(),
             clock: Clock::new(gpu)?,
@@ -54,7 +54,7 @@ impl Backward {
 
 impl Resident for Backward {
     fn time(&self) -> Result<Timing> {
-        self.clock.time(|encoder| self.bound.record(encoder))
+        self.clock.time_call(|| self.gpu.submit(&self.bound))
     }
 
     /// Runs once, and checks sampled rows of `d_q` and every gradient of one KV head.
@@ -71,6 +71,10 @@ impl Resident for Backward {
 
     fn extra_bytes(&self) -> Option<u64> {
         Some(self.bound.extra_bytes())
+    }
+
+    fn submissions(&self) -> Option<usize> {
+        Some(self.bound.submissions().len())
     }
 
     fn plan(&self) -> Option<&Plan> {

@@ -3,7 +3,7 @@
 use super::device::{self, catching};
 use anyhow::Result;
 use attnscope::{Gpu, wgpu};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use wgpu::BufferUsages;
 
 #[derive(Clone, Copy)]
@@ -34,6 +34,7 @@ impl Clock {
         Ok(Self { gpu: gpu.clone(), timestamps })
     }
 
+    /// Times commands of the caller's own, in one submission.
     pub fn time(&self, record: impl FnOnce(&mut wgpu::CommandEncoder)) -> Result<Timing> {
         let Some(timestamps) = &self.timestamps else {
             return Ok(Timing { host: device::run(&self.gpu, record)?, device: None });
@@ -44,6 +45,23 @@ impl Clock {
             timestamps.write(1, encoder);
         })?;
         Ok(Timing { host, device: timestamps.elapsed(&self.gpu)? })
+    }
+
+    /// Times a call that makes its own submissions. The device's time includes any gaps between
+    /// them, and the wait for the first.
+    pub fn time_call(&self, submit: impl FnOnce() -> attnscope::Result<()>) -> Result<Timing> {
+        let (gpu, timestamps) = (&self.gpu, self.timestamps.as_ref());
+        let host = catching(gpu, || {
+            let [before, after] = [0, 1].map(|index| timestamps.map(|t| t.alone(index, gpu)));
+            let stamp = |commands: Option<_>| commands.map(|one| gpu.queue().submit([one]));
+            stamp(before);
+            let start = Instant::now();
+            submit()?;
+            stamp(after);
+            gpu.device().poll(wgpu::PollType::wait_indefinitely())?;
+            Ok(start.elapsed())
+        })?;
+        Ok(Timing { host, device: timestamps.map(|t| t.elapsed(gpu)).transpose()?.flatten() })
     }
 }
 
@@ -78,6 +96,12 @@ impl Timestamps {
             end_of_pass_write_index: Some(index),
         });
         encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes });
+    }
+
+    fn alone(&self, index: u32, gpu: &Gpu) -> wgpu::CommandBuffer {
+        let mut encoder = gpu.device().create_command_encoder(&Default::default());
+        self.write(index, &mut encoder);
+        encoder.finish()
     }
 
     /// In a submission of its own, which the host's time leaves out.

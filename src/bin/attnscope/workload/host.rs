@@ -100,6 +100,10 @@ impl Resident for OnHost {
         None
     }
 
+    fn submissions(&self) -> Option<usize> {
+        None
+    }
+
     fn plan(&self) -> Option<&Plan> {
         None
     }

@@ -38,7 +38,7 @@ impl Planned {
 
 impl Resident for Planned {
     fn time(&self) -> Result<Timing> {
-        self.clock.time(|encoder| self.bound.record(encoder))
+        self.clock.time_call(|| self.gpu.submit(&self.bound))
     }
 
     /// Runs once, and compares sampled rows and heads with the reference.
@@ -61,6 +61,10 @@ impl Resident for Planned {
 
     fn extra_bytes(&self) -> Option<u64> {
         Some(self.bound.extra_bytes())
+    }
+
+    fn submissions(&self) -> Option<usize> {
+        Some(self.bound.submissions().len())
     }
 
     fn plan(&self) -> Option<&Plan> {

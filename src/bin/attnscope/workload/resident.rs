@@ -43,6 +43,9 @@ pub trait Resident {
     /// Device memory beyond inputs, outputs and any cache. The CPU does not count its own.
     fn extra_bytes(&self) -> Option<u64>;
 
+    /// How many times a run submits to the queue. The CPU has none.
+    fn submissions(&self) -> Option<usize>;
+
     /// The step of a cache has none, and nor has the CPU.
     fn plan(&self) -> Option<&Plan>;
 }

@@ -3,7 +3,7 @@
 use super::clock::{Clock, Timing};
 use super::feed::Feed;
 use super::view::View;
-use super::{Case, Resident, data, device, replay};
+use super::{Case, Resident, data, replay};
 use crate::random::Random;
 use anyhow::Result;
 use attnscope::{Attention, CacheStep, DeviceTensor, Gpu, Inputs, KvCache, Plan};
@@ -21,8 +21,8 @@ impl Streamed {
         let feed = Feed::new(case)?;
         let (history, chunk) = (random(gpu, &feed.history, 1)?, random(gpu, &feed.chunk, 2)?);
         let mut cache = KvCache::new(gpu, &feed.cache)?;
-        run_once(gpu, &mut cache, &Attention::new(), &history)?;
-        let step = run_once(gpu, &mut cache, &case.options.stream_attention(), &chunk)?;
+        run_once(&mut cache, &Attention::new(), &history)?;
+        let step = run_once(&mut cache, &case.options.stream_attention(), &chunk)?;
 
         let fed = [&history, &chunk].map(|inputs| View::of_device(gpu, inputs));
         let mismatches = replay::mismatches(&feed, &fed, &step.read()?)?;
@@ -40,25 +40,19 @@ fn random(gpu: &Gpu, case: &Case, seed: u64) -> Result<Inputs<DeviceTensor>> {
 }
 
 fn run_once(
-    gpu: &Gpu,
     cache: &mut KvCache,
     attention: &Attention,
     inputs: &Inputs<DeviceTensor>,
 ) -> Result<CacheStep> {
     let mut step = cache.bind(attention, inputs, &cache.allocate_outputs(attention, inputs)?)?;
-    let mut recorded = Ok(());
-    device::run(gpu, |encoder| recorded = cache.record(&mut step, encoder))?;
-    recorded?;
+    cache.submit(&mut step)?;
     Ok(step)
 }
 
 impl Resident for Streamed {
     fn time(&self) -> Result<Timing> {
         let (cache, step) = &mut *self.state.borrow_mut();
-        let mut recorded = Ok(());
-        let timing = self.clock.time(|encoder| recorded = cache.record(step, encoder))?;
-        recorded?;
-        Ok(timing)
+        self.clock.time_call(|| cache.submit(step))
     }
 
     fn mismatches(&self) -> Result<Vec<String>> {
@@ -71,6 +65,10 @@ impl Resident for Streamed {
 
     fn extra_bytes(&self) -> Option<u64> {
         Some(self.state.borrow().1.extra_bytes())
+    }
+
+    fn submissions(&self) -> Option<usize> {
+        Some(self.state.borrow().1.submissions())
     }
 
     fn plan(&self) -> Option<&Plan> {

@@ -14,6 +14,7 @@ pub struct Measurement {
     pub case: Case,
     pub kernel: String,
     pub extra_bytes: Option<u64>,
+    pub submissions: Option<usize>,
     pub runs: usize,
     /// Of each clock by itself.
     pub median: Timing,
@@ -41,6 +42,7 @@ impl Measurement {
             case: *case,
             kernel: resident.kernel(),
             extra_bytes: resident.extra_bytes(),
+            submissions: resident.submissions(),
             runs: on_host.len(),
             median: Timing {
                 host: median(&on_host),

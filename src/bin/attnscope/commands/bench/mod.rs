@@ -21,10 +21,10 @@ use std::path::{Path, PathBuf};
 
 /// Time the kernels on random data that is already in place
 ///
-/// Sampled rows are checked against the reference first. On a GPU each case is timed from
-/// submission to completion, and by the device's timestamps. Its rates are set against the device's
-/// own copy bandwidth and multiply-add rate. On the CPU the whole call is timed, allocation of its
-/// results included. A case that does not fit is skipped.
+/// Sampled rows are checked against the reference first. On a GPU each case is submitted as the
+/// library submits it, and timed until it completes, and by the device's timestamps. Its rates are
+/// set against the device's own copy bandwidth and multiply-add rate. On the CPU the whole call is
+/// timed, allocation of its results included. A case that does not fit is skipped.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  attnscope bench\n  \
     attnscope bench --case decode --dtype f16 --json\n  \

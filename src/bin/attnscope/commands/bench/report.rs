@@ -42,6 +42,7 @@ pub fn to_json(measurement: &Measurement, peaks: Option<&Peaks>, place: &Place) 
         "share_of_copy": peaks.map(|peaks| measurement.share_of_copy(peaks)),
         "share_of_fma": peaks.map(|peaks| measurement.share_of_fma(peaks)),
         "extra_bytes": measurement.extra_bytes,
+        "submissions": measurement.submissions,
         "backend": if gpu.is_some() { "gpu" } else { "cpu" },
         "kernel": measurement.kernel,
         "adapter": gpu.map(|gpu| &gpu.info().name),
