@@ -1,5 +1,6 @@
 // The total variation between two strips of weights, bound as `q` and `k`, row by row. `lanes`
-// neighbouring threads share a row.
+// neighbouring threads share a row. The strips have `keys` columns, for the same keys, and their
+// rows see no others.
 
 #use state
 #use row

@@ -47,7 +47,7 @@ impl Attention {
         inputs: &Inputs<Tensor<'_>>,
         target_entropy: f32,
     ) -> Result<Temperatures> {
-        let request = Request::for_probe(self, inputs)?;
+        let request = Request::for_search(self, inputs)?;
         let solved =
             backend.executor(Private).probe(&request, &request.search(target_entropy)?)?.await?;
         Ok(Temperatures::new(&request, target_entropy, &solved))

@@ -3,8 +3,9 @@
 mod support;
 
 use attnscope::ndarray::Axis;
-use attnscope::{Attention, DType, Inputs, Mask, Tensor};
+use attnscope::{Attention, Backend, Cpu, DType, Inputs, Mask, Reference, Stats, Tensor};
 use support::Owned;
+use support::backends::gpu;
 use support::files::{read_f32, read_f64};
 use support::inputs::WITH_WEIGHTS;
 use support::runs::{assert_accurate, assert_close, run_everywhere};
@@ -66,4 +67,30 @@ fn decoding_one_token_gives_that_row_of_the_stored_results() {
 #[test]
 fn a_capture_rounded_to_f16_stays_within_that_types_bounds() {
     assert_accurate(&causal(), &capture(SMOLLM2).map(|tensor| tensor.cast(DType::F16)));
+}
+
+#[test]
+fn a_target_entropy_takes_at_most_eight_passes() {
+    // Entropy lingers near the log of a whole number where that many logits nearly tie.
+    let near_ties = [2f32, 3.0].into_iter().flat_map(|n| [-0.01, 0.0, 0.01].map(|x| n.ln() + x));
+    let targets: Vec<_> = (0..=50).map(|tenths| tenths as f32 / 10.0).chain(near_ties).collect();
+    let attn = Attention::new().mask(Mask::causal()).stats(Stats::ENTROPY);
+    for file in [GPT2, SMOLLM2] {
+        let inputs: Owned = Inputs::from_qk(read_f32(file, "q"), read_f32(file, "k"));
+        for backend in [gpu() as &dyn Backend, &Cpu] {
+            for &target in &targets {
+                let label = format!("{target} nats in {file} on {backend:?}");
+                let solved = attn.solve_temperature(backend, &inputs, target).unwrap();
+                assert!((2..=8).contains(&solved.passes), "{label}: {} passes", solved.passes);
+
+                let there = inputs.clone().temperature(&solved.temperature);
+                let exact = attn.run(&Reference, &there).unwrap();
+                for (&entropy, &found) in exact.entropy().unwrap().iter().zip(&solved.temperature) {
+                    let end = if entropy < target { 1e4 } else { 1e-4 };
+                    let is_solved = (entropy - target).abs() <= 1e-3 || found == end;
+                    assert!(is_solved, "{label}: {entropy} nats at {found}");
+                }
+            }
+        }
+    }
 }

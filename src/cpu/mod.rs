@@ -16,6 +16,7 @@ mod probes;
 mod results;
 mod rotation;
 mod run;
+mod search;
 mod simd;
 mod slots;
 mod state;

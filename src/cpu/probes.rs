@@ -1,15 +1,16 @@
-//! Measures, which go through a tile's weights a chunk at a time, and the search for temperatures.
+//! Measures, which go through a tile's weights a chunk at a time.
 
 use super::buffer::Buffer;
 use super::call::Call;
 use super::forward::{attend, each_weight};
 use super::grid::{Grid, Place};
 use super::results::write_weights;
+use super::search;
 use super::state::Ending;
 use super::table::{Part, Table};
 use super::tile::Tile;
 use crate::Result;
-use crate::spec::{BISECTIONS, HIGHEST_TEMPERATURE, Probe};
+use crate::spec::Probe;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
@@ -35,7 +36,7 @@ pub fn evaluate(call: &Call<'_>, probe: &Probe) -> Result<Table> {
         Probe::Variation(other) => {
             variation([call, &call.with_problem(other)], place, parts.only())
         }
-        &Probe::Temperatures(target) => search(call, place, target.into(), parts.only()),
+        &Probe::Temperatures(target) => search::solve(call, place, target, parts.only()),
     });
     let [table] = table;
     Ok(table)
@@ -119,24 +120,5 @@ fn variation(calls: [&Call<'_>; 2], place: &Place, part: &mut Part<'_>) {
         let [a, b] =
             sides.each_ref().map(|(_, endings)| endings[row].state.l * endings[row].factor);
         part.write(row, &[((total + (a - b).abs()) / 2.0) as f32]);
-    }
-}
-
-fn search(call: &Call<'_>, place: &Place, target: f64, part: &mut Part<'_>) {
-    let mut tile = Tile::new(call, place);
-    tile.rows.iter_mut().for_each(|row| row.sink = f32::NEG_INFINITY);
-    let hottest = f64::from(HIGHEST_TEMPERATURE);
-    // Each row's temperature, as a power of the hottest.
-    let mut powers = vec![0.0f64; tile.rows.len()];
-    for turn in 1..=BISECTIONS + 1 {
-        let (endings, step) = (attend(&tile, call.splits()).endings(&tile), 0.5f64.powi(turn));
-        for (index, (row, power)) in tile.rows.iter_mut().zip(&mut powers).enumerate() {
-            part.write(index, &[row.temperature, endings[index].entropy as f32]);
-            *power += if endings[index].entropy > target { -step } else { step };
-            // Halving only ever comes close to an end of the range.
-            let is_at_an_end = turn == BISECTIONS && power.abs() + step == 1.0;
-            row.temperature =
-                hottest.powf(if is_at_an_end { power.signum() } else { *power }) as f32;
-        }
     }
 }

@@ -7,8 +7,8 @@ use super::schedule;
 use super::{Bound, DeviceTensor, Gpu, KvCache, Outputs, Plan};
 use crate::backend::{Execute, Pending, Private, Sealed, Streaming};
 use crate::error::try_filled;
-use crate::spec::{Probe, Request, record};
-use crate::{Backend, CacheConfig, Inputs, Output, Partial, Result, Tensor};
+use crate::spec::{Probe, Request, record, search};
+use crate::{Backend, CacheConfig, Error, Inputs, Output, Partial, Result, Tensor};
 use ndarray::ArrayD;
 use std::future::ready;
 use std::sync::Arc;
@@ -34,6 +34,20 @@ impl Prepared {
     fn run_once(self, gpu: &Gpu) -> Result<Pending<Vec<OnHost>>> {
         let pending = self.run(gpu)?;
         Ok(self.loan.repay_after(pending))
+    }
+
+    /// Each run is one pass, and goes on from the last one's progress.
+    async fn search(mut self, gpu: Gpu) -> Result<ArrayD<f32>> {
+        // The progress stays on the device.
+        self.outputs[0].saved = None;
+        for _ in 0..search::MOST_PASSES {
+            let solved = only_result(gpu.releasing_on_error(|| self.run(&gpu))?).await?;
+            if solved.rows().into_iter().all(|row| row[search::RESULT_WORDS - 1] > 0.0) {
+                self.loan.repay();
+                return Ok(solved);
+            }
+        }
+        Err(Error::device("the search for temperatures did not end"))
     }
 }
 
@@ -62,8 +76,19 @@ impl Execute for Gpu {
     }
 
     fn probe(&self, request: &Request<'_>, probe: &Probe) -> Result<Pending<ArrayD<f32>>> {
-        let (_, pending) = self.start(std::slice::from_ref(request), Goal::Probe(probe.clone()))?;
-        Ok(Box::pin(only_result(pending)))
+        let sequences = if request.problem.rows() > 0 { request.problem.batch() } else { 0 };
+        let mut lengths = try_filled("the lengths", sequences, [0; 2])?;
+        for (sequence, lengths) in lengths.iter_mut().enumerate() {
+            *lengths = [request.query_length(sequence), request.key_length(sequence)];
+        }
+        let goal = Goal::Probe(probe.clone(), lengths);
+        let requests = std::slice::from_ref(request);
+        Ok(match probe {
+            Probe::Temperatures(_) => {
+                Box::pin(self.prepare(requests, goal)?.1.search(self.clone()))
+            }
+            _ => Box::pin(only_result(self.start(requests, goal)?.1)),
+        })
     }
 
     fn stream(&self, config: &CacheConfig) -> Result<Box<dyn Streaming>> {

@@ -94,9 +94,14 @@ pub struct Segment {
     // The size of a pooled picture.
     pub cells_down: u32,
     pub cells_across: u32,
-    // A step of the search for temperatures, which multiplies them by 2 to this power or its negative.
+    // The segment's part of it.
+    pub first_cell_down: u32,
+    pub first_cell_across: u32,
+    pub own_cells_down: u32,
+    pub own_cells_across: u32,
+    /// How many of the sequence's first keys a strip holds, before those from `first_key` on.
+    pub kept_keys: u32,
     pub target_entropy: f32,
-    pub log_step: f32,
 
     // A streaming cache. The first two are offsets in the small inputs' buffer: of each
     // sequence's ring, and of its number of new tokens.
@@ -150,7 +155,8 @@ mod tests {
         fields!(temperatures d_entropy d_lse first_group batch kv_heads group queries keys first_query first_key total_queries
             total_keys splits lanes mode stat_bits key_lengths query_lengths sinks slopes bottom_right
             query_offset ahead behind keep_first prefix scale softcap temperature sink slack head_dim value_dim
-            accumulates cells_down cells_across target_entropy log_step rings arrivals ring_slots
+            accumulates cells_down cells_across first_cell_down first_cell_across own_cells_down
+            own_cells_across kept_keys target_entropy rings arrivals ring_slots
             last_slot);
         assert_eq!(in_shader, on_host);
         assert_eq!(*span as usize, size_of::<Segment>());

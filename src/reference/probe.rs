@@ -3,7 +3,8 @@
 use super::rows::{Row, Rows};
 use super::{Precision, softmax};
 use crate::error::try_filled;
-use crate::spec::{HIGHEST_TEMPERATURE, Probe, Problem, Request};
+use crate::spec::search::HIGHEST_TEMPERATURE;
+use crate::spec::{Probe, Problem, Request};
 use crate::{Result, Stats, Tensor};
 use ndarray::ArrayD;
 use rayon::prelude::*;
@@ -68,16 +69,17 @@ fn weights_of(row: &Row<'_>, problem: &Problem) -> Vec<f64> {
     softmax::attend(row, &with_weights, Precision::F64).weights
 }
 
-/// The temperature, and the entropy that it gives.
+/// The temperature, the entropy that it gives, and the passes taken.
 fn solve(mut row: Row<'_>, problem: &Problem, target: f64) -> Vec<f64> {
+    const PASSES: u8 = 40;
     row.sink = f64::NEG_INFINITY;
     let (mut cold, mut hot) =
         (1.0 / f64::from(HIGHEST_TEMPERATURE), f64::from(HIGHEST_TEMPERATURE));
     let mut entropy = 0.0;
-    for _ in 0..40 {
+    for _ in 0..PASSES {
         row.temperature = (cold * hot).sqrt();
         entropy = softmax::attend(&row, problem, Precision::F64).entropy;
         *(if entropy > target { &mut hot } else { &mut cold }) = row.temperature;
     }
-    vec![row.temperature, entropy]
+    vec![row.temperature, entropy, PASSES.into()]
 }

@@ -5,12 +5,27 @@ use crate::{Error, Result};
 use ndarray::{ArrayD, Axis};
 use std::ops::Range;
 
-/// The search for a temperature covers 1 over this, to this.
-pub(crate) const HIGHEST_TEMPERATURE: u32 = 10_000;
-/// Enough to pin a temperature to two parts in a million.
-pub(crate) const BISECTIONS: i32 = 22;
 const ENTROPY_TOLERANCE: f32 = 1e-3;
 const MOST_CELLS: usize = 16_384;
+
+/// What the backends' searches for temperatures agree on.
+pub(crate) mod search {
+    /// It covers 1 over this, to this.
+    pub const HIGHEST_TEMPERATURE: u32 = 10_000;
+    /// A row ends once its entropy is this near the target.
+    pub const CLOSE: f32 = 2e-5;
+    /// Or this near, after so many passes. The rest of the tolerance is left for rounding.
+    pub const CLOSE_ENOUGH: f32 = 5e-4;
+    pub const PASSES_TO_COME_CLOSE: u32 = 6;
+    /// After these, each pass halves a row's range.
+    pub const MODELLED_PASSES: u32 = 9;
+    /// With one at an end of the range, enough to pin any temperature to five parts in a million.
+    pub const MOST_PASSES: u32 = 32;
+    /// A row's temperature, its entropy, and the passes that it took, or 0 until it has ended.
+    pub const RESULT_WORDS: usize = 3;
+    /// What a device keeps of a row from one pass to the next.
+    pub const PROGRESS_WORDS: usize = 8;
+}
 
 /// A view of a call's weights, for [`Attention::measure`]. None needs memory for all of them.
 #[derive(Clone, Debug, PartialEq)]
@@ -49,6 +64,8 @@ pub struct Temperatures {
     pub entropy: ArrayD<f32>,
     /// How many rows, padding aside, are over 1e-3 from the target.
     pub unreached: usize,
+    /// How many passes over its keys the slowest row took.
+    pub passes: usize,
 }
 
 /// A measure or a search that passed every check.
@@ -61,7 +78,7 @@ pub enum Probe {
     /// No more cells than tokens.
     Pooled([usize; 2]),
     Variation(Box<Problem>),
-    /// Gives each row's temperature and entropy.
+    /// Gives each row's [`search::RESULT_WORDS`].
     Temperatures(f32),
 }
 
@@ -73,7 +90,7 @@ impl Probe {
             }
             Self::Pooled([rows, columns]) => vec![problem.batch(), problem.heads, *rows, *columns],
             Self::Variation(_) => problem.result_shape(1),
-            Self::Temperatures(_) => problem.result_shape(2),
+            Self::Temperatures(_) => problem.result_shape(search::RESULT_WORDS),
         }
     }
 }
@@ -81,8 +98,21 @@ impl Probe {
 impl<'a> Request<'a> {
     /// The call with no values and no statistics of its own.
     pub fn for_probe(options: &Attention, inputs: &'a Inputs<Tensor<'_>>) -> Result<Self> {
+        Self::with_only(Stats::ENTROPY, options, inputs)
+    }
+
+    /// The same, with what the search for temperatures needs to know of each row.
+    pub fn for_search(options: &Attention, inputs: &'a Inputs<Tensor<'_>>) -> Result<Self> {
+        Self::with_only(Stats::ENTROPY | Stats::VISIBLE_KEYS, options, inputs)
+    }
+
+    fn with_only(
+        stats: Stats,
+        options: &Attention,
+        inputs: &'a Inputs<Tensor<'_>>,
+    ) -> Result<Self> {
         let layouts = inputs.map(Tensor::layout).for_weights();
-        let problem = Problem::new(&options.unsaved().stats(Stats::ENTROPY), &layouts)?;
+        let problem = Problem::new(&options.unsaved().stats(stats), &layouts)?;
         if problem.operation == Operation::RowEntropy {
             return Err(Error::argument("weights", "given weights", "`q` and `k`, or `scores`"));
         }
@@ -142,7 +172,7 @@ impl<'a> Request<'a> {
 
 impl Temperatures {
     pub(crate) fn new(request: &Request<'_>, target: f32, solved: &ArrayD<f32>) -> Self {
-        let [temperature, entropy] = [0, 1].map(|column| {
+        let [temperature, entropy, passes] = [0, 1, 2].map(|column| {
             solved.index_axis(Axis(solved.ndim() - 1), column).as_standard_layout().into_owned()
         });
         let is_reached = |entropy: f32| (entropy - target).abs() <= ENTROPY_TOLERANCE;
@@ -151,6 +181,7 @@ impl Temperatures {
             .enumerate()
             .filter(|&(row, &h)| !request.is_padding(row) && !is_reached(h))
             .count();
-        Self { temperature, entropy, unreached }
+        let passes = passes.fold(0, |most, &passes| most.max(passes as usize));
+        Self { temperature, entropy, unreached, passes }
     }
 }

@@ -33,7 +33,7 @@ pub use tensor::Tensor;
 
 pub(crate) use attention::MAX_POSITION;
 pub(crate) use gradients::Backward;
-pub(crate) use measure::{BISECTIONS, HIGHEST_TEMPERATURE, Probe};
+pub(crate) use measure::{Probe, search};
 pub(crate) use partial::record;
 pub(crate) use problem::{Operation, Problem};
 pub(crate) use tensor::{Data, each_array};

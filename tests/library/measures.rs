@@ -80,6 +80,41 @@ fn each_measure_equals_the_same_taken_from_all_the_weights() {
     }
 }
 
+/// Strips then hold the kept keys and a band, and must still give NaN at the keys that they lack.
+#[test]
+fn narrow_windows_give_the_references_measures_with_nan_rows_and_padding() {
+    let (backends, shape) = (backends(), Shape::new(300, 421).batch(2).heads(2, 1));
+    let streaming = Mask::causal().window(20).keep_first(3);
+    let mut scores = shape.scores().scores.unwrap().into_array::<f32>().unwrap();
+    // In a kept key, in the window, and in a hidden key.
+    (scores[[0, 0, 250, 1]], scores[[1, 1, 99, 219]], scores[[0, 1, 200, 50]]) =
+        (f32::NAN, f32::NAN, f32::NAN);
+    let padded = shape.qkv().query_lengths(vec![300, 130]).key_lengths(vec![333, 421]);
+    for inputs in [Inputs::from_scores(scores), padded, shape.every_tensor()] {
+        for mask in
+            [streaming, streaming.query_offset(-150), Mask::none().window(40).query_offset(200)]
+        {
+            let attn = Attention::new().mask(mask);
+            for measure in [
+                Measure::PooledWeights { rows: 1, columns: 1 },
+                Measure::PooledWeights { rows: 37, columns: 50 },
+                Measure::TotalVariation(attn.clone().mask(mask.window(7).keep_first(9))),
+            ] {
+                let exact = attn.measure(&Reference, &inputs, &measure).unwrap().mapv(f64::from);
+                for (name, backend) in &backends {
+                    let found = attn.measure(&**backend, &inputs, &measure).unwrap();
+                    assert_close(
+                        &format!("{mask:?}, {measure:?} on {name}"),
+                        &found.into(),
+                        &exact,
+                        1e-5,
+                    );
+                }
+            }
+        }
+    }
+}
+
 #[test]
 fn a_sink_is_an_outcome_and_nan_stays_visible() {
     let inputs = Inputs::from_scores(array![[0.0f32, 0.0, 0.0], [f32::NAN, 0.0, 0.0]]);
@@ -130,6 +165,55 @@ fn rows_that_cannot_reach_the_target_get_an_end_of_the_range_and_are_counted() {
                 && (solved.temperature[1] - 1e-4).abs() < 1e-10,
             "{name}: {solved:?}"
         );
+    }
+}
+
+/// Rows whose entropy is a staircase in the temperature, at every scale that the range can reach.
+fn hard_rows() -> Array2<f32> {
+    let mut random = fastrand::Rng::with_seed(7);
+    let mut scores = Array2::from_elem((600, 300), f32::NEG_INFINITY);
+    for mut row in scores.rows_mut() {
+        let (mut key, mut logit) = (0, 0.0);
+        for _ in 0..random.usize(1..6) {
+            let count = [1, 1, 2, 3, 50][random.usize(..5)];
+            row.slice_mut(s![key..key + count]).fill(logit);
+            (key, logit) = (key + count, logit - 10f32.powf(12.0 * random.f32() - 6.0));
+        }
+    }
+    scores[[0, 0]] = f32::NAN;
+    scores.row_mut(1).slice_mut(s![..2]).assign(&array![3e37, -3e37]);
+    scores
+}
+
+#[test]
+fn hard_rows_reach_the_target_or_the_nearest_end_and_repeat_exactly() {
+    let (attn, inputs) = (Attention::new().stats(Stats::ENTROPY), Inputs::from_scores(hard_rows()));
+    let entropy_at = |temperature: ArrayD<f32>| {
+        let output = attn.run(&Reference, &inputs.clone().temperature(temperature)).unwrap();
+        output.entropy().unwrap().to_owned()
+    };
+    let [least, most] = [1e-4, 1e4].map(|end| entropy_at(ArrayD::from_elem(&[600][..], end)));
+    for (name, backend) in default_backends() {
+        for target in [0.0, 0.002, 0.4, 0.69, 0.7, 1.1, 2.5, 3.9, 4.62, 9.0] {
+            let solve = || attn.solve_temperature(&*backend, &inputs, target).unwrap();
+            let solved = solve();
+            assert_eq!(solved.temperature, solve().temperature, "{name}");
+            let (exact, mut unreached) = (entropy_at(solved.temperature.clone()), 1);
+            assert!(solved.entropy[0].is_nan(), "{name}");
+            for row in 1..600 {
+                let (found, label) =
+                    (solved.temperature[row], format!("{name}, {target}, row {row}"));
+                let nearest = target.clamp(least[row].min(most[row]), most[row]);
+                assert!((exact[row] - nearest).abs() <= 1e-3, "{label}: {}", exact[row]);
+                assert!((exact[row] - solved.entropy[row]).abs() <= 1e-4, "{label}");
+                if (nearest - target).abs() > 1e-3 {
+                    let end = if nearest < target { 1e4 } else { 1e-4 };
+                    assert!((found / end - 1.0).abs() < 1e-6, "{label}: {found}");
+                    unreached += 1;
+                }
+            }
+            assert_eq!(solved.unreached, unreached, "{name}, {target}");
+        }
     }
 }
 

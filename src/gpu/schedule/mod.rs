@@ -12,9 +12,11 @@ mod options;
 mod passes;
 mod probes;
 mod queue;
+mod search;
 mod sides;
 mod small;
 mod step;
+mod strip;
 mod summaries;
 mod work;
 
@@ -63,7 +65,7 @@ pub fn lower(hardware: &Hardware, tasks: &[Task<'_>], goal: &Goal) -> Result<Sch
         for (flat, outer) in ndarray::indices(outer_shape(task)).into_iter().enumerate() {
             let small = small::gather(&mut queue, problem, inputs, outer.slice(), flat)?;
             let results =
-                if matches!(goal, Goal::Probe(_)) { &Outputs::default() } else { outputs };
+                if matches!(goal, Goal::Probe(..)) { &Outputs::default() } else { outputs };
             let mut call = Call::new(problem, outer.slice(), inputs, results, small);
             call.keeps_record = *goal == Goal::Record;
             call.totals = outputs
@@ -80,10 +82,9 @@ pub fn lower(hardware: &Hardware, tasks: &[Task<'_>], goal: &Goal) -> Result<Sch
     }
     queue.end_wave();
 
-    if let Goal::Probe(probe) = goal {
+    if let Goal::Probe(probe, lengths) = goal {
         for Placement { call, task, .. } in &calls {
-            let result = task.outputs.stats.as_ref().expect("a probe's result");
-            probes::lower(&mut queue, call, task.launcher, probe, result)?;
+            probes::lower(&mut queue, call, task, probe, lengths)?;
         }
         return Ok(queue.finish());
     }

@@ -10,6 +10,8 @@ use crate::Result;
 use crate::gpu::kernels::{Hardware, Launcher, softmax};
 use crate::gpu::segment::Mode;
 use crate::gpu::shader::Role;
+use crate::spec::{Problem, record};
+use std::ops::Range;
 
 /// How many ways to split the keys for these calls to fill the device between them.
 pub fn splits_to_fill<'a>(
@@ -116,40 +118,97 @@ pub fn reduce(
 
 /// Writes each call's weights to its `out`, and ends the wave.
 pub fn weights(queue: &mut Queue<'_>, calls: &[Call<'_>]) -> Result<()> {
-    let calls = calls.iter().filter(|call| call.problem.keys > 0);
-    for call in calls.clone().filter(|call| call.k.is_some()) {
-        scores(queue, &Call { mask: None, bias: None, ..call.clone() })?;
-    }
-    queue.end_wave();
-    for call in calls {
-        // Dot products are turned into weights in place.
-        let call = Call { first: call.first.filter(|_| call.k.is_none()), k: None, ..call.clone() };
+    for call in with_scores(queue, calls)? {
         reduce(queue, &call, &softmax::standard(queue.hardware), 1)?;
     }
     queue.end_wave();
     Ok(())
 }
 
+/// Writes the weights of a call whose rows see no key outside these one or two ranges, and ends the
+/// wave. Each range has its own view to write to. `records` has room for two records a row, and
+/// `totals` for one.
+pub fn weights_in_ranges(
+    queue: &mut Queue<'_>,
+    call: &Call<'_>,
+    ranges: &[(Range<usize>, Operand)],
+    [records, totals]: [Operand; 2],
+) -> Result<()> {
+    let held =
+        |(keys, _): &(Range<usize>, _)| Problem { held_keys: keys.clone(), ..call.problem.clone() };
+    let problems: Vec<_> = ranges.iter().map(held).collect();
+    let parts = problems.iter().zip(ranges).map(|(problem, (keys, out))| Call {
+        problem,
+        k: call.k.map(|k| k.rows(keys.clone())),
+        out: Some(*out),
+        ..call.clone()
+    });
+    let parts: Vec<_> = parts.collect();
+    if parts.len() == 1 {
+        return weights(queue, &parts);
+    }
+
+    let (softmaxes, launcher) = (with_scores(queue, &parts)?, softmax::standard(queue.hardware));
+    for (index, part) in softmaxes.iter().enumerate() {
+        let own = records.columns(index * record::WORDS..(index + 1) * record::WORDS);
+        reduce(
+            queue,
+            &Call { stats: Some(own), keeps_record: true, ..part.clone() },
+            &launcher,
+            1,
+        )?;
+    }
+    queue.end_wave();
+    merge(queue, &Call { stats: Some(totals), keeps_record: true, ..call.clone() }, records)?;
+    queue.end_wave();
+    for part in &softmaxes {
+        each_pair(queue, part, &launcher, Some(totals))?;
+    }
+    queue.end_wave();
+    Ok(())
+}
+
+/// Writes any dot products where their weights will go, and ends the wave. Returns the softmaxes
+/// that are left to do.
+fn with_scores<'a>(queue: &mut Queue<'_>, calls: &[Call<'a>]) -> Result<Vec<Call<'a>>> {
+    let calls = calls.iter().filter(|call| call.problem.keys > 0);
+    for call in calls.clone().filter(|call| call.k.is_some()) {
+        let products = Call { mask: None, bias: None, ..call.clone() };
+        each_pair(queue, &products, &softmax::scores_launcher(), None)?;
+    }
+    queue.end_wave();
+    let in_place = |call: &Call<'a>| Call {
+        first: call.first.filter(|_| call.k.is_none()),
+        k: None,
+        ..call.clone()
+    };
+    Ok(calls.map(in_place).collect())
+}
+
 fn record_of(call: &Call<'_>, block: &Block) -> Option<(Mode, Operand)> {
     call.stats.filter(|_| call.keeps_record).map(|stats| (Mode::Partial, block.rows_of(stats)))
 }
 
-/// Writes each dot product to the call's `out`.
-fn scores(queue: &mut Queue<'_>, call: &Call<'_>) -> Result<()> {
-    let (hardware, launcher) = (queue.hardware, softmax::scores_launcher());
+/// Writes each dot product to the call's `out`, or with `totals` each weight.
+fn each_pair(
+    queue: &mut Queue<'_>,
+    call: &Call<'_>,
+    launcher: &Launcher,
+    totals: Option<Operand>,
+) -> Result<()> {
+    let (hardware, first) = (queue.hardware, call.problem.held_keys.start);
+    let totals = |block: &Block| totals.map(|totals| block.rows_of(totals));
     let obstacle = |piece: &Piece| {
-        unbindable(call.slots(&piece.block, &(0..piece.round_keys)), hardware)
+        let slots = call.slots(&piece.block, &(first..first + piece.round_keys));
+        let totals = totals(&piece.block).map(|totals| Slot::of_rows(Role::Stats, totals));
+        unbindable(slots.into_iter().chain(totals), hardware)
             .or_else(|| piece.too_much_work(call, hardware))
     };
     for piece in Piece::whole(call).fit(hardware, obstacle)? {
+        let totals = totals(&piece.block).map(|totals| (Mode::Normalise, totals));
         for keys in piece.rounds(call) {
-            queue.push([call.dispatch(
-                &launcher,
-                &piece.block,
-                &keys,
-                keys.len().div_ceil(launcher.most_keys),
-                None,
-            )]);
+            let splits = keys.len().div_ceil(launcher.most_keys);
+            queue.push([call.dispatch(launcher, &piece.block, &keys, splits, totals)]);
         }
     }
     Ok(())

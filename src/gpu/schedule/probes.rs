@@ -1,28 +1,33 @@
-//! Measures, which go through the weights a strip at a time, and the search for temperatures.
+//! Measures, which go through the weights a strip at a time.
 
 use super::block::Block;
 use super::call::Call;
 use super::fit::{Obstacle, Piece, unbindable};
-use super::operand::{BufferId, Kept, Operand, Placed, STRIP_BYTES};
-use super::passes;
+use super::operand::{BufferId, Kept, Operand, STRIP_BYTES};
 use super::queue::Queue;
 use super::step::{Dispatch, Slot};
-use crate::gpu::kernels::Launcher;
-use crate::gpu::shader::{Constant::Count, Role, source};
-use crate::spec::{BISECTIONS, HIGHEST_TEMPERATURE, Probe, record};
+use super::strip::{Lengths, StripKeys};
+use super::{Task, passes, search};
+use crate::gpu::shader::{Role, source};
+use crate::spec::{Probe, record};
 use crate::{Error, Result};
 use std::ops::Range;
+
+/// A strip with fewer weights than this costs more in dispatches than halving it could save.
+const FEWEST_PAIRS_TO_HALVE: u64 = 1 << 19;
+/// Of a strip, so that its records take no more than 4 MiB or so.
+const MOST_ROWS: usize = 1 << 16;
 
 pub fn lower(
     queue: &mut Queue<'_>,
     call: &Call<'_>,
-    launcher: &Launcher,
+    task: &Task<'_>,
     probe: &Probe,
-    result: &Placed,
+    lengths: &[Lengths],
 ) -> Result<()> {
+    let result = task.outputs.stats.as_ref().expect("a probe's result");
     let call = call.without_results();
     let [batch, heads, _, keys] = call.block.shape(call.problem.keys);
-    let per_row = |columns| result.operand(&[], call.block.shape(columns));
     match probe {
         Probe::Weights { heads, queries } => {
             let to = result.operand(&[], [batch, heads.len(), queries.len(), keys]);
@@ -30,16 +35,28 @@ pub fn lower(
         }
         &Probe::Pooled([down, across]) => {
             let picture = result.operand(&[], [batch, heads, down, across]);
-            in_strips(queue, [&call], |block, [strip]| pool(&call, block, strip, picture))
-        }
-        Probe::Variation(other) => {
-            in_strips(queue, [&call, &Call { problem: other, ..call.clone() }], |block, [a, b]| {
-                let slots = [(Role::Q, a), (Role::K, b), (Role::Out, block.rows_of(per_row(1)))];
-                let slots = slots.map(|(role, operand)| Slot::of_rows(role, operand));
-                call.reduction(source!("variation"), block, slots.into(), block.rows(), keys)
+            in_strips(queue, [&call], lengths, |block, keys, [strip]| {
+                pool(&call, block, keys, strip, picture)
             })
         }
-        &Probe::Temperatures(target) => search(queue, &call, launcher, target, per_row(2)),
+        Probe::Variation(other) => {
+            let calls = [&call, &Call { problem: other, ..call.clone() }];
+            let per_row = result.operand(&[], call.block.shape(1));
+            in_strips(queue, calls, lengths, |block, keys, [a, b]| {
+                let slots = [(Role::Q, a), (Role::K, b), (Role::Out, block.rows_of(per_row))];
+                let slots = slots.map(|(role, operand)| Slot::of_rows(role, operand)).into();
+                let mut dispatch = call.reduction(
+                    source!("variation"),
+                    block,
+                    slots,
+                    block.rows(),
+                    keys.columns(),
+                );
+                dispatch.segment.keys = keys.columns() as u32;
+                vec![dispatch]
+            })
+        }
+        &Probe::Temperatures(target) => search::lower(queue, &call, task, target),
     }
 }
 
@@ -64,85 +81,95 @@ fn chosen_weights(
 fn in_strips<const N: usize>(
     queue: &mut Queue<'_>,
     calls: [&Call<'_>; N],
-    consume: impl Fn(&Block, [Operand; N]) -> Dispatch,
+    lengths: &[Lengths],
+    consume: impl Fn(&Block, &StripKeys, [Operand; N]) -> Vec<Dispatch>,
 ) -> Result<()> {
-    let (hardware, keys) = (queue.hardware, calls[0].problem.keys);
+    let (hardware, problems) = (queue.hardware, calls.map(|call| call.problem));
     let room = STRIP_BYTES.min(hardware.binding_bytes() - hardware.alignment());
-    Error::check_limit("a row of weights, in bytes,", 4 * keys as u64, "strip_bytes", room)?;
-    let strips = |block: &Block| {
-        std::array::from_fn(|index| Operand::dense(BufferId::Strip(index), 0, block.shape(keys)))
+    let row_bytes = 4 * problems[0].keys as u64;
+    Error::check_limit("a row of weights, in bytes,", row_bytes, "strip_bytes", room)?;
+    let keys_of = |block: &Block| StripKeys::seen_by(block, &problems, lengths);
+    let pairs = |block: &Block| block.rows() as u64 * keys_of(block).columns().max(1) as u64;
+    let strips = |block: &Block, keys: &StripKeys| {
+        let shape = block.shape(keys.columns());
+        std::array::from_fn(|index| Operand::dense(BufferId::Strip(index), 0, shape))
     };
     let pieces = Piece::whole(calls[0]).fit(hardware, |Piece { block, .. }| {
-        let bytes = 4 * block.rows() as u64 * keys.max(1) as u64;
-        let too_large = (bytes > room).then_some(Obstacle::Scratch(bytes));
-        too_large.or_else(|| unbindable(consume(block, strips(block)).operands, hardware))
+        let (keys, all) = (keys_of(block), pairs(block));
+        let halving_saves_a_fifth = || block.halves(2).iter().map(pairs).sum::<u64>() < all / 5 * 4;
+        if all >= FEWEST_PAIRS_TO_HALVE && block.queries.len() > 1 && halving_saves_a_fifth() {
+            return Some(Obstacle::Queries);
+        }
+        if 4 * all > room || block.rows() > MOST_ROWS {
+            return Some(Obstacle::Scratch(4 * all));
+        }
+        let dispatches = consume(block, &keys, strips(block, &keys));
+        unbindable(dispatches.into_iter().flat_map(|dispatch| dispatch.operands), hardware)
     })?;
+
+    let rows = pieces.iter().map(|piece| piece.block.rows()).max().unwrap_or(0);
+    let [records, totals] = [(Kept::Records, 2), (Kept::Totals, 1)]
+        .map(|(kind, count)| queue.reserve_kept(kind, [1, 1, rows, count * record::WORDS]));
     for Piece { block, .. } in pieces {
-        let strips: [Operand; N] = strips(&block);
-        let calls = calls.iter().zip(strips).map(|(&call, strip)| Call {
-            block: block.clone(),
-            out: Some(strip.starting_at(&block)),
-            ..call.clone()
-        });
-        passes::weights(queue, &calls.collect::<Vec<_>>())?;
-        queue.push([consume(&block, strips)]);
+        let keys = keys_of(&block);
+        let strips: [Operand; N] = strips(&block, &keys);
+        let of_block = |all: Operand| {
+            Operand::dense(all.buffer, all.start, block.shape(all.shape[3])).starting_at(&block)
+        };
+        for (&call, strip) in calls.iter().zip(strips) {
+            let call = Call { block: block.clone(), ..call.clone() };
+            let ranges = keys.views(strip.starting_at(&block));
+            passes::weights_in_ranges(queue, &call, &ranges, [records, totals].map(of_block))?;
+        }
+        consume(&block, &keys, strips).into_iter().for_each(|dispatch| queue.push([dispatch]));
         queue.end_wave();
     }
     Ok(())
 }
 
-fn pool(call: &Call<'_>, block: &Block, strip: Operand, picture: Operand) -> Dispatch {
-    let ([.., down, across], queries) = (picture.shape, call.problem.queries);
-    let cell_of = |query: usize| (((query as u64 + 1) * down as u64 - 1) / queries as u64) as usize;
-    let touched = cell_of(block.queries.start)..cell_of(block.queries.end - 1) + 1;
-    let cells =
-        picture.part([block.batch.clone(), block.heads.clone(), touched.clone(), 0..across]);
-    let in_a_cell =
-        queries.div_ceil(down).min(block.queries.len()) * call.problem.keys.div_ceil(across);
-    let slots = vec![Slot::of_rows(Role::Q, strip), Slot::of_rows(Role::Out, cells)];
-    let mut dispatch =
-        call.reduction(source!("pool"), block, slots, cells.shape.iter().product(), in_a_cell);
-    let segment = &mut dispatch.segment;
-    (segment.cells_down, segment.cells_across) = (down as u32, across as u32);
-    (segment.first_key, segment.splits) = (touched.start as u32, touched.len() as u32);
-    dispatch
-}
-
-fn search(
-    queue: &mut Queue<'_>,
+/// A dispatch for each run of cells across, so that those with no weights get few threads.
+fn pool(
     call: &Call<'_>,
-    launcher: &Launcher,
-    target: f32,
-    result: Operand,
-) -> Result<()> {
-    let temperatures = queue.reserve_small("temperature", call.block.shape(1))?;
-    let records = queue.reserve_kept(Kept::Records, call.block.shape(record::WORDS));
-    let mut trial = call.recording(records);
-    trial.small.temperature = Some(temperatures);
-
-    let hardware = queue.hardware;
-    let bisect = |block: &Block, turn: i32| {
-        let slots = [(Role::Q, records), (Role::Out, temperatures), (Role::Stats, result)];
-        let slots = slots.map(|(role, operand)| Slot::of_rows(role, block.rows_of(operand)));
-        // It reads no small input, and binding those would overlap the temperatures.
-        let bare = Call { small: Default::default(), ..call.clone() };
-        let mut dispatch = bare.reduction(source!("bisect"), block, slots.into(), block.rows(), 1);
-        dispatch.constants.push(("HIGHEST_TEMPERATURE", Count(HIGHEST_TEMPERATURE)));
+    block: &Block,
+    keys: &StripKeys,
+    strip: Operand,
+    picture: Operand,
+) -> Vec<Dispatch> {
+    let ([.., down, across], problem) = (picture.shape, call.problem);
+    let cells_of = |tokens: &Range<usize>, cells: usize, len: usize| {
+        let cell_of =
+            |token: usize| (((token as u64 + 1) * cells as u64 - 1) / len as u64) as usize;
+        cell_of(tokens.start)..cell_of(tokens.end - 1) + 1
+    };
+    let touched = cells_of(&block.queries, down, problem.queries);
+    let band = cells_of(&keys.band, across, problem.keys);
+    let kept = match keys.kept {
+        0 => 0,
+        kept => cells_of(&(0..kept), across, problem.keys).end.min(band.start),
+    };
+    let rows_in_a_cell = problem.queries.div_ceil(down).min(block.queries.len());
+    let keys_in_a_cell = problem.keys.div_ceil(across);
+    let runs = [
+        (0..kept, keys_in_a_cell.min(keys.kept)),
+        (kept..band.start, 1),
+        (band.clone(), keys_in_a_cell.min(keys.columns())),
+        (band.end..across, 1),
+    ];
+    let dispatch = |(run, keys_in_a_cell): (Range<usize>, usize)| {
+        let cells =
+            picture.part([block.batch.clone(), block.heads.clone(), touched.clone(), run.clone()]);
+        let slots = vec![Slot::of_rows(Role::Q, strip), Slot::of_rows(Role::Out, cells)];
+        let (items, terms) = (cells.shape.iter().product(), rows_in_a_cell * keys_in_a_cell);
+        let mut dispatch = call.reduction(source!("pool"), block, slots, items, terms);
         let segment = &mut dispatch.segment;
-        (segment.accumulates, segment.target_entropy) = ((turn > 0).into(), target);
-        segment.log_step = (HIGHEST_TEMPERATURE as f32).log2() / 2f32.powi(turn);
+        (segment.first_key, segment.keys) = (keys.band.start as u32, keys.band.len() as u32);
+        segment.kept_keys = keys.kept as u32;
+        (segment.cells_down, segment.cells_across) = (down as u32, across as u32);
+        (segment.first_cell_down, segment.own_cells_down) =
+            (touched.start as u32, touched.len() as u32);
+        (segment.first_cell_across, segment.own_cells_across) =
+            (run.start as u32, run.len() as u32);
         dispatch
     };
-    let pieces = Piece::whole(call)
-        .fit(hardware, |piece| unbindable(bisect(&piece.block, 0).operands, hardware))?;
-    let to_fill = passes::splits_to_fill(hardware, [(call, launcher)]);
-    for turn in 0..=BISECTIONS + 1 {
-        if turn > 0 {
-            passes::reduce(queue, &trial, launcher, to_fill)?;
-            queue.end_wave();
-        }
-        pieces.iter().for_each(|piece| queue.push([bisect(&piece.block, turn)]));
-        queue.end_wave();
-    }
-    Ok(())
+    runs.into_iter().filter(|(run, _)| !run.is_empty()).map(dispatch).collect()
 }

@@ -1,0 +1,86 @@
+//! The weights of a block of rows, for only those keys that position lets any of them see.
+
+use super::block::Block;
+use super::operand::Operand;
+use crate::spec::Problem;
+use std::ops::Range;
+
+/// Ranges start and end on multiples of this where they can, so that rows are read in fours.
+const ALIGNMENT: usize = 4;
+
+/// The keys that a strip has columns for: some first ones, and then a band.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StripKeys {
+    /// 0, or fewer than the keys before the band.
+    pub kept: usize,
+    /// Empty only if there are no keys, so a row that is NaN always has a weight to show it.
+    pub band: Range<usize>,
+}
+
+/// A sequence's queries and keys, without padding.
+pub type Lengths = [usize; 2];
+
+impl StripKeys {
+    /// For these problems together. `lengths` has an entry for each sequence.
+    pub fn seen_by(block: &Block, problems: &[&Problem], lengths: &[Lengths]) -> Self {
+        let total = problems[0].keys;
+        let (mut kept, mut start, mut end) = (0, total, 0);
+        for &[queries, keys] in &lengths[block.batch.clone()] {
+            let real = block.queries.start..block.queries.end.min(queries);
+            for rule in problems.iter().map(|p| &p.options.mask).filter(|_| !real.is_empty()) {
+                let offset = rule.query_offset.map_or(keys as i128 - queries as i128, i128::from);
+                let key = |from_query: i128| (offset + from_query).clamp(0, keys as i128) as usize;
+                let first = rule.window.map_or(0, |w| key(real.start as i128 + 1 - w as i128));
+                let past = rule.lookahead.map_or(keys, |r| key(real.end as i128 + r as i128));
+                kept = kept.max(rule.keep_first.min(first).min(past));
+                (start, end) = (start.min(first), end.max(past));
+            }
+        }
+        let end = end.max(1).next_multiple_of(ALIGNMENT).min(total);
+        let start = start.min(end.saturating_sub(1)) / ALIGNMENT * ALIGNMENT;
+        match kept.next_multiple_of(ALIGNMENT) {
+            kept if kept < start => Self { kept, band: start..end },
+            _ => Self { kept: 0, band: 0..end },
+        }
+    }
+
+    pub fn columns(&self) -> usize {
+        self.kept + self.band.len()
+    }
+
+    /// Each range of keys, and a view of the strip in which those keys have their own indices.
+    pub fn views(&self, strip: Operand) -> Vec<(Range<usize>, Operand)> {
+        let skipped = 4 * (self.band.start - self.kept) as u64;
+        let band =
+            (self.band.clone(), Operand { start: strip.start.wrapping_sub(skipped), ..strip });
+        (self.kept > 0).then_some((0..self.kept, strip)).into_iter().chain([band]).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Attention, DType, Inputs, Layout, Mask};
+
+    #[test]
+    fn a_strip_has_the_keys_that_its_rows_see_and_few_others() {
+        let scores = Inputs::from_scores(Layout::new(DType::F32, &[1, 1, 8192, 8192]));
+        let block = Block { batch: 0..1, heads: 0..1, queries: 4096..4352, group: 1 };
+        let streaming = Mask::causal().window(129).keep_first(3);
+        for (masks, lengths, kept, band) in [
+            (&[Mask::none()][..], [8192, 8192], 0, 0..8192),
+            (&[Mask::causal()], [8192, 8192], 0, 0..4352),
+            (&[streaming], [8192, 8192], 4, 3968..4352),
+            (&[streaming.query_offset(-4000)], [8192, 8192], 0, 0..352),
+            (&[streaming, Mask::causal()], [8192, 8192], 0, 0..4352),
+            (&[Mask::none()], [8192, 1000], 0, 0..1000),
+            (&[streaming], [4200, 5200], 4, 4968..5200),
+            (&[Mask::none()], [4096, 8192], 0, 0..4),
+        ] {
+            let problem = |mask: &Mask| Problem::new(&Attention::new().mask(*mask), &scores);
+            let problems: Vec<_> = masks.iter().map(|mask| problem(mask).unwrap()).collect();
+            let found = StripKeys::seen_by(&block, &Vec::from_iter(&problems), &[lengths]);
+            assert_eq!(found, StripKeys { kept, band }, "{masks:?}, {lengths:?}");
+        }
+    }
+}
