@@ -1,7 +1,6 @@
 use super::*;
 use crate::{Attention, CacheConfig, Cpu, DType, Inputs, Mask, Measure, Output, Stats, Stream};
 use ndarray::Array4;
-use std::collections::BTreeSet;
 use std::task::{Context, Waker};
 
 fn tokens(count: usize) -> Array4<f32> {
@@ -12,12 +11,13 @@ fn attention() -> Attention {
     Attention::new().mask(Mask::causal().window(9)).stats(Stats::ENTROPY)
 }
 
-fn idle(gpu: &Gpu) -> BTreeSet<Buffer> {
-    lock(&gpu.shared.pool.0).iter().cloned().collect()
+fn idle(gpu: &Gpu) -> Vec<Buffer> {
+    let mut buffers = Vec::from(lock(&gpu.shared.pool.0).clone());
+    buffers.sort();
+    buffers
 }
 
 #[test]
-#[allow(clippy::mutable_key_type, reason = "buffers are ordered by identity")]
 fn calls_of_similar_lengths_make_no_more_buffers() {
     let gpu = Gpu::new().unwrap();
     let mut stream = Stream::new(&gpu, &CacheConfig::new(DType::F32, 2, 8).window(9)).unwrap();
@@ -70,6 +70,8 @@ fn what_an_earlier_call_left_reaches_no_result() {
 fn a_dropped_call_gives_nothing_back() {
     let (gpu, x, attn) = (Gpu::new().unwrap(), tokens(20), attention());
     let inputs = Inputs::new(&x, &x, &x);
+    attn.run(&gpu, &inputs).unwrap();
+    lock(&gpu.shared.pool.0).clear();
     // Holds up the waiter, so that the call cannot finish.
     let (open, gate) = std::sync::mpsc::channel::<()>();
     drop(gpu.shared.waiter.run(move || gate.recv().map_err(Error::device)));
