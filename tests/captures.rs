@@ -84,8 +84,11 @@ fn a_target_entropy_takes_at_most_eight_passes() {
                 assert!((2..=8).contains(&solved.passes), "{label}: {} passes", solved.passes);
 
                 let there = inputs.clone().temperature(&solved.temperature);
-                let exact = attn.run(&Reference, &there).unwrap();
-                for (&entropy, &found) in exact.entropy().unwrap().iter().zip(&solved.temperature) {
+                let [own, exact] = [backend, &Reference].map(|on| attn.run(on, &there).unwrap());
+                let (own, exact) = (own.entropy().unwrap(), exact.entropy().unwrap());
+                for ((&own, &exact), &found) in own.iter().zip(&exact).zip(&solved.temperature) {
+                    // Colder than this, rounding a logit to f32 moves the entropy measurably.
+                    let entropy = if found < 1e-2 { own } else { exact };
                     let end = if entropy < target { 1e4 } else { 1e-4 };
                     let is_solved = (entropy - target).abs() <= 1e-3 || found == end;
                     assert!(is_solved, "{label}: {entropy} nats at {found}");
