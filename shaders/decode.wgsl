@@ -3,7 +3,8 @@
 // A workgroup takes the TILE_ROWS rows that share a KV head, and one split of its keys, 64 at a
 // time. K and V go straight from memory to registers, once, in 128-byte runs. For the scores 8
 // threads share four keys and divide their features. For the values VALUE_LANES threads share the
-// features, and the rest of the workgroup divides the keys.
+// features, and the rest of the workgroup divides the keys. A thread starts the loads of
+// several such passes together, and so waits for memory once for them all.
 
 #use state
 #use row
@@ -37,12 +38,17 @@ fn set_tile_weights(row: u32, quad: u32, bits: vec4u) {
 fn score_tile(work: Work, span: Span, first_key: u32, thread: u32) {
     let rows = key_rows(seg.k, work, span, first_key + thread / KEY_LANES * 4u + vec4u(0u, 1u, 2u, 3u));
     var scores = array<vec4f, TILE_ROWS>();
-    for (var first = 0u; first < KEY_QUADS; first += KEY_LANES) {
-        let c = first + thread % KEY_LANES;
-        if c >= KEY_QUADS { break; }
+    for (var first = 0u; first < KEY_QUADS; first += KEY_PASSES * KEY_LANES) {
+        if first + thread % KEY_LANES >= KEY_QUADS { break; }
+#unroll i KEY_PASSES
+        let quad = first + i * KEY_LANES + thread % KEY_LANES;
+        let c = min(quad, KEY_QUADS - 1u);
         let k = transpose(mat4x4f(k_quad(rows.x, c), k_quad(rows.y, c), k_quad(rows.z, c), k_quad(rows.w, c)));
+        // A branch here would make each pass wait for its own loads.
+        let is_real = KEY_QUADS % (KEY_PASSES * KEY_LANES) == 0u || quad < KEY_QUADS;
 #unroll r TILE_ROWS
-        scores[r] = add_columns(scores[r], bitcast<vec4f>(queries[r][c]), k);
+        scores[r] = select(scores[r], add_columns(scores[r], bitcast<vec4f>(queries[r][c]), k), is_real);
+#end
 #end
     }
 #unroll r TILE_ROWS
@@ -50,6 +56,41 @@ fn score_tile(work: Work, span: Span, first_key: u32, thread: u32) {
 #end
     workgroupBarrier();
 }
+
+#if VALUE_DIM
+// The fours of keys that the workgroup takes in one pass over the values.
+const PASS_QUADS = THREADS / VALUE_LANES;
+
+// A thread's share of the tile's weighted values.
+fn weighted_values(work: Work, span: Span, first_key: u32, thread: u32) -> array<vec4f, TILE_ROWS> {
+    let c = min(thread % VALUE_LANES, VALUE_QUADS - 1u);
+    var fresh = array<vec4f, TILE_ROWS>();
+    for (var first = 0u; first < TILE_QUADS; first += VALUE_PASSES * PASS_QUADS) {
+        let j = first + thread / VALUE_LANES;
+        var v = array<mat4x4f, VALUE_PASSES>();
+        var probe = vec4f(0.0);
+#unroll i VALUE_PASSES
+        let rows = key_rows(seg.v, work, span, first_key + 4u * (j + i * PASS_QUADS) + vec4u(0u, 1u, 2u, 3u));
+        v[i] = mat4x4f(v_quad(rows.x, c), v_quad(rows.y, c), v_quad(rows.z, c), v_quad(rows.w, c));
+        probe += v[i][0] + v[i][1] + v[i][2] + v[i][3];
+#end
+        if is_finite(probe) {
+#unroll i VALUE_PASSES
+#unroll r TILE_ROWS
+            fresh[r] = add_columns(fresh[r], bitcast<vec4f>(weights[r][j + i * PASS_QUADS]), v[i]);
+#end
+#end
+        } else {
+#unroll i VALUE_PASSES
+#unroll r TILE_ROWS
+            fresh[r] = add_visible_values(fresh[r], weights[r][j + i * PASS_QUADS], v[i]);
+#end
+#end
+        }
+    }
+    return fresh;
+}
+#end
 
 @compute @workgroup_size(THREADS)
 fn main(
@@ -76,22 +117,7 @@ fn main(
         weigh_tile(span, first_key, thread);
 #if VALUE_DIM
         workgroupBarrier();
-        let c = min(thread % VALUE_LANES, VALUE_QUADS - 1u);
-        var fresh = array<vec4f, TILE_ROWS>();
-        for (var first = 0u; first < TILE_QUADS; first += THREADS / VALUE_LANES) {
-            let j = first + thread / VALUE_LANES;
-            let rows = key_rows(seg.v, work, span, first_key + 4u * j + vec4u(0u, 1u, 2u, 3u));
-            let v = mat4x4f(v_quad(rows.x, c), v_quad(rows.y, c), v_quad(rows.z, c), v_quad(rows.w, c));
-            if is_finite(v[0] + v[1] + v[2] + v[3]) {
-#unroll r TILE_ROWS
-                fresh[r] = add_columns(fresh[r], bitcast<vec4f>(weights[r][j]), v);
-#end
-            } else {
-#unroll r TILE_ROWS
-                fresh[r] = add_visible_values(fresh[r], weights[r][j], v);
-#end
-            }
-        }
+        let fresh = weighted_values(work, span, first_key, thread);
 #unroll r TILE_ROWS
         sums[r] = fma(sums[r], vec4f(factors[r]), fresh[r]);
 #end

@@ -30,6 +30,18 @@ fn other_tile_sizes_are_right_or_refused() {
     assert!("prefill/tall".parse::<Kernel>().is_err());
 }
 
+#[test]
+fn decode_computes_no_spare_rows_for_a_lone_query() {
+    let gpu = gpu().with_kernel("decode".parse().unwrap());
+    for (queries, heads, rows) in [(1, 2, 1), (1, 4, 2), (1, 8, 4), (2, 2, 4), (9, 2, 4)] {
+        let inputs = Shape::new(queries, 150).heads(heads, 2).qkv();
+        let text = &gpu.plan(&plain(), &inputs.map(Tensor::layout)).unwrap().wgsl()[0].1;
+        assert!(text.contains(&format!("const TILE_ROWS = {rows}u;")), "{queries} by {heads}");
+        let expected = Expected::strict(&plain(), &inputs).unwrap();
+        assert_passes("decode", &plain().run(&gpu, &inputs).unwrap(), &expected);
+    }
+}
+
 /// Hardware reads f16 so. A software driver would read pairs of words, were it given `SHADER_INT64`.
 #[test]
 fn native_f16_reads_are_right() {

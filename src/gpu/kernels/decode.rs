@@ -7,6 +7,11 @@ use crate::spec::Problem;
 const THREADS: usize = 128;
 const TILE_KEYS: usize = 64;
 const MOST_KEYS: usize = 8192;
+/// The threads that share four keys, for the scores.
+const KEY_LANES: usize = THREADS * 4 / TILE_KEYS;
+/// Several queries get a tile at least this tall. One height serves any number of them, so that a
+/// new length compiles nothing.
+const SHARED_ROWS: usize = 4;
 
 /// With a tile as tall as a group of heads where that fits, unless `tile_rows` names one.
 pub fn launcher(
@@ -18,19 +23,22 @@ pub fn launcher(
     if problem.has_second_pass() {
         return None;
     }
-    let tallest = problem.group().next_power_of_two().max(4);
+    let lowest = if problem.queries > 1 { SHARED_ROWS } else { 1 };
+    let tallest = problem.group().next_power_of_two().max(lowest);
     let wanted = |rows: &usize| tile_rows.map_or(*rows <= tallest, |named| *rows == named);
     [16, 8, 4, 2, 1].into_iter().filter(wanted).find_map(|rows| {
-        let value_lanes =
-            problem.value_dim.div_ceil(4).next_power_of_two().max(THREADS * 4 / TILE_KEYS);
-        let launcher = Launcher::tiled(source!("decode"), THREADS, [rows, TILE_KEYS], MOST_KEYS);
-        let bytes = 16 * rows * (problem.head_dim.div_ceil(4) + THREADS + TILE_KEYS / 4);
-        weigh::add_to(
-            launcher.with([("VALUE_LANES", value_lanes)]),
-            hardware,
-            THREADS,
-            [rows, TILE_KEYS],
-            bytes,
-        )
+        let (key_quads, value_quads) =
+            (problem.head_dim.div_ceil(4), problem.value_dim.div_ceil(4));
+        let value_lanes = value_quads.next_power_of_two().max(KEY_LANES);
+        // Each pass that is loaded ahead takes 16 registers, and a tall tile has few to spare.
+        let most_value_passes = if rows <= 4 { 4 } else { 2 };
+        let launcher = Launcher::tiled(source!("decode"), THREADS, [rows, TILE_KEYS], MOST_KEYS)
+            .with([
+                ("VALUE_LANES", value_lanes),
+                ("KEY_PASSES", key_quads.div_ceil(KEY_LANES).min(2)),
+                ("VALUE_PASSES", (value_lanes / KEY_LANES).min(most_value_passes)),
+            ]);
+        let bytes = 16 * rows * (key_quads + THREADS + TILE_KEYS / 4);
+        weigh::add_to(launcher, hardware, THREADS, [rows, TILE_KEYS], bytes)
     })
 }
