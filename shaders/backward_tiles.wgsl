@@ -45,30 +45,63 @@ fn walked_quad(starts: vec2u, second: bool, quad: u32) -> vec4f {
     return walked_first(starts.x, quad);
 }
 
-fn products(walk: Walk, stop: Stop, second: bool, thread: u32) -> mat4x4f {
-    var result = mat4x4f();
-    let quads = quads_of(second);
-    for (var first_quad = 0u; first_quad < quads; first_quad += CHUNK_QUADS) {
-        let staged = thread % CHUNK_QUADS * CHUNK_STRIDE;
-        let quad = min(first_quad + thread % CHUNK_QUADS, quads - 1u);
+// A thread's share of one chunk of features of both sides.
+struct Features {
+    held: array<vec4f, HELD_PASSES>,
+    walked: array<vec4f, WALKED_PASSES>,
+}
+
+fn load_features(walk: Walk, stop: Stop, second: bool, first_quad: u32, thread: u32) -> Features {
+    let quad = min(first_quad + thread % CHUNK_QUADS, quads_of(second) - 1u);
+    var features = Features();
 #unroll i HELD_PASSES
-        let item = (thread + i * THREADS) / CHUNK_QUADS;
-        tile[staged + item] = held_quad(held_starts(walk, item), second, quad);
+    features.held[i] = held_quad(held_starts(walk, (thread + i * THREADS) / CHUNK_QUADS), second, quad);
 #end
 #unroll i WALKED_PASSES
-        let item = (thread + i * THREADS) / CHUNK_QUADS;
-        tile[staged + HELD + item % 4u * 16u + item / 4u] = walked_quad(walked_starts(walk, stop, item), second, quad);
+    features.walked[i] = walked_quad(walked_starts(walk, stop, (thread + i * THREADS) / CHUNK_QUADS), second, quad);
 #end
-        workgroupBarrier();
-        for (var c = 0u; c < min(CHUNK_QUADS, quads - first_quad); c++) {
-            let walked = transpose(four_staged(c * CHUNK_STRIDE + HELD + thread % 16u, 16u));
+    return features;
+}
+
+fn add_products(before: mat4x4f, features: Features, second: bool, first_quad: u32, thread: u32) -> mat4x4f {
+    let staged = thread % CHUNK_QUADS * CHUNK_STRIDE;
+#unroll i HELD_PASSES
+    tile[staged + (thread + i * THREADS) / CHUNK_QUADS] = features.held[i];
+#end
+#unroll i WALKED_PASSES
+    let item = (thread + i * THREADS) / CHUNK_QUADS;
+    tile[staged + HELD + item % 4u * 16u + item / 4u] = features.walked[i];
+#end
+    workgroupBarrier();
+    var result = before;
+    // A constant where it can be, since a branch would part the two vectors' loads.
+    let quads = select(min(CHUNK_QUADS, quads_of(second) - first_quad), CHUNK_QUADS, quads_of(second) % CHUNK_QUADS == 0u);
+    for (var c = 0u; c < quads; c++) {
+        let walked = transpose(four_staged(c * CHUNK_STRIDE + HELD + thread % 16u, 16u));
 #unroll r 4
-            result[r] = add_columns(result[r], tile[c * CHUNK_STRIDE + thread / 16u * 4u + r], walked);
+        result[r] = add_columns(result[r], tile[c * CHUNK_STRIDE + thread / 16u * 4u + r], walked);
 #end
-        }
-        workgroupBarrier();
     }
+    workgroupBarrier();
     return result;
+}
+
+// The products of the first vectors, and of the second. A chunk of each is loaded at once, so that a
+// thread waits for memory once for both.
+fn products(walk: Walk, stop: Stop, thread: u32) -> array<mat4x4f, 2> {
+    var first = mat4x4f();
+    var second = mat4x4f();
+    for (var quad = 0u; quad < max(KEY_QUADS, SECOND_QUADS); quad += CHUNK_QUADS) {
+        let of_first = load_features(walk, stop, false, quad, thread);
+#if SECOND_QUADS
+        let of_second = load_features(walk, stop, true, quad, thread);
+#end
+        if KEY_QUADS >= SECOND_QUADS || quad < KEY_QUADS { first = add_products(first, of_first, false, quad, thread); }
+#if SECOND_QUADS
+        if SECOND_QUADS >= KEY_QUADS || quad < SECOND_QUADS { second = add_products(second, of_second, true, quad, thread); }
+#end
+    }
+    return array(first, second);
 }
 
 // Which vector a chunk of the sums belongs to, and a thread's quad of it.
@@ -83,18 +116,36 @@ fn chunk_at(index: u32, thread: u32) -> Chunk {
     return Chunk(second, 16u * (index - select(0u, first_chunks, second)) + thread % 16u);
 }
 
-// Summing a stop apart before it joins keeps long walks accurate.
-fn summed(walk: Walk, stop: Stop, multipliers: Multipliers, chunk: Chunk, thread: u32) -> mat4x4f {
+// Each chunk of the sums takes the walked items' vectors in steps of CHUNK_ITEMS. A thread starts
+// to load its share of the next step before it waits for this one's.
+const CHUNK_STEPS = WALKED / CHUNK_ITEMS;
+var<private> next_vectors: array<vec4f, VECTOR_PASSES>;
+
+// `step` counts from the workgroup's first chunk.
+fn load_vectors(walk: Walk, stop: Stop, first_chunk: u32, step: u32, thread: u32) {
+    if step < PART_CHUNKS * CHUNK_STEPS {
+        let chunk = chunk_at(min(first_chunk + step / CHUNK_STEPS, CHUNKS - 1u), thread);
+        let quad = min(chunk.quad, quads_of(chunk.second) - 1u);
+#unroll i VECTOR_PASSES
+        let item = step % CHUNK_STEPS * CHUNK_ITEMS + (thread + i * THREADS) / 16u;
+        next_vectors[i] = walked_quad(walked_starts(walk, stop, item), chunk.second, quad);
+#end
+    }
+}
+
+// Chunk `c` of the part. Summing a stop apart before it joins keeps long walks accurate.
+fn summed(walk: Walk, stop: Stop, multipliers: Multipliers, first_chunk: u32, c: u32, thread: u32) -> mat4x4f {
     let own = thread / 16u * 4u * MULTIPLIER_STRIDE;
+    let second = chunk_at(first_chunk + c, thread).second;
 #unroll r 4
-    tile[own + r * MULTIPLIER_STRIDE + thread % 16u] = select(multipliers.first[r], multipliers.second[r], chunk.second);
+    tile[own + r * MULTIPLIER_STRIDE + thread % 16u] = select(multipliers.first[r], multipliers.second[r], second);
 #end
     var fresh = mat4x4f();
-    let quad = min(chunk.quad, quads_of(chunk.second) - 1u);
     for (var first = 0u; first < WALKED; first += CHUNK_ITEMS) {
+        let staged = next_vectors;
+        load_vectors(walk, stop, first_chunk, c * CHUNK_STEPS + first / CHUNK_ITEMS + 1u, thread);
 #unroll i VECTOR_PASSES
-        let starts = walked_starts(walk, stop, first + (thread + i * THREADS) / 16u);
-        tile[VECTORS_AT + thread + i * THREADS] = tamed(walked_quad(starts, chunk.second, quad));
+        tile[VECTORS_AT + thread + i * THREADS] = tamed(staged[i]);
 #end
         workgroupBarrier();
         for (var j = 0u; j < CHUNK_ITEMS / 4u; j++) {
@@ -110,7 +161,6 @@ fn summed(walk: Walk, stop: Stop, multipliers: Multipliers, chunk: Chunk, thread
 
 // Whether `mask` and `bias` leave nothing of this stop to compute.
 fn is_all_hidden(turn: u32, keys: vec4u) -> bool {
-    if !MASK && !BIAS { return false; }
     if any_is_visible(keys) { atomicStore(&last_visible_turn, turn); }
     return workgroupUniformLoad(&last_visible_turn) != turn;
 }
@@ -146,12 +196,19 @@ fn main(
     for (var turn = walk.begin; turn < walk.end; turn++) {
         let stop = next;
         next = next_stop(walk, stop);
-        let keys = open_stop(walk, stop, held, thread % 16u * 4u + vec4u(0u, 1u, 2u, 3u));
-        if is_all_hidden(turn, keys) { continue; }
-        let scores = products(walk, stop, false, thread);
-        let multipliers = multipliers_of(keys, scores, products(walk, stop, true, thread));
+        let walked = thread % 16u * 4u + vec4u(0u, 1u, 2u, 3u);
+        var keys = vec4u(0u);
+        if MASK || BIAS {
+            keys = open_stop(walk, stop, held, walked);
+            if is_all_hidden(turn, keys) { continue; }
+        }
+        let both = products(walk, stop, thread);
+        // As late as can be, since the rows take registers.
+        if !MASK && !BIAS { keys = open_stop(walk, stop, held, walked); }
+        let multipliers = multipliers_of(keys, both[0], both[1]);
+        load_vectors(walk, stop, first_chunk, 0u, thread);
 #unroll c PART_CHUNKS
-        if first_chunk + c < CHUNKS { sums[c] += summed(walk, stop, multipliers, chunk_at(first_chunk + c, thread), thread); }
+        if first_chunk + c < CHUNKS { sums[c] += summed(walk, stop, multipliers, first_chunk, c, thread); }
 #end
     }
 

@@ -3,6 +3,9 @@
 // A workgroup takes 4 * KEY_LANES keys of one head, and walks the queries that position lets see
 // them. A thread takes four keys by four queries at a time. The weights are made again from each
 // row's largest logit and factor, which an earlier pass left in `stats`.
+//
+// With HOLDS_KEYS a thread keeps its keys in registers. Otherwise Q and K pass through workgroup
+// memory in chunks of features, as in `prefill`.
 
 #use state
 #use row
@@ -10,15 +13,14 @@
 #use lane_sums
 
 const ROW_LANES = THREADS / KEY_LANES;
+const TILE_QUERIES = 4u * ROW_LANES;
 
+// Each `scores_of` gives a column for each of a thread's queries.
 #if HOLDS_KEYS
 var<private> held: array<array<vec4f, KEY_QUADS>, 4>;
-#end
 
-// A column for each query.
-fn scores_of(q_rows: vec4u, k_rows: vec4u, keys: vec4u) -> mat4x4f {
+fn scores_of(q_rows: vec4u) -> mat4x4f {
     var scores = mat4x4f();
-#if HOLDS_KEYS
 #unroll c KEY_QUADS
 #unroll i 4
     let q = q_quad(q_rows[i], c);
@@ -27,25 +29,53 @@ fn scores_of(q_rows: vec4u, k_rows: vec4u, keys: vec4u) -> mat4x4f {
 #end
 #end
 #end
+    return scores;
+}
 #else
 #if KEY_QUADS
-    for (var c = 0u; c < KEY_QUADS; c++) {
-        let k = mat4x4f(k_quad(k_rows.x, c), k_quad(k_rows.y, c), k_quad(k_rows.z, c), k_quad(k_rows.w, c));
+// A chunk of features of the tile's queries and keys. An odd stride spreads them over the banks.
+const CHUNK_QUADS = 8u;
+const CHUNK_STRIDE = TILE_QUERIES + 4u * KEY_LANES + 1u;
+var<workgroup> tile: array<vec4f, CHUNK_QUADS * CHUNK_STRIDE>;
+
+// Each CHUNK_QUADS neighbouring threads stage four queries and two keys, whose rows they are given.
+const_assert THREADS == ROW_LANES * CHUNK_QUADS && ROW_LANES == 2u * KEY_LANES;
+
+fn scores_of(q_rows: vec4u, k_rows: vec2u, thread: u32) -> mat4x4f {
+    var scores = mat4x4f();
+    for (var first_quad = 0u; first_quad < KEY_QUADS; first_quad += CHUNK_QUADS) {
+        let quad = min(first_quad + thread % CHUNK_QUADS, KEY_QUADS - 1u);
+        let queries = mat4x4f(q_quad(q_rows.x, quad), q_quad(q_rows.y, quad), q_quad(q_rows.z, quad), q_quad(q_rows.w, quad));
+        let keys = mat2x4f(k_quad(k_rows.x, quad), k_quad(k_rows.y, quad));
+        let staged = thread % CHUNK_QUADS * CHUNK_STRIDE + thread / CHUNK_QUADS;
 #unroll i 4
-        let q = q_quad(q_rows[i], c);
-#unroll j 4
-        scores[i][j] = add_dot(scores[i][j], q, k[j]);
+        tile[staged + i * ROW_LANES] = queries[i];
 #end
+#unroll j 2
+        tile[staged + TILE_QUERIES + j * ROW_LANES] = keys[j];
 #end
+        workgroupBarrier();
+        for (var c = 0u; c < min(CHUNK_QUADS, KEY_QUADS - first_quad); c++) {
+            let at = c * CHUNK_STRIDE + TILE_QUERIES + thread / ROW_LANES;
+            let k = transpose(mat4x4f(tile[at], tile[at + KEY_LANES], tile[at + 2u * KEY_LANES], tile[at + 3u * KEY_LANES]));
+#unroll i 4
+            scores[i] = add_columns(scores[i], tile[c * CHUNK_STRIDE + i * ROW_LANES + thread % ROW_LANES], k);
+#end
+        }
+        workgroupBarrier();
     }
+    return scores;
+}
 #else
+fn scores_of(q_rows: vec4u, keys: vec4u) -> mat4x4f {
+    var scores = mat4x4f();
 #unroll i 4
     scores[i] = bitcast<vec4f>(q_gather(q_rows[i] + keys * seg.q.strides.w));
 #end
-#end
-#end
     return scores;
 }
+#end
+#end
 
 fn add_to_out(index: u32, value: f32, is_nan: bool) {
     let before = select(0u, out_bits(index), seg.accumulates != 0u);
@@ -60,16 +90,18 @@ fn main(
 ) {
     let group = group_index(id, grid);
     if group >= job.groups { return; }
-    open_segment(group);
-    let tiles = div_ceil(seg.keys, 4u * KEY_LANES);
-    let index = group - seg.first_group;
-    let batch = index / tiles / (seg.kv_heads * seg.group);
+    let segment = open_segment(group);
+    let tiles = div_ceil(segment.keys, 4u * KEY_LANES);
+    let index = group - segment.first_group;
+    let batch = index / tiles / (segment.kv_heads * segment.group);
     let head = index / tiles % (seg.kv_heads * seg.group);
     let first_key = index % tiles * 4u * KEY_LANES;
     let keys = first_key + thread / ROW_LANES + KEY_LANES * vec4u(0u, 1u, 2u, 3u);
     let read = min(keys, vec4u(seg.keys - 1u));
-    let k_rows = start_of(seg.k, batch, head / seg.group, 0u) + read * seg.k.strides.z;
+    let q_start = start_of(seg.q, batch, head, 0u);
+    let k_start = start_of(seg.k, batch, head / seg.group, 0u);
 #if HOLDS_KEYS
+    let k_rows = k_start + read * seg.k.strides.z;
     // Shifting the keys along keeps this a loop, which compiles much faster.
     for (var quad = 0u; 4u * quad < seg.head_dim; quad++) {
 #unroll j 4
@@ -81,26 +113,43 @@ fn main(
     }
 #end
 
-    let viewing = queries_that_see(seg, lengths_of(seg, batch), first_key, 4u * KEY_LANES);
+    let viewing = queries_that_see(segment, lengths_of(segment, batch), first_key, 4u * KEY_LANES);
     let begin = viewing.x;
     let end = viewing.y;
 
     var mass = vec4f(0.0);
     var viewers = vec4f(0.0);
     var poisoned = vec4f(0.0);
-    for (var first = begin + thread % ROW_LANES * 4u; first < end; first += 4u * ROW_LANES) {
+    for (var first_query = begin; first_query < end; first_query += TILE_QUERIES) {
+        let first = first_query + thread % ROW_LANES * 4u;
         let queries = min(first + vec4u(0u, 1u, 2u, 3u), vec4u(end - 1u));
-        let scores = scores_of(start_of(seg.q, batch, head, 0u) + queries * seg.q.strides.z, k_rows, read);
+#if HOLDS_KEYS
+        let scores = scores_of(q_start + queries * seg.q.strides.z);
+#else
+#if KEY_QUADS
+        let staged_queries = min(first_query + thread / CHUNK_QUADS * 4u + vec4u(0u, 1u, 2u, 3u), vec4u(end - 1u));
+        let staged_keys = min(first_key + thread / CHUNK_QUADS + vec2u(0u, ROW_LANES), vec2u(seg.keys - 1u));
+        let scores = scores_of(q_start + staged_queries * seg.q.strides.z, k_start + staged_keys * seg.k.strides.z, thread);
+#else
+        let scores = scores_of(q_start + queries * seg.q.strides.z, read);
+#end
+#end
+        // Apart from their use, so that a thread waits for memory once for all four rows.
+        var rows = array<Row, 4>();
+        var totals = array<vec2f, 4>();
+#unroll i 4
+        rows[i] = row_at(Place(true, batch, head, queries[i]));
+        let at = start_of(seg.stats, batch, head, queries[i]);
+        totals[i] = bitcast<vec2f>(vec2u(stats_data[at], stats_data[at + 1u]));
+#end
         var fresh = vec4f(0.0);
 #unroll i 4
-        let row = row_at(Place(true, batch, head, queries[i]));
-        let logits = logits_of(row, keys, scores[i], true);
+        let logits = logits_of(rows[i], keys, scores[i], true);
         var visible = (logits != vec4f(EMPTY)) & vec4(first + i < end);
         if KEY_QUADS == 0u { visible &= !hides(scores[i]); }
-        let totals = start_of(seg.stats, batch, head, queries[i]);
-        let m = bitcast<f32>(stats_data[totals]);
-        let p = exp2(clamp((logits - m) * row.sharpness, vec4f(LOWEST_POWER), vec4f(0.0)));
-        fresh += select(vec4f(0.0), p * bitcast<f32>(stats_data[totals + 1u]), visible);
+        let m = totals[i].x;
+        let p = exp2(clamp((logits - m) * rows[i].sharpness, vec4f(LOWEST_POWER), vec4f(0.0)));
+        fresh += select(vec4f(0.0), p * totals[i].y, visible);
         viewers += vec4f(visible);
         poisoned += vec4f(visible & vec4(m == POISONED));
 #end

@@ -28,15 +28,18 @@ fn main(
     let share = lanes * HELD_QUADS * 4u;
     let end = min(seg.keys, (split + 1u) * share);
     var own = State(0.0, 0.0, 0.0, 0.0, NONE, 0.0);
-    for (var first = split * share + lane; first < end; first += 4u * lanes) {
-        let keys = first + lanes * vec4u(0u, 1u, 2u, 3u);
+    for (var first = split * share + lane; first < end; first += 4u * PASSES * lanes) {
+        // With no branch between the passes, a thread waits for memory once for them all.
+#unroll i PASSES
+        let keys = first + lanes * (4u * i + vec4u(0u, 1u, 2u, 3u));
         let read = q_gather(start + min(keys, vec4u(end - 1u)) * seg.q.strides.w);
         let bits = select(vec4u(0u), read, (keys < vec4u(end)) & (read != vec4u(0x80000000u)));
         // As bits, negative weights and NaN lie above 2 too.
-        if any(bits > vec4u(0x40000000u)) { own.m = POISONED; }
+        own.m = select(own.m, POISONED, any(bits > vec4u(0x40000000u)));
         let p = bitcast<vec4f>(min(bits, vec4u(0x40000000u)));
         own.l += total(p);
         own.t += total(p * log2(max(p, vec4f(1e-37))));
+#end
     }
 
     let state = merge_lanes(own, 1.0, me, lanes);

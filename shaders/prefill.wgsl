@@ -19,7 +19,7 @@ const CHUNK_STRIDE = TILE_ROWS + TILE_KEYS + 1u;
 const WEIGHT_STRIDE = TILE_QUADS + 2u;
 const VALUES_AT = TILE_ROWS * WEIGHT_STRIDE;
 
-// Set once any staged value is not finite.
+// Set once any loaded value is not finite.
 var<workgroup> spoilt: atomic<u32>;
 
 fn tile_scores(row: u32, quad: u32) -> vec4f {
@@ -39,17 +39,24 @@ fn four_staged(first: u32) -> mat4x4f {
     );
 }
 
+// All the loads come before the first store, so that a thread waits for memory once.
 fn stage_queries_and_keys(work: Work, span: Span, first_key: u32, first_quad: u32, thread: u32) {
     let c = thread % CHUNK_QUADS;
     let quad = min(first_quad + c, KEY_QUADS - 1u);
+    var keys = array<k_Loaded, KEY_PASSES>();
+    var queries = array<q_Loaded, ROW_PASSES>();
+#unroll i KEY_PASSES
+    keys[i] = k_load(key_row(seg.k, work, span, first_key + (thread + i * THREADS) / CHUNK_QUADS), quad);
+#end
 #unroll i ROW_PASSES
-    let row = (thread + i * THREADS) / CHUNK_QUADS;
-    if row < TILE_ROWS { tile[c * CHUNK_STRIDE + row] = bitcast<vec4u>(q_quad(q_rows[row], quad)); }
+    queries[i] = q_load(q_rows[(thread + i * THREADS) / CHUNK_QUADS], quad);
 #end
 #unroll i KEY_PASSES
     let key = (thread + i * THREADS) / CHUNK_QUADS;
-    let start = key_row(seg.k, work, span, first_key + key);
-    if key < TILE_KEYS { tile[c * CHUNK_STRIDE + TILE_ROWS + key % 4u * 16u + key / 4u] = bitcast<vec4u>(k_quad(start, quad)); }
+    tile[c * CHUNK_STRIDE + TILE_ROWS + key % 4u * 16u + key / 4u] = bitcast<vec4u>(k_widen(keys[i]));
+#end
+#unroll i ROW_PASSES
+    tile[c * CHUNK_STRIDE + (thread + i * THREADS) / CHUNK_QUADS] = bitcast<vec4u>(q_widen(queries[i]));
 #end
 }
 
@@ -74,22 +81,36 @@ fn score_tile(work: Work, span: Span, first_key: u32, thread: u32) {
 }
 
 #if VALUE_DIM
-fn stage_values(work: Work, span: Span, first_key: u32, quad: u32, thread: u32) {
+// A thread's share of 64 features of the tile's values, in the order that it stages them.
+var<private> loaded_values: array<vec4f, VALUE_LOADS>;
+
+// Testing them all here also keeps a compiler from moving each load down to its chunk.
+fn load_values(work: Work, span: Span, first_key: u32, quad: u32, thread: u32) {
     var probe = vec4f(0.0);
-#unroll i VALUE_PASSES
+#unroll i VALUE_LOADS
     let key = first_key + (thread + i * THREADS) / 16u;
-    let v = v_quad(key_row(seg.v, work, span, key), min(quad, VALUE_QUADS - 1u));
-    tile[VALUES_AT + thread + i * THREADS] = bitcast<vec4u>(v);
-    probe += v;
+    loaded_values[i] = v_quad(key_row(seg.v, work, span, key), min(quad, VALUE_QUADS - 1u));
+    probe += loaded_values[i];
 #end
     if !is_finite(probe) { atomicStore(&spoilt, 1u); }
 }
 
+// Stages the next chunk of `loaded_values`. Shifting the rest along keeps every index constant.
+fn stage_values(thread: u32) {
+#unroll i VALUE_PASSES
+    tile[VALUES_AT + thread + i * THREADS] = bitcast<vec4u>(loaded_values[i]);
+#end
+#unroll i VALUE_LOADS
+    loaded_values[i] = loaded_values[min(i + VALUE_PASSES, VALUE_LOADS - 1u)];
+#end
+}
+
 // One quad of features of the tile's weighted values.
 fn weighted_values(work: Work, span: Span, first_key: u32, quad: u32, thread: u32) -> array<vec4f, ROWS> {
+    load_values(work, span, first_key, quad, thread);
     var fresh = array<vec4f, ROWS>();
     for (var chunk = 0u; chunk < TILE_KEYS; chunk += CHUNK_KEYS) {
-        stage_values(work, span, first_key + chunk, quad, thread);
+        stage_values(thread);
         workgroupBarrier();
         let weights = thread / 16u * ROWS * WEIGHT_STRIDE + chunk / 4u;
         let fast_quads = select(0u, CHUNK_KEYS / 4u, atomicLoad(&spoilt) == 0u);

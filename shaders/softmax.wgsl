@@ -10,19 +10,27 @@
 #use lanes
 #use results
 
-// The scores of `keys`. Those past `last` are not read, and come out as anything.
-fn scores_at(start: u32, keys: vec4u, last: u32) -> vec4f {
+// Whether a thread loads all its scores before it uses any. Loaded singly, 64 and their addresses
+// would take too many registers.
+const AHEAD = LOADS_AHEAD && (out_WIDE || HELD_QUADS <= 8u);
+
+// The scores of `keys + offset`. Those past `last` are not read, and come out as anything. The offset
+// is added last, or a compiler would keep all the keys in registers for later.
+fn scores_at(start: u32, keys: vec4u, offset: u32, last: u32) -> vec4f {
 #if out_WIDE
+    let quad = min(keys.x / 4u + offset / 4u, last / 4u);
 #if IN_PLACE
-    return out_quad(start, min(keys.x, last) / 4u);
+    return out_quad(start, quad);
 #else
-    return q_quad(start, min(keys.x, last) / 4u);
+    return q_quad(start, quad);
 #end
 #else
+    let stride = select(seg.q.strides.w, seg.out.strides.w, IN_PLACE);
+    let at = start + min(keys * stride + offset * stride, vec4u(last * stride));
 #if IN_PLACE
-    return bitcast<vec4f>(out_gather(start + min(keys, vec4u(last)) * seg.out.strides.w));
+    return bitcast<vec4f>(out_gather(at));
 #else
-    return bitcast<vec4f>(q_gather(start + min(keys, vec4u(last)) * seg.q.strides.w));
+    return bitcast<vec4f>(q_gather(at));
 #end
 #end
 }
@@ -55,15 +63,35 @@ fn main(
     let start = start_of(seg.q, place.batch, place.head, place.query);
 #end
 
-    // Logits, then weights relative to this thread's own maximum.
+    // Scores, then logits, then weights relative to this thread's own maximum.
     var held = array<vec4f, HELD_QUADS>();
+    let last = max(row.end, 1u) - 1u;
+    // In place, the scores are dot products, which hide nothing however low.
+    var may_hide = !IN_PLACE;
+    if AHEAD {
+        // With no branch between the loads, a thread waits for memory once. Testing them all here
+        // also keeps a compiler from moving each down to its use. As bits, the scores that hide a key
+        // lie above all other numbers.
+        var highest = 0u;
+#unroll i HELD_QUADS
+        held[i] = scores_at(start, keys, i * step, last);
+        let bits = bitcast<vec4u>(held[i]);
+        highest = max(max(max(highest, bits.x), max(bits.y, bits.z)), bits.w);
+#end
+        may_hide &= highest >= bitcast<u32>(-1e38f);
+        if may_hide {
+#unroll i HELD_QUADS
+            held[i] = select(held[i], vec4f(EMPTY), hides(held[i]));
+#end
+        }
+    }
     var own = empty_state();
 #unroll i HELD_QUADS
     if first_key + i * step < seg.keys {
-        let scores = scores_at(start, keys + i * step, max(row.end, 1u) - 1u);
-        held[i] = logits_of(row, keys + i * step, scores, true);
-        // In place, the scores are dot products, which hide nothing however low.
-        if !IN_PLACE { held[i] = select(held[i], vec4f(EMPTY), hides(scores)); }
+        if !AHEAD { held[i] = scores_at(start, keys, i * step, last); }
+        let hidden = select(hides(held[i]), held[i] == vec4f(EMPTY), AHEAD);
+        held[i] = logits_of(row, keys + i * step, held[i], true);
+        if may_hide { held[i] = select(held[i], vec4f(EMPTY), hidden); }
         own.m = max(own.m, largest(held[i]));
     }
 #end

@@ -44,8 +44,9 @@ fn with_tile(
             ("CHUNK_QUADS", CHUNK_QUADS),
             ("CHUNK_KEYS", chunk_keys),
             ("VALUE_CHUNKS", value_chunks),
-            ("ROW_PASSES", (tile_rows * CHUNK_QUADS).div_ceil(threads)),
-            ("KEY_PASSES", (TILE_KEYS * CHUNK_QUADS).div_ceil(threads)),
+            ("ROW_PASSES", tile_rows * CHUNK_QUADS / threads),
+            ("KEY_PASSES", TILE_KEYS * CHUNK_QUADS / threads),
+            ("VALUE_LOADS", TILE_KEYS * 16 / threads),
             ("VALUE_PASSES", chunk_keys * 16 / threads),
         ]);
     weigh::add_to(launcher, hardware, threads, [tile_rows, TILE_KEYS], 16 * (shared_quads + 1))

@@ -21,13 +21,17 @@ pub fn launcher(
         limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x);
     let fits = threads <= most_threads as usize
         && 24 * threads <= limits.max_compute_workgroup_storage_size as usize;
-    // As many as run in step. Software drivers keep a GPU's in the kernel that they do not prefer,
-    // so that it is tested as hardware runs it.
-    let neighbours = if hardware.is_software && held > STANDARD.1 { 8 } else { 32 };
+    // Software drivers keep a GPU's ways in the kernel that they do not prefer, so that it is tested
+    // as hardware runs it.
+    let suits_software = hardware.is_software && held > STANDARD.1;
+    // As many as run in step.
+    let neighbours = if suits_software { 8 } else { 32 };
     let launcher = Launcher {
         source: source!("softmax"),
-        constants: vec![("SUBGROUPS", Flag(hardware.has_subgroups(threads)))],
-
+        constants: vec![
+            ("SUBGROUPS", Flag(hardware.has_subgroups(threads))),
+            ("LOADS_AHEAD", Flag(!suits_software)),
+        ],
         division: Division::Lanes { threads, held, neighbours },
         most_keys: threads * held,
     };
@@ -42,7 +46,9 @@ pub fn standard(hardware: &Hardware) -> Launcher {
 }
 
 pub fn entropy_launcher(hardware: &Hardware) -> Launcher {
-    Launcher { source: source!("entropy"), ..standard(hardware) }
+    // A software driver does not wait for loads, and would only waste passes on short rows.
+    let passes = if hardware.is_software { 1 } else { 4 };
+    Launcher { source: source!("entropy"), ..standard(hardware) }.with([("PASSES", passes)])
 }
 
 /// The dot products that a softmax in place turns into attention's weights.
