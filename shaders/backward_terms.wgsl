@@ -1,11 +1,27 @@
 // Readies attention's rows for the backward kernels, a thread per row: it writes each one's terms
-// to `out`, and after them its `d_out`, which is bound as `v`, in f32.
+// to `out`, then a unit, and then its `d_out`, which is bound as `v`. That is in f32 or, for f16
+// matrices, in f16 as a multiple of the unit.
 
 #use state
 #use row
 #use logits
 #use results
 #use terms
+#use ranges
+
+#if SECOND_QUADS
+// With the largest just under 2^15, so that only bits below 2^-38 of it are lost.
+fn store_halves(d_out: u32, to: u32, largest_size: f32) {
+    let exponent = max(bitcast<u32>(largest_size) >> 23u, 27u);
+    let factor = bitcast<f32>((268u - exponent) << 23u);
+    out_write_quad(to, 1u, vec4u((exponent - 14u) << 23u));
+    for (var quad = 0u; 4u * quad < seg.value_dim; quad += 2u) {
+        let low = tamed(v_quad(d_out, quad)) * factor;
+        let high = tamed(v_quad(d_out, min(quad + 1u, SECOND_QUADS - 1u))) * factor;
+        out_write_quad(to, 2u + quad / 2u, vec4u(pack2x16float(low.xy), pack2x16float(low.zw), pack2x16float(high.xy), pack2x16float(high.zw)));
+    }
+}
+#end
 
 @compute @workgroup_size(THREADS)
 fn main(
@@ -26,12 +42,16 @@ fn main(
 #if SECOND_QUADS
     let d_out = start_of(seg.v, place.batch, place.head, place.query);
     let values = start_of(seg.k, place.batch, place.head, place.query) + RECORD_WORDS;
+    let as_halves = HALVES && (!SCALED || fits_f16(seg, place.batch, place.head / seg.group));
+    var largest_size = 0.0;
     for (var quad = 0u; 4u * quad < seg.value_dim; quad++) {
         let features = min(4u * quad + vec4u(0u, 1u, 2u, 3u), vec4u(seg.value_dim - 1u));
         let gradient = v_quad(d_out, quad);
         mean = add_dot(mean, gradient, bitcast<vec4f>(k_gather(values + features)));
-        out_write_quad(to, 1u + quad, bitcast<vec4u>(tamed(gradient)));
+        largest_size = max(largest_size, largest(abs(tamed(gradient))));
+        if !as_halves { out_write_quad(to, 2u + quad, bitcast<vec4u>(tamed(gradient))); }
     }
+    if as_halves { store_halves(d_out, to, largest_size); }
 #end
     let row = terms_of(place, ending, mean * ending.factor);
     out_write_quad(to, 0u, row.terms);

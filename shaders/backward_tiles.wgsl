@@ -8,6 +8,7 @@
 #use state
 #use row
 #use logits
+#use ranges
 #use tiles
 #use pairs
 #use sides
@@ -185,6 +186,7 @@ fn main(
     let segment = open_segment(group);
     let first_chunk = (group - segment.first_group) % PARTS * PART_CHUNKS;
     let walk = walk_of(segment, (group - segment.first_group) / PARTS);
+    if q_BF16 && fits_f16(segment, walk.work.batch, walk.work.kv_head) { return; }
     if walk.begin == walk.end && segment.accumulates != 0u { return; }
 
     let held = thread / 16u * 4u + vec4u(0u, 1u, 2u, 3u);

@@ -10,7 +10,9 @@
 #use state
 #use row
 #use logits
+#use ranges
 #use lane_sums
+#use key_sums
 
 const ROW_LANES = THREADS / KEY_LANES;
 const TILE_QUERIES = 4u * ROW_LANES;
@@ -77,11 +79,6 @@ fn scores_of(q_rows: vec4u, keys: vec4u) -> mat4x4f {
 #end
 #end
 
-fn add_to_out(index: u32, value: f32, is_nan: bool) {
-    let before = select(0u, out_bits(index), seg.accumulates != 0u);
-    out_write(index, select(bitcast<u32>(bitcast<f32>(before) + value), NAN_BITS, is_nan || is_nan_bits(before)));
-}
-
 @compute @workgroup_size(THREADS)
 fn main(
     @builtin(workgroup_id) id: vec3u,
@@ -94,7 +91,8 @@ fn main(
     let tiles = div_ceil(segment.keys, 4u * KEY_LANES);
     let index = group - segment.first_group;
     let batch = index / tiles / (segment.kv_heads * segment.group);
-    let head = index / tiles % (seg.kv_heads * seg.group);
+    let head = index / tiles % (segment.kv_heads * segment.group);
+    if q_BF16 && fits_f16(segment, batch, head / segment.group) { return; }
     let first_key = index % tiles * 4u * KEY_LANES;
     let keys = first_key + thread / ROW_LANES + KEY_LANES * vec4u(0u, 1u, 2u, 3u);
     let read = min(keys, vec4u(seg.keys - 1u));
@@ -117,9 +115,7 @@ fn main(
     let begin = viewing.x;
     let end = viewing.y;
 
-    var mass = vec4f(0.0);
-    var viewers = vec4f(0.0);
-    var poisoned = vec4f(0.0);
+    var sums = KeySums();
     for (var first_query = begin; first_query < end; first_query += TILE_QUERIES) {
         let first = first_query + thread % ROW_LANES * 4u;
         let queries = min(first + vec4u(0u, 1u, 2u, 3u), vec4u(end - 1u));
@@ -139,31 +135,18 @@ fn main(
         var totals = array<vec2f, 4>();
 #unroll i 4
         rows[i] = row_at(Place(true, batch, head, queries[i]));
-        let at = start_of(seg.stats, batch, head, queries[i]);
-        totals[i] = bitcast<vec2f>(vec2u(stats_data[at], stats_data[at + 1u]));
+        totals[i] = totals_of(rows[i].place);
 #end
-        var fresh = vec4f(0.0);
+        var fresh = KeySums(vec4f(0.0), sums.viewers, sums.poisoned);
 #unroll i 4
         let logits = logits_of(rows[i], keys, scores[i], true);
         var visible = (logits != vec4f(EMPTY)) & vec4(first + i < end);
         if KEY_QUADS == 0u { visible &= !hides(scores[i]); }
-        let m = totals[i].x;
-        let p = exp2(clamp((logits - m) * rows[i].sharpness, vec4f(LOWEST_POWER), vec4f(0.0)));
-        fresh += select(vec4f(0.0), p * totals[i].y, visible);
-        viewers += vec4f(visible);
-        poisoned += vec4f(visible & vec4(m == POISONED));
+        fresh = with_row_added(fresh, rows[i], totals[i], logits, visible);
 #end
-        mass += fresh;
+        sums = KeySums(sums.mass + fresh.mass, fresh.viewers, fresh.poisoned);
     }
 
-    mass = sum_lanes(mass, thread, ROW_LANES);
-    viewers = sum_lanes(viewers, thread, ROW_LANES);
-    poisoned = sum_lanes(poisoned, thread, ROW_LANES);
-#unroll j 4
-    if thread % ROW_LANES == 0u && keys[j] < seg.keys {
-        let to = start_of(seg.out, batch, head, keys[j]);
-        if (seg.stat_bits & 1u) != 0u { add_to_out(to, mass[j], poisoned[j] > 0.0); }
-        if (seg.stat_bits & 2u) != 0u { add_to_out(to + (seg.stat_bits & 1u) * seg.out.strides.w, viewers[j], false); }
-    }
-#end
+    sums = KeySums(sum_lanes(sums.mass, thread, ROW_LANES), sum_lanes(sums.viewers, thread, ROW_LANES), sum_lanes(sums.poisoned, thread, ROW_LANES));
+    if thread % ROW_LANES == 0u { store_key_sums(batch, head, keys, sums); }
 }

@@ -1,138 +1,239 @@
-// Fused attention for many f16 queries, on cooperative matrices of SIZE x SIZE with f32 sums.
+// Fused attention on cooperative matrices, with the output kept in them and rescaled lazily.
 //
-// A workgroup takes TILE_ROWS rows, TILE_KEYS keys at a time. In both products each subgroup takes
-// a strip of SIZE columns by all the rows. Matrices have no element access, so scores and weighted
-// values pass through workgroup memory. No subgroup operation is used: one driver is reported to
-// crash on a module that has both.
+// A workgroup holds TILE_ROWS rows and walks their keys, as `common/matrices.wgsl` describes. A row's
+// weights are relative to a base, which is its largest logit when it was last raised. An interior
+// tile whose logits stay near the bases needs no masks and no rescaling. Any other raises an alarm,
+// and is weighed again. The idea is FlashAttention-4's.
 
 #use state
 #use row
 #use logits
 #use tiles
 #use results
-#use weigh
-#use sums
+#use ranges
+#use matrices
+#use matrix_sums
 
-#if SIZE_16
-alias Left = coop_mat16x16<f16, A>;
-alias Right = coop_mat16x16<f16, B>;
-alias Product = coop_mat16x16<f32, C>;
-#else
-alias Left = coop_mat8x8<f16, A>;
-alias Right = coop_mat8x8<f16, B>;
-alias Product = coop_mat8x8<f32, C>;
+const LANES = PAIR_LANES;
+
+// A weight of 1 is stored as 2^11, so f16 holds those down to 2^-25 in full, and up to 2^4.9. A
+// head whose sink has no value gets its output from the smallest.
+const WEIGHT_SCALE = select(1.0, 2048.0, HALVES);
+const HEADROOM = 4.9;
+// A hidden key weighs -0, which tells it from a visible one whose weight rounded to 0.
+const HIDDEN_WEIGHT = 0x80000000u;
+
+// Of several alarms the highest counts, and its remedy finds or cures the others.
+const OUTGROWN = 1u;
+const NON_FINITE_VALUES = 2u;
+const ON_EDGE = 3u;
+
+// Four times the round in which an alarm was last raised, plus that alarm. It needs no clearing.
+var<workgroup> last_alarm: atomic<u32>;
+var<private> alarm_round: u32 = 4u;
+var<workgroup> row_argmax: array<atomic<u32>, TILE_ROWS>;
+
+var<private> own_row: Row;
+// This thread's share of its row. Its `m` is the base.
+var<private> own_state: State;
+var<private> own_largest: f32 = EMPTY;
+var<private> own_argmax: u32 = NONE;
+var<private> logits: array<vec4f, LANE_QUADS>;
+
+fn raise_alarm(alarm: u32) {
+    atomicMax(&last_alarm, alarm_round + alarm);
+}
+
+fn take_alarm() -> u32 {
+    let alarm = max(workgroupUniformLoad(&last_alarm), alarm_round) - alarm_round;
+    alarm_round += 4u;
+    return alarm;
+}
+
+fn largest_logit() -> f32 {
+    var m = own_largest;
+#unroll i LANE_QUADS
+    m = max(m, largest(logits[i]));
 #end
-
-// Strides are padded by 16 bytes, to spread rows over the banks.
-const QUERY_STRIDE = PADDED_FEATURES + 8u;
-const WEIGHT_STRIDE = TILE_KEYS + 8u;
-const VALUE_STRIDE = 72u;
-const PRODUCT_STRIDE = 68u;
-
-// Q, then the weights, then K or 64 features of V.
-var<workgroup> halves: array<f16, SHARED_HALVES>;
-const WEIGHTS_AT = TILE_ROWS * QUERY_STRIDE;
-const KEYS_AT = WEIGHTS_AT + TILE_ROWS * WEIGHT_STRIDE;
-var<workgroup> products: array<f32, TILE_ROWS * PRODUCT_STRIDE>;
-
-// Set once any staged value is not finite.
-var<workgroup> spoilt: atomic<u32>;
-
-fn tile_scores(row: u32, quad: u32) -> vec4f {
-    let at = row * PRODUCT_STRIDE + 4u * quad;
-    return vec4f(products[at], products[at + 1u], products[at + 2u], products[at + 3u]);
+    return m;
 }
 
-fn get_halves(at: u32) -> vec4f {
-    return vec4f(vec4h(halves[at], halves[at + 1u], halves[at + 2u], halves[at + 3u]));
+fn has_outgrown_base(m: f32) -> bool {
+    return (m - own_state.m) * own_row.sharpness > HEADROOM;
 }
 
-fn set_halves(at: u32, values: vec4f) {
-#unroll i 4
-    halves[at + i] = f16(values[i]);
-#end
-}
-
-// f16 runs out of range at 6e-8, long before a long row runs out of keys, so weights are raised.
-const WEIGHT_SCALE = 16384.0;
-
-fn set_tile_weights(row: u32, quad: u32, bits: vec4u) {
-    set_halves(WEIGHTS_AT + row * WEIGHT_STRIDE + 4u * quad, bitcast<vec4f>(bits) * WEIGHT_SCALE);
-}
-
-fn score_tile(work: Work, span: Span, first_key: u32, thread: u32, strips: vec2u) {
-    for (var i = thread; i < TILE_KEYS * PADDED_FEATURES / 4u; i += THREADS) {
-        let key = i / (PADDED_FEATURES / 4u);
-        let quad = i % (PADDED_FEATURES / 4u);
-        let k = k_quad(key_row(seg.k, work, span, first_key + key), min(quad, KEY_QUADS - 1u));
-        set_halves(KEYS_AT + key * QUERY_STRIDE + 4u * quad, select(vec4f(0.0), k, quad < KEY_QUADS));
-    }
+fn largest_in_row(own: f32, thread: u32) -> f32 {
+    set_product(thread, vec4f(own));
     workgroupBarrier();
-    for (var key = strips.x; key < TILE_KEYS; key += strips.y) {
-        var scores = array<Product, ROW_MATRICES>();
-        for (var feature = 0u; feature < PADDED_FEATURES; feature += SIZE) {
-            let k = coopLoad<Right>(&halves[KEYS_AT + key * QUERY_STRIDE + feature], QUERY_STRIDE);
-#unroll r ROW_MATRICES
-            scores[r] = coopMultiplyAdd(coopLoadT<Left>(&halves[r * SIZE * QUERY_STRIDE + feature], QUERY_STRIDE), k, scores[r]);
+    var m = own;
+#unroll lane PAIR_LANES
+    m = max(m, product_at(thread - thread % LANES + lane).x);
 #end
-        }
-#unroll r ROW_MATRICES
-        coopStoreT(scores[r], &products[r * SIZE * PRODUCT_STRIDE + key], PRODUCT_STRIDE);
-#end
-    }
     workgroupBarrier();
+    return m;
+}
+
+// Writes the weights of `logits`, and returns their sums.
+fn weigh(first_key: u32, may_hide: bool, thread: u32) -> State {
+    var state = empty_state();
+    state.m = own_state.m;
+#unroll i LANE_QUADS
+    let visible = vec4(!may_hide) | (logits[i] != vec4f(EMPTY));
+    let p = add_visible_keys(&state, logits[i], visible, pair_keys(first_key, thread, i), own_row.sharpness);
+#if VALUE_DIM
+    set_multipliers(thread, i, bitcast<vec4f>(select(vec4u(HIDDEN_WEIGHT), bitcast<vec4u>(p * WEIGHT_SCALE), visible)));
+#end
+#end
+    if has_outgrown_base(largest_logit()) { raise_alarm(OUTGROWN); }
+    return state;
+}
+
+fn commit(tile: State, first_key: u32, thread: u32) {
+    own_state = sum_states(own_state, tile);
+    let m = largest_logit();
+    own_argmax = select(own_argmax, NONE, m > own_largest);
+    own_largest = m;
+#unroll i LANE_QUADS
+    if ARGMAX { own_argmax = min(own_argmax, first_key_with(m, logits[i], pair_keys(first_key, thread, i))); }
+#end
+}
+
+// Whether a logit of -inf hides a key that no rule does.
+fn has_empty_logit() -> bool {
+    var lowest = logits[0];
+#unroll i LANE_QUADS
+    lowest = min(lowest, logits[i]);
+#end
+    return min(min(lowest.x, lowest.y), min(lowest.z, lowest.w)) == EMPTY;
 }
 
 #if VALUE_DIM
-fn weighted_values(work: Work, span: Span, first_key: u32, quad: u32, thread: u32, strips: vec2u) -> array<vec4f, ROWS> {
-    var probe = vec4f(0.0);
-    for (var key = thread / 16u; key < TILE_KEYS; key += THREADS / 16u) {
-        let v = v_quad(key_row(seg.v, work, span, first_key + key), min(quad, VALUE_QUADS - 1u));
-        set_halves(KEYS_AT + key * VALUE_STRIDE + thread % 16u * 4u, v);
-        probe += v;
+fn look_for_non_finite_values(thread: u32) {
+    var found = false;
+    for (var i = thread; i < SUMMED_QUADS; i += THREADS) { found |= any(is_not_finite(vec4f(operand_at(summed_at(i))))); }
+    if found { raise_alarm(NON_FINITE_VALUES); }
+}
+
+// The sum of the infinities and NaN in four features of the values that this thread's row sees.
+fn visible_non_finite(first_key: u32, quad: u32, thread: u32) -> vec4f {
+    var sum = vec4f(0.0);
+    for (var j = 0u; j < TILE_QUADS; j++) {
+        let weights = bitcast<vec4u>(vec4f(operand_at(thread / LANES * MULTIPLIER_STRIDE + j)));
+        // The rules are asked too, in case a compiler drops the sign of a zero.
+        let by_rules = logits_of(own_row, first_key + 4u * j + vec4u(0u, 1u, 2u, 3u), vec4f(0.0), true);
+        let visible = (weights != vec4u(HIDDEN_WEIGHT)) & (by_rules != vec4f(EMPTY));
+#unroll f 4
+        let values = vec4f(operand_at(summed_at((4u * quad + f) * TILE_QUADS + j)));
+        sum[f] += total(select(vec4f(0.0), values, visible & is_not_finite(values)));
+#end
     }
-    if !is_finite(probe) { atomicStore(&spoilt, 1u); }
+    return sum;
+}
+
+// Scales each row's sums. Values that are not finite go straight to the rows that see them.
+fn repair_sums(chunks: u32, factor: f32, alarm: u32, first_key: u32, thread: u32) {
+    for (var chunk = 0u; chunk < chunks; chunk++) {
+        take_chunk();
+        for (var i = thread % LANES; i < TILE_QUADS; i += LANES) {
+            let quad = chunk * TILE_QUADS + i;
+            var sum = product_at(chunk_at(thread, i)) * factor;
+            if alarm == NON_FINITE_VALUES && quad < VALUE_QUADS { sum += visible_non_finite(first_key, quad, thread); }
+            set_product(chunk_at(thread, i), sum);
+        }
+        return_chunk();
+    }
+    if alarm == NON_FINITE_VALUES { clear_non_finite(thread); }
+}
+#end
+
+fn attend_to_tile(span: Span, first_key: u32, is_first: bool, thread: u32) {
+    multiply_tile();
+    var scores = array<vec4f, LANE_QUADS>();
+#unroll i LANE_QUADS
+    scores[i] = pair_scores(thread, i);
+    logits[i] = logits_of(own_row, pair_keys(first_key, thread, i), scores[i], false);
+#end
+    var tile = weigh(first_key, MASK || BIAS, thread);
+    if !MASK && !BIAS && has_empty_logit() { raise_alarm(ON_EDGE); }
+#if VALUE_DIM
+    if MASK || BIAS { look_for_non_finite_values(thread); }
+#end
+
+    var alarm = select(take_alarm(), ON_EDGE, is_on_edge(span, first_key));
+    while alarm != 0u {
+        var factor = 1.0;
+        if alarm == ON_EDGE {
+#unroll i LANE_QUADS
+            logits[i] = logits_of(own_row, pair_keys(first_key, thread, i), scores[i], true);
+#end
+#if VALUE_DIM
+            look_for_non_finite_values(thread);
+#end
+        } else {
+            // Only the rows that need it, so that no row's bits depend on another's logits.
+            let m = largest_in_row(largest_logit(), thread);
+            var state = own_state;
+            factor = raise_state(&state, select(state.m, m, has_outgrown_base(m)), own_row.sharpness);
+            own_state = state;
+        }
+#if VALUE_DIM
+        let needs_repair = alarm == NON_FINITE_VALUES || (alarm == OUTGROWN && !is_first);
+        repair_sums(select(0u, CHUNKS, needs_repair), factor, alarm, first_key, thread);
+#end
+        tile = weigh(first_key, true, thread);
+        alarm = select(0u, take_alarm(), alarm == ON_EDGE);
+    }
+    commit(tile, first_key, thread);
+#if VALUE_DIM
+    add_tile();
+#end
+}
+
+// Under ALiBi logits rise towards the query, so the walk goes outwards from there.
+fn nearest_visit(s: Segment, work: Work, span: Span) -> u32 {
+    let query = s.first_query + (work.first_row + TILE_ROWS - 1u) / s.group;
+    let position = i32(query) + lengths_of(s, work.batch).shift + s.query_offset - i32(s.first_key);
+    let tile = u32(max(position, 0)) / TILE_KEYS;
+    let visit = select(max(tile, span.skipped) - span.skipped, tile, tile < span.kept);
+    return select(span.begin, min(max(visit, span.begin), span.end - 1u), ALIBI);
+}
+
+fn first_key_at(turn: u32, span: Span, nearest: u32) -> u32 {
+    return first_key_of(span, select(span.begin + turn, nearest - turn, turn <= nearest - span.begin));
+}
+
+fn fetch_keys(work: Work, span: Span, first_key: u32, thread: u32) {
+    let keys = first_key + fetched_items(thread);
+    fetch(key_rows(seg.k, work, span, keys), key_rows(seg.v, work, span, keys), thread);
+}
+
+fn store_rows(work: Work, thread: u32) {
+    let m = largest_in_row(own_largest, thread);
+    var own = own_state;
+    let factor = raise_state(&own, m, own_row.sharpness);
+    if ARGMAX && own_largest == m { atomicMin(&row_argmax[thread / LANES], own_argmax); }
+    set_product(thread, vec4f(own.l, own.t, own.prefix, own.count));
     workgroupBarrier();
-
-    for (var feature = strips.x; feature < min(64u, VALUE_DIM); feature += strips.y) {
-        var strip = array<Product, ROW_MATRICES>();
-        for (var key = 0u; key < TILE_KEYS; key += SIZE) {
-            let v = coopLoadT<Right>(&halves[KEYS_AT + key * VALUE_STRIDE + feature], VALUE_STRIDE);
-#unroll r ROW_MATRICES
-            strip[r] = coopMultiplyAdd(coopLoadT<Left>(&halves[WEIGHTS_AT + r * SIZE * WEIGHT_STRIDE + key], WEIGHT_STRIDE), v, strip[r]);
+    var sums = vec4f(0.0);
+#unroll lane PAIR_LANES
+    sums += product_at(thread - thread % LANES + lane);
 #end
-        }
-#unroll r ROW_MATRICES
-        coopStoreT(strip[r], &products[r * SIZE * PRODUCT_STRIDE + feature], PRODUCT_STRIDE);
-#end
-    }
-    if workgroupUniformLoad(&spoilt) != 0u {
-        redo_products(thread);
+    let state = State(m, sums.x, sums.y, sums.z, atomicLoad(&row_argmax[thread / LANES]), sums.w);
+    let place = own_row.place;
+    let to = destination_of(place, work.split, without_padding(own_row, state), temperature_of(place));
+    if place.present && thread % LANES == 0u { store_state(to); }
+#if VALUE_DIM
+    for (var chunk = 0u; chunk < div_ceil(seg.value_dim, TILE_KEYS); chunk++) {
         workgroupBarrier();
-    }
-
-    var fresh = array<vec4f, ROWS>();
-#unroll r ROWS
-    fresh[r] = tile_scores(thread / 16u * ROWS + r, thread % 16u) / WEIGHT_SCALE;
-#end
-    return fresh;
-}
-
-// Makes this thread's products again, keeping out the values of keys with no weight. The sign
-// that marks a hidden key may not survive f16.
-fn redo_products(thread: u32) {
-    for (var row = thread / 16u * ROWS; row < (thread / 16u + 1u) * ROWS; row++) {
-        var sum = vec4f(0.0);
-        for (var key = 0u; key < TILE_KEYS; key++) {
-            let p = f32(halves[WEIGHTS_AT + row * WEIGHT_STRIDE + key]);
-            if p != 0.0 { sum += p * get_halves(KEYS_AT + key * VALUE_STRIDE + thread % 16u * 4u); }
+        take_chunk();
+        for (var i = thread % LANES; i < TILE_QUADS; i += LANES) {
+            let quad = chunk * TILE_QUADS + i;
+            let values = scaled(product_at(chunk_at(thread, i)) * (factor / WEIGHT_SCALE), -exponents.z);
+            if place.present && quad < VALUE_QUADS { store_values(to, quad, values); }
         }
-#unroll i 4
-        products[row * PRODUCT_STRIDE + thread % 16u * 4u + i] = sum[i];
-#end
     }
-}
 #end
+}
 
 @compute @workgroup_size(THREADS)
 fn main(
@@ -140,31 +241,33 @@ fn main(
     @builtin(num_workgroups) grid: vec3u,
     @builtin(local_invocation_index) thread: u32,
     @builtin(subgroup_id) subgroup: u32,
-    @builtin(num_subgroups) subgroups: u32,
 ) {
     let group = group_index(id, grid);
     if group >= job.groups { return; }
     let segment = open_segment(group);
     let work = work_of(segment, group);
+    if SCALED && !fits_f16(segment, work.batch, work.kv_head) { return; }
     let span = span_of(segment, work);
-    // This subgroup's first column, and the step to its next.
-    let strips = vec2u(subgroup, subgroups) * SIZE;
-    if thread == 0u { atomicStore(&spoilt, 0u); }
-    open_rows(work, thread);
-    for (var i = thread; i < TILE_ROWS * PADDED_FEATURES / 4u; i += THREADS) {
-        let row = i / (PADDED_FEATURES / 4u);
-        let quad = i % (PADDED_FEATURES / 4u);
-        set_halves(row * QUERY_STRIDE + 4u * quad, select(vec4f(0.0), q_quad(q_rows[row], min(quad, KEY_QUADS - 1u)), quad < KEY_QUADS));
-    }
+    let nearest = nearest_visit(segment, work, span);
 
-    for (var visit = span.begin; visit < span.end; visit++) {
-        let first_key = first_key_of(span, visit);
-        if is_all_hidden(visit, first_key, thread) { continue; }
-        score_tile(work, span, first_key, thread, strips);
-        weigh_tile(span, first_key, thread);
-#unroll c VALUE_CHUNKS
-        sums[c] = with_tile_added(sums[c], weighted_values(work, span, first_key, 16u * c + thread % 16u, thread, strips), thread);
+    let place = place_in_tile(work, thread / LANES);
+    own_row = row_at(place);
+    own_state = empty_state();
+    if thread < TILE_ROWS { atomicStore(&row_argmax[thread], NONE); }
+    if thread == 0u { atomicStore(&last_alarm, 0u); }
+    open_strip(subgroup, segment, work.batch, work.kv_head, thread);
+    if span.begin < span.end { fetch_keys(work, span, first_key_at(0u, span, nearest), thread); }
+    hold(vec2u(start_of(seg.q, place.batch, place.head, place.query)), thread);
+#if VALUE_DIM
+    clear_sums();
 #end
+
+    for (var turn = 0u; turn < span.end - span.begin; turn++) {
+        stage_fetched(thread);
+        fetch_keys(work, span, first_key_at(turn + 1u, span, nearest), thread);
+        let first_key = first_key_at(turn, span, nearest);
+        if is_all_hidden(turn, own_row, first_key, thread) { continue; }
+        attend_to_tile(span, first_key, turn == 0u, thread);
     }
-    store_tile(work, thread);
+    store_rows(work, thread);
 }

@@ -8,6 +8,7 @@
 #use state
 #use row
 #use logits
+#use ranges
 #use tiles
 #use results
 #use weigh
@@ -142,6 +143,7 @@ fn main(
     if group >= job.groups { return; }
     let segment = open_segment(group);
     let work = work_of(segment, group);
+    if q_BF16 && fits_f16(segment, work.batch, work.kv_head) { return; }
     let span = span_of(segment, work);
     if thread == 0u { atomicStore(&spoilt, 0u); }
     open_rows(work, thread);

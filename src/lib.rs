@@ -28,6 +28,7 @@
 //! | record into your own encoder, on your own buffers | [`Gpu::from_wgpu`], [`Plan`] |
 //! | decode from a cache that keeps a window and the first tokens | [`Stream`], [`KvCache`] |
 //! | shard keys over devices | [`Attention::partial`], [`merge`], [`finish`] |
+//! | use the kernels that `attnscope tune` found fastest | [`Tuning`] |
 //! | run with no GPU | [`Cpu`] |
 //! | check results against the f64 [`Reference`] | [`Attention::validate`], [`Expected`] |
 //!
@@ -54,11 +55,11 @@ pub use blocking::{attention, finish, merge, row_entropy};
 pub use calls::{finish_async, merge_async};
 pub use cpu::{Cpu, SimdLevel};
 pub use error::{Error, Result};
-pub use gpu::{Bound, CacheStep, DeviceTensor, Gpu, Kernel, KvCache, Outputs, Plan};
+pub use gpu::{Bound, CacheStep, DeviceTensor, Gpu, Kernel, KvCache, Outputs, Plan, Tuning};
 pub use reference::Reference;
 pub use spec::{
     Attention, CacheConfig, DType, Element, Float, HeadSummary, Inputs, Layout, Mask, Measure,
-    Output, Partial, Rope, Stats, Temperatures, Tensor,
+    Output, Partial, PassedOver, Rope, Stats, Temperatures, Tensor,
 };
 pub use stream::Stream;
 pub use validate::{Check, Expected, Validation};

@@ -20,8 +20,8 @@ from pathlib import Path
 from queue import Empty, Queue
 
 ROOT = Path(__file__).resolve().parents[2]
-# Cooperative matrices are wgpu's own extension.
-NEVER_IN_A_BROWSER = {"matrix"}
+# Cooperative matrices are wgpu's own extension, and only they need `ranges`.
+NEVER_IN_A_BROWSER = {"matrix", "matrix_backward", "matrix_columns", "ranges"}
 SILENCE_SECONDS = 300
 
 posts: Queue[tuple[str, str]] = Queue()

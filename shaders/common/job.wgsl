@@ -26,6 +26,7 @@ struct Segment {
     temperatures: View,
     d_entropy: View,
     d_lse: View,
+    ranges: View,
     first_group: u32,
     batch: u32,
     kv_heads: u32,
@@ -74,7 +75,9 @@ struct Segment {
 
 struct Job {
     count: u32,
+    // This dispatch takes the workgroups from `begin` up to `groups`. Others may take the rest.
     groups: u32,
+    begin: u32,
     segments: array<Segment, SEGMENTS>,
 }
 
@@ -85,7 +88,7 @@ struct Job {
 var<private> seg: Segment;
 
 fn group_index(id: vec3u, grid: vec3u) -> u32 {
-    return id.y * grid.x + id.x;
+    return job.begin + id.y * grid.x + id.x;
 }
 
 fn open_segment(group: u32) -> Segment {

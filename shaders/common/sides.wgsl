@@ -13,6 +13,8 @@
 
 const HELD = TILE_ROWS;
 const WALKED = TILE_KEYS;
+// Eight words, in the elements that `stats` is bound as.
+const D_OUT_AT = select(16u, 8u, stats_WORD);
 
 struct Walk {
     // Its `first_row` is the first held item.
@@ -29,7 +31,7 @@ struct Walk {
 }
 
 fn query_starts(place: Place) -> vec2u {
-    return vec2u(start_of(seg.q, place.batch, place.head, place.query), start_of(seg.stats, place.batch, place.head, place.query) + 4u);
+    return vec2u(start_of(seg.q, place.batch, place.head, place.query), start_of(seg.stats, place.batch, place.head, place.query) + D_OUT_AT);
 }
 
 fn key_starts(work: Work, key: u32) -> vec2u {

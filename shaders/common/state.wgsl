@@ -68,18 +68,25 @@ fn raise_state(state: ptr<function, State>, m: f32, sharpness: f32) -> f32 {
     return factor;
 }
 
+// The lowest of four keys that has this logit, counted from the start of the sequence, or NONE.
+fn first_key_with(logit: f32, logits: vec4f, keys: vec4u) -> u32 {
+    let found = select(vec4u(NONE), keys + seg.first_key + select(0u, evicted_tokens & 0x7fffffffu, RING), logits == vec4f(logit));
+    return min(min(found.x, found.y), min(found.z, found.w));
+}
+
 // Adds four keys to a state that was raised to cover them, and returns their weights.
 fn add_keys(state: ptr<function, State>, logits: vec4f, keys: vec4u, sharpness: f32) -> vec4f {
+    return add_visible_keys(state, logits, logits != vec4f(EMPTY), keys, sharpness);
+}
+
+fn add_visible_keys(state: ptr<function, State>, logits: vec4f, visible: vec4<bool>, keys: vec4u, sharpness: f32) -> vec4f {
     let d = max((logits - (*state).m) * sharpness, vec4f(LOWEST_POWER));
-    let p = select(exp2(d), vec4f(0.0), logits == vec4f(EMPTY));
+    let p = select(vec4f(0.0), exp2(d), visible);
     (*state).l += total(p);
     if ENTROPY { (*state).t += total(p * d); }
     if PREFIX_MASS { (*state).prefix += total(select(vec4f(0.0), p, keys < vec4u(seg.prefix - min(seg.prefix, evicted_tokens)))); }
-    if VISIBLE_KEYS { (*state).count += total(vec4f(logits != vec4f(EMPTY))); }
-    if ARGMAX {
-        let best = select(vec4u(NONE), keys + seg.first_key + select(0u, evicted_tokens & 0x7fffffffu, RING), logits == vec4f((*state).m));
-        (*state).argmax = min(min((*state).argmax, min(best.x, best.y)), min(best.z, best.w));
-    }
+    if VISIBLE_KEYS { (*state).count += total(vec4f(visible)); }
+    if ARGMAX { (*state).argmax = min((*state).argmax, first_key_with((*state).m, logits, keys)); }
     return p;
 }
 

@@ -56,7 +56,7 @@ pub struct Cpu;
 impl SimdLevel {
     fn output(self, tables: Vec<Table>) -> Output {
         let tensors = tables.into_iter().map(Table::into_tensor).collect();
-        Output { tensors, backend: "cpu", kernel: self.to_string() }
+        Output { tensors, backend: "cpu", kernel: self.to_string(), passed_over: Vec::new() }
     }
 }
 

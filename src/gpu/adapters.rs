@@ -1,7 +1,7 @@
 //! Finds adapters and opens a device on one.
 
-use super::Gpu;
 use super::owner::Owner;
+use super::{Gpu, matrices};
 use crate::{Error, Result};
 use wgpu::{Adapter, DeviceType, Features, PowerPreference};
 
@@ -29,7 +29,8 @@ impl Gpu {
         pollster::block_on(Self::adapters_async())
     }
 
-    /// Opens a device of its own on this adapter, with the adapter's full limits.
+    /// Opens a device of its own on this adapter, with the adapter's full limits and all its
+    /// [useful features](Self::useful_features).
     #[cfg(not(target_family = "wasm"))]
     pub fn from_adapter(adapter: &Adapter) -> Result<Self> {
         pollster::block_on(Self::from_adapter_async(adapter))
@@ -77,34 +78,47 @@ impl Gpu {
 
     /// [`from_adapter`](Self::from_adapter) without blocking.
     pub async fn from_adapter_async(adapter: &Adapter) -> Result<Self> {
-        let descriptor = device_descriptor(adapter, Features::empty());
-        let (device, queue) = adapter.request_device(&descriptor).await.map_err(Error::device)?;
-        Self::on(device, queue, Owner::unique(), Vec::new())
+        Self::open(adapter, !matrices::are_switched_off()).await
     }
 
-    /// [`from_adapter`](Self::from_adapter), adding the kernels for f16 on cooperative matrices
-    /// (tensor cores) if the adapter has them. Hardware then uses those for many queries.
+    /// [`from_adapter`](Self::from_adapter), with the adapter's cooperative matrices even where
+    /// `ATTNSCOPE_NO_MATRICES` is set.
     ///
     /// # Safety
     ///
-    /// It turns on an experimental feature of wgpu, which may have bugs that are undefined
-    /// behaviour: see [`wgpu::ExperimentalFeatures::enabled`]. Run `attnscope validate --matrices`
-    /// on a device before relying on it.
+    /// That switch is the user's way round a driver whose matrices crash, which no check can catch.
     #[cfg(not(target_family = "wasm"))]
     pub unsafe fn from_adapter_with_matrices(adapter: &Adapter) -> Result<Self> {
-        let needed =
-            Features::EXPERIMENTAL_COOPERATIVE_MATRIX | Features::SHADER_F16 | Features::SUBGROUP;
-        let sizes = matrix_sizes(adapter);
-        if sizes.is_empty() || !adapter.features().contains(needed) {
-            return Self::from_adapter(adapter);
+        pollster::block_on(Self::open(adapter, true))
+    }
+
+    /// The optional features of this adapter that make the kernels faster. Ask for them when you
+    /// open a device for [`from_wgpu`](Self::from_wgpu). If they include cooperative matrices, wgpu
+    /// also needs [`ExperimentalFeatures::enabled`](wgpu::ExperimentalFeatures::enabled).
+    pub fn useful_features(adapter: &Adapter) -> Features {
+        useful_features(adapter, !matrices::are_switched_off())
+    }
+
+    async fn open(adapter: &Adapter, with_matrices: bool) -> Result<Self> {
+        let useful = useful_features(adapter, with_matrices);
+        let has_matrices = useful.contains(Features::EXPERIMENTAL_COOPERATIVE_MATRIX);
+        let mut descriptor = wgpu::DeviceDescriptor {
+            label: Some("attnscope"),
+            required_limits: adapter.limits(),
+            required_features: useful | adapter.features() & Features::TIMESTAMP_QUERY,
+            ..Default::default()
+        };
+        if has_matrices {
+            // SAFETY: the one experimental feature is matrices. The kernels use only sizes that the
+            // adapter runs, within arrays of their own, and under Vulkan's memory model there.
+            descriptor.experimental_features = unsafe { wgpu::ExperimentalFeatures::enabled() };
         }
-        // SAFETY: the caller accepts the same terms.
-        let experimental_features = unsafe { wgpu::ExperimentalFeatures::enabled() };
-        let descriptor =
-            wgpu::DeviceDescriptor { experimental_features, ..device_descriptor(adapter, needed) };
-        let (device, queue) =
-            pollster::block_on(adapter.request_device(&descriptor)).map_err(Error::device)?;
-        Self::on(device, queue, Owner::unique(), sizes)
+        let (device, queue) = match adapter.request_device(&descriptor).await {
+            Err(_) if has_matrices => return Box::pin(Self::open(adapter, false)).await,
+            opened => opened.map_err(Error::device)?,
+        };
+        let matrices = if has_matrices { matrices::of_adapter(adapter) } else { Vec::new() };
+        Self::on(device, queue, Owner::unique(), matrices)?.ready().await
     }
 }
 
@@ -120,34 +134,12 @@ async fn first_that_opens(adapters: impl IntoIterator<Item = Adapter>) -> Result
     failure.map_or(Ok(None), Err)
 }
 
-fn device_descriptor(adapter: &Adapter, needed: Features) -> wgpu::DeviceDescriptor<'static> {
-    let useful = Features::SUBGROUP
-        | Features::SHADER_F16
-        | Features::SHADER_INT64
-        | Features::TIMESTAMP_QUERY;
-    wgpu::DeviceDescriptor {
-        label: Some("attnscope"),
-        required_limits: adapter.limits(),
-        required_features: adapter.features() & useful | needed,
-        ..Default::default()
+fn useful_features(adapter: &Adapter, with_matrices: bool) -> Features {
+    let mut useful = Features::SUBGROUP | Features::SHADER_F16 | Features::SHADER_INT64;
+    if with_matrices && !matrices::of_adapter(adapter).is_empty() {
+        useful |= matrices::features(adapter.get_info().backend);
     }
-}
-
-/// wgpu does not check a shader's matrices against what the adapter offers.
-#[cfg(not(target_family = "wasm"))]
-fn matrix_sizes(adapter: &Adapter) -> Vec<usize> {
-    use wgpu::CooperativeScalarType::{F16, F32};
-    let (info, offered) = (adapter.get_info(), adapter.cooperative_matrix_properties());
-    let is_offered = |size: u32| {
-        offered.iter().any(|m| {
-            [m.m_size, m.n_size, m.k_size] == [size; 3] && (m.ab_type, m.cr_type) == (F16, F32)
-        })
-    };
-    if is_software(&info) {
-        // lavapipe offers 8 and runs 16 too, but crashes on both unless its subgroups are 8 wide.
-        return if is_offered(8) && info.subgroup_max_size == 8 { vec![8, 16] } else { Vec::new() };
-    }
-    [8, 16].into_iter().filter(|&size| is_offered(size)).map(|size| size as usize).collect()
+    adapter.features() & useful
 }
 
 /// A virtual machine may pass llvmpipe on under another device type.

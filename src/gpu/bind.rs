@@ -2,7 +2,7 @@
 
 use super::bound::{Bound, Step};
 use super::pool::{Loan, Supply};
-use super::schedule::{BufferId, Placed, Schedule};
+use super::schedule::{self, BufferId, Placed, Schedule};
 use super::segment::{job_bytes, write_job};
 use super::{DeviceTensor, Gpu};
 use crate::{Error, Result};
@@ -68,7 +68,13 @@ impl Gpu {
             self.pipeline(shader)?;
         }
         let supply = workspace.steps_loan.as_deref().map_or(Supply::New, Supply::Overwritten);
-        let (jobs, job_ranges) = self.upload_jobs(schedule, supply)?;
+        let pace = self.pace_for(schedule)?;
+        let mut parts = Vec::with_capacity(schedule.steps.len());
+        for step in &schedule.steps {
+            let ranges = pace.parts(&self.shared.hardware, step.groups, step.work);
+            parts.extend(ranges.into_iter().map(|groups| (step, groups)));
+        }
+        let (jobs, job_ranges) = self.upload_jobs(&parts, supply)?;
         let mut own = HashMap::new();
         let ranges = schedule.steps.iter().flat_map(|step| &step.ranges);
         for (id, range) in ranges.filter(|(id, _)| !matches!(id, BufferId::Caller(_))) {
@@ -79,8 +85,8 @@ impl Gpu {
             _ => workspace.get(self, id, own[&id]),
         };
 
-        let mut steps = Vec::with_capacity(schedule.steps.len());
-        for (step, job) in schedule.steps.iter().zip(&job_ranges) {
+        let mut steps = Vec::with_capacity(parts.len());
+        for ((step, groups), job) in parts.iter().zip(&job_ranges) {
             if self.info().backend == wgpu::Backend::BrowserWebGpu && step.has_aliased_writes() {
                 let found = "a buffer that an input or another output has a range of too, overlapping or within 256 bytes";
                 return Err(Error::argument(
@@ -106,36 +112,31 @@ impl Gpu {
             };
             let bind_group =
                 self.catching(name, || self.device().create_bind_group(&descriptor))?;
-            let rows =
-                step.groups.div_ceil(self.limits().max_compute_workgroups_per_dimension).max(1);
+            let groups = groups.len() as u32;
+            let rows = groups.div_ceil(self.limits().max_compute_workgroups_per_dimension).max(1);
             steps.push(Step {
                 pipeline: pipeline.pipeline,
                 bind_group,
-                grid: [step.groups.div_ceil(rows), rows],
-                work: step.work,
+                grid: [groups.div_ceil(rows), rows],
+                work: step.work.total / u64::from(step.groups.max(1)) * u64::from(groups),
             });
         }
         let extra_bytes = jobs.size() + own.values().sum::<u64>();
-        Ok(Bound {
-            steps,
-            extra_bytes,
-            most_work: self.shared.hardware.most_work,
-            owner: self.shared.owner,
-        })
+        Ok(Bound { steps, extra_bytes, most_work: pace.usual, owner: self.shared.owner })
     }
 
     /// Each step has a range of its own, since queue writes all land before a submission runs.
     fn upload_jobs(
         &self,
-        schedule: &Schedule,
+        parts: &[(&schedule::Step, Range<u32>)],
         supply: Supply<'_>,
     ) -> Result<(wgpu::Buffer, Vec<Range<u64>>)> {
         let alignment = self.limits().min_uniform_buffer_offset_alignment as usize;
         let (mut bytes, mut ranges) = (Vec::new(), Vec::new());
-        for step in &schedule.steps {
+        for (step, groups) in parts {
             bytes.resize(bytes.len().next_multiple_of(alignment), 0);
             ranges.push(bytes.len() as u64..bytes.len() as u64 + job_bytes(step.capacity));
-            write_job(&step.segments(), step.groups, &mut bytes);
+            write_job(&step.segments(), groups, &mut bytes);
         }
         let size = ranges.iter().map(|range| range.end).max().unwrap_or(0);
         let usage = BufferUsages::UNIFORM | BufferUsages::COPY_DST;

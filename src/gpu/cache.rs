@@ -3,12 +3,12 @@
 use super::bind::{Buffers, Workspace};
 use super::outputs::{Goal, check_apart};
 use super::pool::Supply;
-use super::schedule::{self, Task};
+use super::schedule;
 use super::slots::Slots;
 use super::{Bound, DeviceTensor, Gpu, Kernel, Outputs};
 use crate::backend::{Pending, Streaming};
 use crate::spec::{Problem, Request};
-use crate::{Attention, CacheConfig, DType, Error, Inputs, Layout, Output, Result};
+use crate::{Attention, CacheConfig, DType, Error, Inputs, Layout, Output, PassedOver, Result};
 use ndarray::Array2;
 use std::sync::Arc;
 
@@ -60,6 +60,7 @@ pub struct CacheStep {
     inputs: Inputs<DeviceTensor>,
     outputs: Outputs,
     kernel: Kernel,
+    passed_over: Vec<PassedOver>,
     bound: Bound,
     /// That of the cache that it belongs to.
     identity: Arc<()>,
@@ -222,28 +223,34 @@ impl KvCache {
         inputs: &Inputs<DeviceTensor>,
         outputs: &Outputs,
     ) -> Result<CacheStep> {
-        let part =
-            Problem { queries: problem.queries.min(self.config.tokens_at_once), ..problem.clone() };
-        let (kernel, launcher) = self.gpu.choose(&part)?;
+        let part = Problem {
+            queries: problem.queries.min(self.config.tokens_at_once),
+            // Rotated queries stay in f32.
+            has_f32_operand: self.config.rope.is_some(),
+            ..problem.clone()
+        };
+        let mut passed_over = Vec::new();
+        let hardware = self.gpu.proven_hardware([&part], &Goal::Results, &mut passed_over)?;
+        let choice = self.gpu.choose(&hardware, &part)?;
+        passed_over.extend_from_slice(&choice.passed_over);
         let mut buffers = Buffers::default();
         let [k, v, counters, frequencies] = [&slots.k, &slots.v, &self.counters, &self.frequencies]
             .map(|tensor| buffers.place(tensor));
-        let task = Task {
-            problem: &problem,
-            launcher: &launcher,
-            inputs: inputs.map(|tensor| buffers.place(tensor)),
-            outputs: outputs.map(|_, tensor| buffers.place(tensor)),
-        };
+        let task = choice.task(
+            &problem,
+            inputs.map(|tensor| buffers.place(tensor)),
+            outputs.map(|_, tensor| buffers.place(tensor)),
+        );
         let store = schedule::cache::Store { k, v, counters, frequencies };
-        let schedule =
-            schedule::cache::lower(&self.gpu.shared.hardware, &self.config, &store, &task)?;
+        let schedule = schedule::cache::lower(&hardware, &self.config, &store, &task)?;
         Ok(CacheStep {
             gpu: self.gpu.clone(),
             bound: self.gpu.bind(&schedule, &buffers, &self.workspace)?,
             problem,
             inputs: inputs.clone(),
             outputs: outputs.clone(),
-            kernel,
+            kernel: choice.kernel,
+            passed_over,
             identity: self.identity.clone(),
             keys: slots.k.buffer().clone(),
         })
@@ -277,7 +284,7 @@ impl CacheStep {
     pub async fn read_async(&self) -> Result<Output> {
         let pending =
             self.gpu.submit_and_read_outputs(|_| Ok(()), std::slice::from_ref(&self.outputs))?;
-        pending.await?.remove(0).into_output(self.problem.stats(), self.kernel())
+        pending.await?.remove(0).into_output(self.problem.stats(), self.kernel(), &self.passed_over)
     }
 }
 
@@ -286,7 +293,7 @@ impl Streaming for KvCache {
         let (gpu, loan) = (self.gpu.clone(), self.gpu.loan());
         let layouts = [Outputs::of(&request.problem, &Goal::Results)];
         let outputs = gpu.outputs_from(Supply::Zeroed(&loan), &layouts)?.remove(0);
-        let (pending, kernel) = gpu.releasing_on_error(|| {
+        let (pending, step) = gpu.releasing_on_error(|| {
             let inputs = gpu.upload_inputs([&request.inputs].into_iter(), &loan)?.remove(0);
             #[allow(clippy::arc_with_non_send_sync, reason = "it is both, outside a browser")]
             let borrowing = Arc::new(self.workspace.with_steps_on_loan(&loan));
@@ -303,10 +310,14 @@ impl Streaming for KvCache {
                 };
                 gpu.submit_and_read_outputs(record, &[outputs])
             })?;
-            Ok((pending, step.kernel()))
+            Ok((pending, step))
         })?;
-        let (pending, stats) = (loan.repay_after(pending), request.problem.stats());
-        Ok(Box::pin(async move { pending.await?.remove(0).into_output(stats, kernel) }))
+        let pending = loan.repay_after(pending);
+        let (stats, kernel, passed_over) =
+            (request.problem.stats(), step.kernel(), step.passed_over);
+        Ok(Box::pin(
+            async move { pending.await?.remove(0).into_output(stats, kernel, &passed_over) },
+        ))
     }
 
     fn reset(&mut self, sequence: usize) -> Result<()> {

@@ -1,12 +1,15 @@
 //! A wgpu device, with what the kernels need to know and keep about it.
 
 use super::bind::Workspace;
-use super::kernels::{Hardware, Kernel};
+use super::kernels::{Hardware, Kernel, MatrixType};
 use super::owner::Owner;
+use super::pace::Pace;
 use super::pipelines::Pipelines;
 use super::scopes::Late;
+use super::trials::Trials;
+use super::tuning::Tuning;
 use crate::{Error, Result};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use wgpu::BufferUsages;
 
 /// Runs the WGSL kernels on one wgpu device.
@@ -18,6 +21,8 @@ use wgpu::BufferUsages;
 pub struct Gpu {
     pub(super) shared: Arc<Shared>,
     pub(super) forced: Option<Kernel>,
+    pub(super) allows_matrices: bool,
+    pub(super) tuning: Option<Arc<Tuning>>,
 }
 
 pub(super) struct Shared {
@@ -25,7 +30,10 @@ pub(super) struct Shared {
     queue: wgpu::Queue,
     info: wgpu::AdapterInfo,
     pub owner: Owner,
+    /// With all that it offers. A call gets only what has passed its trial.
     pub hardware: Hardware,
+    pub trials: Trials,
+    pub pace: OnceLock<Pace>,
     pub pipelines: Pipelines,
     /// One for all caches, since a model has a cache a layer and their steps run one at a time.
     pub cache_workspace: Arc<Workspace>,
@@ -42,25 +50,68 @@ impl Gpu {
     /// Uses your device, so that the kernels can work on your buffers.
     ///
     /// WebGPU's default limits are enough. Kernels are chosen from the features and limits that
-    /// the device was opened with, and its error and loss handlers are left alone.
+    /// the device was opened with, and its error and loss handlers are left alone. With the
+    /// [useful features](Self::useful_features) it gets the fastest kernels.
     pub fn from_wgpu(device: wgpu::Device, queue: wgpu::Queue) -> Result<Self> {
-        Self::on(device, queue, Owner::default(), Vec::new())
+        let matrices = super::matrices::of_borrowed(&device);
+        Self::on(device, queue, Owner::default(), matrices)
+    }
+
+    /// [`from_wgpu`](Self::from_wgpu) for a browser, where no later call can wait for the device to
+    /// be checked and timed. This one does, so that f16 is read natively and long jobs are paced.
+    pub async fn from_wgpu_async(device: wgpu::Device, queue: wgpu::Queue) -> Result<Self> {
+        Self::from_wgpu(device, queue)?.ready().await
+    }
+
+    /// Natively both are left until a call needs them.
+    pub(super) async fn ready(self) -> Result<Self> {
+        if cfg!(target_family = "wasm") {
+            self.try_features().await?;
+            self.time_once().await?;
+        }
+        Ok(self)
     }
 
     pub(super) fn on(
         device: wgpu::Device,
         queue: wgpu::Queue,
         owner: Owner,
-        matrix_sizes: Vec<usize>,
+        matrices: Vec<MatrixType>,
     ) -> Result<Self> {
+        let hardware =
+            Hardware::new(&device.adapter_info(), device.limits(), device.features(), matrices)?;
+        Ok(Self::with_hardware(device, queue, owner, hardware, Trials::default()))
+    }
+
+    /// The same device with only these features, all taken on trust. It shares no pipeline, lock or
+    /// error with this one, so it may run in the middle of a call.
+    pub(super) fn on_trial(&self, features: wgpu::Features) -> Self {
+        let mut hardware = self.shared.hardware.clone();
+        hardware.features = features;
+        let (device, queue, pace) = (self.device(), self.queue(), Pace::untimed(&hardware));
+        let trials = Trials::waived();
+        let gpu =
+            Self::with_hardware(device.clone(), queue.clone(), Owner::default(), hardware, trials);
+        gpu.shared.pace.get_or_init(|| pace);
+        gpu
+    }
+
+    pub(super) fn with_hardware(
+        device: wgpu::Device,
+        queue: wgpu::Queue,
+        owner: Owner,
+        hardware: Hardware,
+        trials: Trials,
+    ) -> Self {
         let info = device.adapter_info();
-        let hardware = Hardware::new(&device, super::adapters::is_software(&info), matrix_sizes)?;
         let shared = Shared {
             device,
             queue,
             info,
             owner,
             hardware,
+            trials,
+            pace: OnceLock::new(),
             pipelines: Pipelines::default(),
             cache_workspace: Arc::default(),
             stream_workspace: Arc::default(),
@@ -71,7 +122,7 @@ impl Gpu {
             late: Late::default(),
         };
         #[allow(clippy::arc_with_non_send_sync, reason = "it is both, outside a browser")]
-        Ok(Self { shared: Arc::new(shared), forced: None })
+        Self { shared: Arc::new(shared), forced: None, allows_matrices: true, tuning: None }
     }
 
     /// The wgpu device.

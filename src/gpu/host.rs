@@ -65,12 +65,18 @@ impl Execute for Gpu {
             return Ok(Box::pin(ready(Ok(Vec::new()))));
         }
         let (plan, pending) = self.start(requests, Goal::Results)?;
-        let labels: Vec<_> =
-            plan.requests.iter().map(|request| (request.problem.stats(), request.kernel)).collect();
+        let labels: Vec<_> = plan
+            .requests
+            .iter()
+            .map(|request| (request.problem.stats(), request.choice.kernel))
+            .collect();
+        let passed_over = plan.passed_over().to_vec();
         Ok(Box::pin(async move {
             let results = pending.await?.into_iter().zip(labels);
             results
-                .map(|(outputs, (stats, kernel))| outputs.into_output(stats, kernel.to_string()))
+                .map(|(outputs, (stats, kernel))| {
+                    outputs.into_output(stats, kernel.to_string(), &passed_over)
+                })
                 .collect()
         }))
     }
@@ -105,7 +111,9 @@ impl Execute for Gpu {
 
     fn finish(&self, parts: &[Partial]) -> Result<Pending<Output>> {
         let (pending, stats) = (self.start_merge(parts, Goal::Results)?, parts[0].problem.stats());
-        Ok(Box::pin(async move { pending.await?.remove(0).into_output(stats, "merge".into()) }))
+        Ok(Box::pin(
+            async move { pending.await?.remove(0).into_output(stats, "merge".into(), &[]) },
+        ))
     }
 }
 
@@ -160,7 +168,7 @@ impl Gpu {
         let inputs = Inputs { sink: sink.map(|sink| buffers.place(&sink)), ..Inputs::default() };
         let placed = outputs[0].map(|_, tensor| buffers.place(tensor));
         let schedule = schedule::lower_merge(
-            &self.shared.hardware,
+            &self.proven_hardware([], &goal, &mut Vec::new())?,
             problem,
             &records,
             &inputs,

@@ -4,7 +4,7 @@ use super::Gpu;
 use super::shader::Shader;
 use crate::Result;
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 const CAPACITY: usize = 256;
 
@@ -14,13 +14,16 @@ pub struct Pipeline {
     pub layout: wgpu::BindGroupLayout,
 }
 
+/// Filled in by the first thread that needs it, while any others wait.
+type Entry = Arc<OnceLock<Result<Pipeline>>>;
+
 #[derive(Default)]
 pub struct Pipelines(Mutex<Cache>);
 
 #[derive(Default)]
 struct Cache {
     /// Each with the time of its last use.
-    entries: HashMap<Shader, (Pipeline, u64)>,
+    entries: HashMap<Shader, (Entry, u64)>,
     clock: u64,
     compiled: u64,
 }
@@ -41,49 +44,80 @@ impl Pipelines {
 }
 
 impl Cache {
-    fn get(&mut self, shader: &Shader) -> Option<Pipeline> {
+    fn entry(&mut self, shader: &Shader) -> Entry {
         self.clock += 1;
-        let (pipeline, last_use) = self.entries.get_mut(shader)?;
-        *last_use = self.clock;
-        Some(pipeline.clone())
-    }
-
-    fn insert(&mut self, shader: Shader, pipeline: Pipeline) {
+        if let Some((entry, last_use)) = self.entries.get_mut(shader) {
+            *last_use = self.clock;
+            return entry.clone();
+        }
         if self.entries.len() >= CAPACITY {
             let oldest = self.entries.values().map(|&(_, last_use)| last_use).min();
             self.entries.retain(|_, &mut (_, last_use)| Some(last_use) != oldest);
         }
-        self.compiled += 1;
-        self.entries.insert(shader, (pipeline, self.clock));
+        let entry = Entry::default();
+        self.entries.insert(shader.clone(), (entry.clone(), self.clock));
+        entry
     }
 }
 
 impl Gpu {
     pub(super) fn pipeline(&self, shader: &Shader) -> Result<Pipeline> {
-        if let Some(pipeline) = self.shared.pipelines.lock().get(shader) {
-            return Ok(pipeline);
-        }
-        // The lock is not held, so that other threads' calls go on meanwhile.
-        let pipeline = self.catching(shader.source.name, || compile(self.device(), shader))?;
-        self.shared.pipelines.lock().insert(shader.clone(), pipeline.clone());
-        Ok(pipeline)
+        let pipelines = &self.shared.pipelines;
+        let entry = pipelines.lock().entry(shader);
+        // The lock is not held, so that calls on other shaders go on meanwhile.
+        let compile_once = || {
+            let compiled = self.catching(shader.source.name, || compile(self, shader)).flatten();
+            match compiled {
+                Ok(_) => pipelines.lock().compiled += 1,
+                // The cause may pass, as a lack of memory does.
+                Err(_) => drop(pipelines.lock().entries.remove(shader)),
+            }
+            compiled
+        };
+        entry.get_or_init(compile_once).clone()
     }
 }
 
-fn compile(device: &wgpu::Device, shader: &Shader) -> Pipeline {
-    let label = Some(shader.source.name);
-    let source = wgpu::ShaderSource::Wgsl(shader.wgsl().into());
+/// # Safety
+///
+/// Nothing checks that the shader stays within its buffers, or that its loops end.
+unsafe fn unchecked_module(gpu: &Gpu, shader: &Shader) -> Result<wgpu::ShaderModule> {
+    let (label, wgsl) = (Some(shader.source.name), shader.wgsl());
+    #[cfg(test)]
+    let wgsl = super::trials::tests::with_planted_fault(wgsl);
+    #[cfg(not(target_family = "wasm"))]
+    if shader.source.has_matrices() && gpu.info().backend == wgpu::Backend::Vulkan {
+        let entry = wgpu::PassthroughShaderEntryPoint {
+            name: "main".into(),
+            // Only Metal reads this.
+            workgroup_size: (1, 1, 1),
+        };
+        let descriptor = wgpu::ShaderModuleDescriptorPassthrough {
+            label,
+            entry_points: vec![entry].into(),
+            spirv: Some(super::shader::spirv::translate(shader, &wgsl)?.into()),
+            ..Default::default()
+        };
+        // SAFETY: naga validated the module, and its bindings are those of the layout in `compile`.
+        return Ok(unsafe { gpu.device().create_shader_module_passthrough(descriptor) });
+    }
     let checks = wgpu::ShaderRuntimeChecks {
         bounds_checks: false,
         force_loop_bounding: false,
         ..Default::default()
     };
+    let descriptor =
+        wgpu::ShaderModuleDescriptor { label, source: wgpu::ShaderSource::Wgsl(wgsl.into()) };
+    // SAFETY: the caller vouches for what these checks would.
+    Ok(unsafe { gpu.device().create_shader_module_trusted(descriptor, checks) })
+}
+
+fn compile(gpu: &Gpu, shader: &Shader) -> Result<Pipeline> {
+    let (device, label) = (gpu.device(), Some(shader.source.name));
     // SAFETY: every loop counts to a constant or to a bound that the host set, and every index is
     // made of those, of thread ids and of strides that the host checked against the buffers. The
     // only values from memory that reach either are lengths, which are clamped first.
-    let module = unsafe {
-        device.create_shader_module_trusted(wgpu::ShaderModuleDescriptor { label, source }, checks)
-    };
+    let module = unsafe { unchecked_module(gpu, shader) }?;
 
     let entry = |binding, ty| wgpu::BindGroupLayoutEntry {
         binding,
@@ -117,7 +151,7 @@ fn compile(device: &wgpu::Device, shader: &Shader) -> Pipeline {
         },
         cache: None,
     });
-    Pipeline { pipeline, layout }
+    Ok(Pipeline { pipeline, layout })
 }
 
 #[cfg(test)]

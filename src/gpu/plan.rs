@@ -1,14 +1,15 @@
 //! A checked call with its kernel chosen and compiled, waiting for tensors.
 
 use super::bind::{Buffers, Workspace};
-use super::kernels::{Kernel, Launcher};
+use super::choice::Choice;
+use super::kernels::Hardware;
 use super::outputs::{Goal, check_apart, check_saved};
 use super::schedule::{self, Placed, Task};
 use super::shader::Shader;
 use super::{Bound, DeviceTensor, Gpu, Outputs};
 use crate::error::each_request;
 use crate::spec::Problem;
-use crate::{Attention, Error, HeadSummary, Inputs, Layout, Output, Result, Stats};
+use crate::{Attention, Error, HeadSummary, Inputs, Layout, Output, PassedOver, Result, Stats};
 use std::sync::Arc;
 
 /// A call, or a batch of them, checked and compiled for given shapes and types.
@@ -42,15 +43,17 @@ pub struct Plan {
     /// Never empty.
     pub(super) requests: Vec<Planned>,
     goal: Goal,
-    shaders: Vec<Shader>,
+    /// With the optional features that passed their trials.
+    hardware: Hardware,
+    passed_over: Vec<PassedOver>,
+    pub(super) shaders: Vec<Shader>,
     pub(super) workspace: Arc<Workspace>,
 }
 
 #[derive(Clone, Debug)]
 pub(super) struct Planned {
     pub problem: Problem,
-    pub kernel: Kernel,
-    launcher: Launcher,
+    pub choice: Choice,
     inputs: Inputs<Layout>,
 }
 
@@ -80,10 +83,15 @@ impl Plan {
     /// The name of the kernel that does the work; for a batch, those of all that do.
     pub fn kernel(&self) -> String {
         let mut names: Vec<_> =
-            self.requests.iter().map(|request| request.kernel.to_string()).collect();
+            self.requests.iter().map(|request| request.choice.kernel.to_string()).collect();
         names.sort_unstable();
         names.dedup();
         names.join(", ")
+    }
+
+    /// What would have run, had it not failed a known problem on this device. Usually nothing.
+    pub fn passed_over(&self) -> &[PassedOver] {
+        &self.passed_over
     }
 
     /// The name and exact text of each shader that runs, on aligned tensors in buffers of their own.
@@ -143,7 +151,7 @@ impl Plan {
             Ok(request.task(inputs, outputs.map(|_, tensor| buffers.place(tensor))))
         })?;
         check_apart(inputs.iter().flat_map(Inputs::iter), outputs.iter().flat_map(Outputs::iter))?;
-        let schedule = schedule::lower(&self.gpu.shared.hardware, &tasks, &self.goal)?;
+        let schedule = schedule::lower(&self.hardware, &tasks, &self.goal)?;
         self.gpu.bind(&schedule, &buffers, &self.workspace)
     }
 
@@ -195,7 +203,8 @@ impl Plan {
         let request = self.request_of(outputs)?;
         let results = [Outputs { saved: None, ..outputs.clone() }];
         let mut on_host = self.gpu.submit_and_read_outputs(|_| Ok(()), &results)?.await?;
-        on_host.remove(0).into_output(request.problem.stats(), request.kernel.to_string())
+        let kernel = request.choice.kernel.to_string();
+        on_host.remove(0).into_output(request.problem.stats(), kernel, &self.passed_over)
     }
 
     pub(super) fn new(
@@ -206,14 +215,24 @@ impl Plan {
         if checked.is_empty() {
             return Err(Error::argument("batch", "no calls", "at least one"));
         }
+        let mut passed_over = Vec::new();
+        let problems = checked.iter().map(|(problem, _)| problem);
+        let hardware = gpu.proven_hardware(problems, &goal, &mut passed_over)?;
         let requests = each_request(&checked, |(problem, inputs)| {
-            let (kernel, launcher) = gpu.choose(problem)?;
-            Ok(Planned { problem: problem.clone(), kernel, launcher, inputs: inputs.clone() })
+            let choice = gpu.choose(&hardware, problem)?;
+            Ok(Planned { problem: problem.clone(), choice, inputs: inputs.clone() })
         })?;
+        for failure in requests.iter().flat_map(|request| &request.choice.passed_over) {
+            if !passed_over.contains(failure) {
+                passed_over.push(failure.clone());
+            }
+        }
         Ok(Self {
             gpu: gpu.clone(),
             requests,
             goal,
+            hardware,
+            passed_over,
             shaders: Vec::new(),
             workspace: Arc::default(),
         })
@@ -227,8 +246,7 @@ impl Plan {
                 Outputs::of(&request.problem, &self.goal).map(|_, layout| place(1, layout));
             request.task(request.inputs.map(|layout| place(0, layout)), outputs)
         });
-        let schedule =
-            schedule::lower(&self.gpu.shared.hardware, &tasks.collect::<Vec<_>>(), &self.goal)?;
+        let schedule = schedule::lower(&self.hardware, &tasks.collect::<Vec<_>>(), &self.goal)?;
         for step in schedule.steps {
             if !self.shaders.contains(&step.shader) {
                 self.shaders.push(step.shader);
@@ -253,7 +271,7 @@ impl Plan {
 
 impl Planned {
     fn task(&self, inputs: Inputs<Placed>, outputs: Outputs<Placed>) -> Task<'_> {
-        Task { problem: &self.problem, launcher: &self.launcher, inputs, outputs }
+        self.choice.task(&self.problem, inputs, outputs)
     }
 
     fn check(&self, inputs: &Inputs<DeviceTensor>) -> Result<()> {

@@ -4,12 +4,17 @@ use super::Gpu;
 use super::outputs::{NAMES, Outputs};
 use super::pool::Supply;
 use crate::backend::Pending;
-use crate::{DType, Error, Layout, Output, Result, Stats, Tensor};
+use crate::{DType, Error, Layout, Output, PassedOver, Result, Stats, Tensor};
 use ndarray::Axis;
 use std::collections::HashMap;
 
 impl Outputs<Tensor<'static>> {
-    pub(super) fn into_output(self, stats: Stats, kernel: String) -> Result<Output> {
+    pub(super) fn into_output(
+        self,
+        stats: Stats,
+        kernel: String,
+        passed_over: &[PassedOver],
+    ) -> Result<Output> {
         let columns_of = |table: Option<Tensor<'static>>, stats: Stats| {
             let Some(table) = table else { return Ok(Vec::new()) };
             let table = table.as_array::<f32>()?;
@@ -35,7 +40,7 @@ impl Outputs<Tensor<'static>> {
             ("d_temperature", self.d_temperature),
         ];
         tensors.extend(gradients.into_iter().filter_map(|(name, tensor)| Some((name, tensor?))));
-        Ok(Output { tensors, backend: "gpu", kernel })
+        Ok(Output { tensors, backend: "gpu", kernel, passed_over: passed_over.into() })
     }
 }
 

@@ -1,6 +1,7 @@
 //! The run-time values of a dispatch, laid out as `shaders/common/job.wgsl` declares them.
 
 use bytemuck::{Pod, Zeroable};
+use std::ops::Range;
 
 /// In place of the offset of a small input that is absent.
 pub const NONE: u32 = u32::MAX;
@@ -35,6 +36,8 @@ pub struct Segment {
     pub temperatures: View,
     pub d_entropy: View,
     pub d_lse: View,
+    /// Of each KV head's bf16 tensors.
+    pub ranges: View,
     /// The first of the dispatch's workgroups that works on this segment.
     pub first_group: u32,
 
@@ -125,8 +128,8 @@ pub fn most_segments(limits: &wgpu::Limits) -> usize {
     (room.saturating_sub(HEADER_BYTES) / size_of::<Segment>()).max(1)
 }
 
-pub fn write_job(segments: &[Segment], groups: u32, bytes: &mut Vec<u8>) {
-    bytes.extend(bytemuck::bytes_of(&[segments.len() as u32, groups, 0, 0]));
+pub fn write_job(segments: &[Segment], groups: &Range<u32>, bytes: &mut Vec<u8>) {
+    bytes.extend(bytemuck::bytes_of(&[segments.len() as u32, groups.end, groups.start, 0]));
     bytes.extend(bytemuck::cast_slice(segments));
 }
 
@@ -152,7 +155,7 @@ mod tests {
         macro_rules! fields {
             ($($field:ident)*) => { on_host.extend([$((stringify!($field), offset_of!(Segment, $field))),*]) };
         }
-        fields!(temperatures d_entropy d_lse first_group batch kv_heads group queries keys first_query first_key total_queries
+        fields!(temperatures d_entropy d_lse ranges first_group batch kv_heads group queries keys first_query first_key total_queries
             total_keys splits lanes mode stat_bits key_lengths query_lengths sinks slopes bottom_right
             query_offset ahead behind keep_first prefix scale softcap temperature sink slack head_dim value_dim
             accumulates cells_down cells_across first_cell_down first_cell_across own_cells_down

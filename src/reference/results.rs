@@ -127,6 +127,7 @@ impl Results {
             (name, tensor)
         };
         Output {
+            passed_over: Vec::new(),
             tensors: self.0.into_iter().map(round).collect(),
             backend: "reference",
             kernel: "f64".into(),

@@ -90,9 +90,14 @@ impl Problem {
         self.backward.as_ref().is_none_or(|backward| !backward.is_alone)
     }
 
+    /// Whether this call or a later one runs the backward pass.
+    pub fn needs_gradients(&self) -> bool {
+        self.backward.is_some() || self.options.saves
+    }
+
     /// Whether a later pass makes the weights again, and so must get the very same logits.
     pub fn has_second_pass(&self) -> bool {
-        self.backward.is_some() || self.options.saves || !self.stats().per_key().is_empty()
+        self.needs_gradients() || !self.stats().per_key().is_empty()
     }
 
     /// Of each row's record: a partial result, or what a forward pass saves.

@@ -24,7 +24,7 @@ pub use inputs::Inputs;
 pub use layout::Layout;
 pub use mask::Mask;
 pub use measure::{Measure, Temperatures};
-pub use output::Output;
+pub use output::{Output, PassedOver};
 pub use partial::Partial;
 pub use rope::Rope;
 pub use stats::Stats;

@@ -12,6 +12,24 @@ pub struct Output {
     pub(crate) tensors: Vec<(&'static str, Tensor<'static>)>,
     pub(crate) backend: &'static str,
     pub(crate) kernel: String,
+    pub(crate) passed_over: Vec<PassedOver>,
+}
+
+/// A kernel or an optional feature that a device offers, but that is not used there, usually
+/// because it failed a small known problem. It prints as a sentence.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PassedOver {
+    /// Such as `"matrix-16 in f16"` or `"subgroup"`.
+    pub name: String,
+    /// What went wrong.
+    pub reason: String,
+}
+
+impl std::fmt::Display for PassedOver {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "passed over {} for a portable kernel: {}", self.name, self.reason)
+    }
 }
 
 macro_rules! statistics {
@@ -114,6 +132,11 @@ impl Output {
     /// The kernel that ran; on the CPU, the [`SimdLevel`](crate::SimdLevel).
     pub fn kernel(&self) -> &str {
         &self.kernel
+    }
+
+    /// What would have run, had it not failed a known problem on this device. Usually nothing.
+    pub fn passed_over(&self) -> &[PassedOver] {
+        &self.passed_over
     }
 
     pub(crate) fn into_array<T: Element>(mut self, name: &'static str) -> Result<ArrayD<T>> {

@@ -37,6 +37,8 @@ pub struct Problem {
     /// 0 without `v`.
     pub value_dim: usize,
     pub backward: Option<Backward>,
+    /// Whether a product takes f32 numbers in a call of a narrower type, as with an f32 `d_out`.
+    pub has_f32_operand: bool,
 }
 
 impl Problem {
@@ -44,6 +46,8 @@ impl Problem {
         let mut problem = Self::from_main_tensors(options, inputs)?;
         problem.check_extras(inputs)?;
         problem.backward = Backward::of(&problem, inputs)?;
+        let is_wider = |d_out: &Layout| d_out.dtype().size() > problem.dtype.size();
+        problem.has_f32_operand = inputs.d_out.as_ref().is_some_and(is_wider);
         Ok(problem)
     }
 
@@ -190,6 +194,7 @@ impl Problem {
             head_dim: 0,
             value_dim: 0,
             backward: None,
+            has_f32_operand: false,
         };
         if operation == Operation::Attention {
             problem.read_keys_and_values(first, inputs)?;

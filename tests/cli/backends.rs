@@ -1,6 +1,6 @@
 //! Choosing a backend, with and without an adapter.
 
-use crate::sandbox::{Sandbox, assert_mentions};
+use crate::sandbox::{Printed, Sandbox, assert_mentions};
 
 #[test]
 fn devices_describes_each_adapter() {
@@ -32,6 +32,19 @@ fn matrices_are_opened_or_said_to_be_missing() {
     let printed = sandbox.exits(0, "run qkv.safetensors --causal --matrices");
     assert_eq!(printed.stderr.contains("no cooperative matrices"), !has_them, "{}", printed.stderr);
     sandbox.refuses("run qkv.safetensors --matrices --backend reference", &["--matrices"]);
+}
+
+#[test]
+fn one_switch_turns_matrices_off() {
+    let sandbox = Sandbox::new();
+    let has_them =
+        |printed: Printed| printed.json_lines()[0]["kernels"].to_string().contains("matrix");
+    let switched_off = |line| sandbox.with_variable("ATTNSCOPE_NO_MATRICES", "1", line);
+    let offered = has_them(sandbox.exits(0, "devices --json --matrices"));
+    assert_eq!(has_them(sandbox.exits(0, "devices --json")), offered);
+    assert_eq!(has_them(switched_off("devices --json --matrices")), offered);
+    assert!(!has_them(sandbox.exits(0, "devices --json --no-matrices")));
+    assert!(!switched_off("devices --json").stdout.contains("matrix"));
 }
 
 #[test]

@@ -25,5 +25,6 @@ mod statistics;
 mod stream;
 mod target_entropy;
 mod tensors;
+mod tune;
 mod usage;
 mod validate;

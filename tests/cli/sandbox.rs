@@ -71,6 +71,14 @@ impl Sandbox {
         self.finish(binary(), status, line)
     }
 
+    /// Requires success with this variable set.
+    #[track_caller]
+    pub fn with_variable(&self, name: &str, value: &str, line: &str) -> Printed {
+        let mut command = binary();
+        command.env(name, value);
+        self.finish(command, 0, line)
+    }
+
     #[track_caller]
     pub fn exits_without_adapter(&self, status: i32, line: &str) -> Printed {
         self.finish(without_adapter(), status, line)
@@ -118,6 +126,7 @@ impl Sandbox {
 
     #[track_caller]
     fn finish(&self, mut command: Command, status: i32, line: &str) -> Printed {
+        command.env("ATTNSCOPE_TUNING_DIR", self.path("tuning"));
         let output = command.args(line.split_whitespace()).current_dir(&self.0).output().unwrap();
         let [stdout, stderr] =
             [output.stdout, output.stderr].map(|x| String::from_utf8(x).unwrap());

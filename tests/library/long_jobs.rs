@@ -11,8 +11,10 @@ fn products(shape: Shape) -> u64 {
     (shape.heads * shape.queries * shape.keys * 2 * FEATURES) as u64
 }
 
-/// What any device may be given at once.
-const MOST_WORK: u64 = 1 << 36;
+/// What a software driver, or the fastest of GPUs, may be given at once.
+fn most_work() -> u64 {
+    if gpu().is_software() { 1 << 34 } else { 1 << 43 }
+}
 
 #[test]
 fn submissions_grow_with_the_work_and_cover_every_step_in_order() {
@@ -32,8 +34,11 @@ fn submissions_grow_with_the_work_and_cover_every_step_in_order() {
         Shape::new(1 << 13, 1 << 21),
         Shape::new(1 << 15, 1 << 15).heads(16, 16),
     ] {
-        assert!(submissions(&plain(), shape, false) >= products(shape) / MOST_WORK, "{shape:?}");
-        assert!(submissions(&plain(), shape, true) >= 4 * products(shape) / MOST_WORK, "{shape:?}");
+        assert!(submissions(&plain(), shape, false) >= products(shape) / most_work(), "{shape:?}");
+        assert!(
+            submissions(&plain(), shape, true) >= 4 * products(shape) / most_work(),
+            "{shape:?}"
+        );
     }
     let windowed = plain().mask(Mask::causal().window(64));
     assert_eq!(submissions(&windowed, Shape::new(1 << 17, 1 << 17), false), 1);
@@ -46,8 +51,7 @@ fn a_job_of_several_submissions_gives_the_right_results() {
         (Shape::new(12_000, 12_000), plain().mask(Mask::causal()).stats(Stats::all().per_row()));
     let inputs = shape.qkv().d_out(normal(1, &[1, 1, shape.queries, FEATURES]));
     let (plan, outputs, bound) = prepare(gpu(), &attn, &upload(gpu(), &inputs));
-    let is_discrete = gpu().info().device_type == attnscope::wgpu::DeviceType::DiscreteGpu;
-    assert!(bound.submissions().len() > 1 || is_discrete);
+    assert!(bound.submissions().len() > 1 || !gpu().is_software());
     gpu().submit(&bound).unwrap();
 
     let (found, expected) = (plan.read(&outputs).unwrap(), attn.run(&Cpu, &inputs).unwrap());

@@ -18,6 +18,7 @@ mod faults;
 mod gradients;
 mod independent_values;
 mod long_jobs;
+mod matrices;
 mod measures;
 mod one_buffer;
 mod optional_features;

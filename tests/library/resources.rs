@@ -1,12 +1,9 @@
 //! What a call costs beyond its tensors: compiled pipelines and device memory.
 
 use crate::device::prepare;
-use crate::support::backends::{borrowed_gpu, gpu, kernels};
+use crate::support::backends::{borrowed_gpu, gpu, kernels, scratch_cap};
 use crate::support::inputs::{FEATURES, Shape, plain};
 use attnscope::{DType, Inputs, Layout, Mask, wgpu};
-
-/// 32 MiB of scratch, and room for the tables.
-const EXTRA_BYTES_CAP: u64 = 33 << 20;
 
 #[test]
 fn a_new_length_offset_or_temperature_compiles_nothing() {
@@ -55,7 +52,7 @@ fn extra_device_memory_stays_under_the_cap_at_any_length() {
             let (.., bound) = prepare(&gpu().with_kernel(kernel), &attn, &inputs);
             let extra = bound.extra_bytes();
             assert!(
-                extra <= EXTRA_BYTES_CAP,
+                extra <= scratch_cap(),
                 "{kernel:?}, {queries} queries, {keys} keys: {extra} bytes"
             );
         }
@@ -67,5 +64,5 @@ fn key_mass_adds_eight_bytes_a_row_to_the_cap() {
     let zeros = gpu().zeros(Layout::new(DType::F32, &[1, 8, 32_768, FEATURES])).unwrap();
     let attn = plain().stats(attnscope::Stats::KEY_MASS);
     let (.., bound) = prepare(gpu(), &attn, &Inputs::new(&zeros, &zeros, &zeros));
-    assert!(bound.extra_bytes() <= EXTRA_BYTES_CAP + 8 * 8 * 32_768, "{}", bound.extra_bytes());
+    assert!(bound.extra_bytes() <= scratch_cap() + 8 * 8 * 32_768, "{}", bound.extra_bytes());
 }

@@ -1,7 +1,7 @@
 //! One `Gpu` serves many threads at once.
 
 use crate::device::{prepare, upload};
-use crate::support::backends::gpu;
+use crate::support::backends::{gpu, gpu_with};
 use crate::support::inputs::{FEATURES, Shape, normal, plain};
 use crate::support::runs::{assert_close, assert_passes};
 use attnscope::{CacheConfig, DType, Expected, Mask, Reference, Stream};
@@ -32,6 +32,19 @@ fn calls_of_many_lengths_each_get_their_own_results_and_errors() {
             assert!(attn.clone().temperature(-1.0).run(gpu, &inputs).is_err());
         }
     });
+}
+
+#[test]
+fn threads_that_need_one_shader_compile_it_once() {
+    let inputs = Shape::new(20, 90).qkv();
+    let [alone, together] = [1, 8].map(|threads| {
+        let gpu = gpu_with(attnscope::wgpu::Features::empty());
+        on_eight_threads(|thread| {
+            drop((thread < threads).then(|| plain().run(&gpu, &inputs).unwrap()))
+        });
+        gpu.pipelines_compiled()
+    });
+    assert!(alone > 0 && together == alone, "{together} compiles for {alone} shaders");
 }
 
 #[test]

@@ -22,8 +22,12 @@ pub fn gpu() -> &'static Gpu {
 }
 
 fn open() -> Gpu {
-    // SAFETY: these tests are how the experimental kernels get checked.
-    unsafe { Gpu::from_adapter_with_matrices(&adapter()) }.unwrap()
+    Gpu::from_adapter(&adapter()).unwrap()
+}
+
+/// The most scratch memory that the docs allow a call on this device, and room for its tables.
+pub fn scratch_cap() -> u64 {
+    if gpu().is_software() { 33 << 20 } else { 97 << 20 }
 }
 
 pub fn adapter() -> wgpu::Adapter {
@@ -51,6 +55,7 @@ fn borrow(descriptor: wgpu::DeviceDescriptor<'_>) -> Gpu {
 /// `gpu` pinned to each kernel that can run the call, with that kernel's name.
 pub fn kernels(gpu: &Gpu, attn: &Attention, inputs: &Inputs<Tensor<'_>>) -> Vec<(String, Gpu)> {
     let kernels = gpu.kernels_for(attn, &inputs.map(Tensor::layout)).unwrap();
+    assert_eq!(gpu.passed_over(), [], "these would go untested");
     assert!(!kernels.is_empty(), "no kernel runs {}", describe(attn, inputs));
     kernels.into_iter().map(|kernel| (format!("{kernel:?}"), gpu.with_kernel(kernel))).collect()
 }

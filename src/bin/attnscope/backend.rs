@@ -1,8 +1,7 @@
 //! Chooses where a command runs, and says so.
 
-use crate::matrices::Matrices;
 use crate::table::count;
-use crate::terminal;
+use crate::{terminal, tuning};
 use anyhow::{Result, bail};
 use attnscope::{
     Attention, Backend, Cpu, Error, Gpu, Inputs, Kernel, Output, Reference, SimdLevel, Tensor, wgpu,
@@ -18,12 +17,51 @@ pub struct BackendFlags {
     /// Force one of the GPU kernels that `attnscope devices` lists; NAME/N also sets its tile size
     #[arg(long, value_name = "NAME")]
     pub kernel: Option<Kernel>,
-    /// Allow the kernels that use cooperative matrices, which are experimental in wgpu
-    #[arg(long)]
-    matrices: bool,
+    #[command(flatten)]
+    matrices: MatrixFlags,
     /// Run on the CPU, at one of the SIMD levels that `attnscope devices` lists
     #[arg(long, value_name = "LEVEL")]
     simd: Option<SimdLevel>,
+}
+
+#[derive(Args)]
+pub struct MatrixFlags {
+    /// Use no cooperative matrices (tensor cores), as ATTNSCOPE_NO_MATRICES=1 does
+    #[arg(long)]
+    no_matrices: bool,
+    /// Use them even if that variable is set, and say if the adapter has none
+    #[arg(long, conflicts_with = "no_matrices")]
+    matrices: bool,
+}
+
+impl MatrixFlags {
+    pub fn open(&self, adapter: &wgpu::Adapter) -> attnscope::Result<Gpu> {
+        if !self.matrices {
+            return Gpu::from_adapter(adapter).map(|gpu| self.restrict(gpu));
+        }
+        // SAFETY: the user asked for matrices on this very run.
+        let gpu = unsafe { Gpu::from_adapter_with_matrices(adapter) }?;
+        if !gpu.kernels().into_iter().any(Kernel::uses_matrices) {
+            terminal::note(format!(
+                "{} has no cooperative matrices that the kernels can use, so it runs without them",
+                gpu.info().name
+            ));
+        }
+        Ok(gpu)
+    }
+
+    /// The best adapter, even a software one.
+    pub fn open_best(&self) -> attnscope::Result<Gpu> {
+        // `Gpu::new` tries the other adapters too, and its error says how to get a driver.
+        match self.matrices.then(Gpu::adapters).unwrap_or_default().first() {
+            Some(best) => self.open(best),
+            None => Gpu::new().map(|gpu| self.restrict(gpu)),
+        }
+    }
+
+    fn restrict(&self, gpu: Gpu) -> Gpu {
+        if self.no_matrices { gpu.without_matrices() } else { gpu }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -52,8 +90,11 @@ impl BackendFlags {
     pub fn select_as(&self, choice: Choice) -> Result<Selected> {
         let cpu = || Selected::Cpu(self.levels()[0]);
         Ok(match choice {
-            Choice::Auto => hardware_gpu().map_or_else(cpu, Selected::Gpu),
-            Choice::Gpu => Selected::Gpu(self.open(Matrices::Never)?),
+            Choice::Auto => match hardware_gpu() {
+                Some(gpu) => Selected::Gpu(tuning::apply_saved(self.matrices.restrict(gpu))),
+                None => cpu(),
+            },
+            Choice::Gpu => Selected::Gpu(self.open()?),
             Choice::Cpu => cpu(),
             Choice::Reference => Selected::Reference,
         })
@@ -62,7 +103,7 @@ impl BackendFlags {
     /// `--backend`, or what another flag implies. `gpu_flag` is a further one that needs the GPU.
     pub fn choice(&self, gpu_flag: Option<&str>) -> Result<Choice> {
         let gpu_flag = self.kernel.map(|_| "--kernel").or(gpu_flag);
-        let gpu_flag = self.matrices.then_some("--matrices").or(gpu_flag);
+        let gpu_flag = self.matrices.matrices.then_some("--matrices").or(gpu_flag);
         let (flag, about, implied) = match (gpu_flag, self.simd) {
             (None, None) => return Ok(self.backend),
             (Some(flag), None) => (flag, "the GPU's kernels", Choice::Gpu),
@@ -84,18 +125,17 @@ impl BackendFlags {
     }
 
     /// The best adapter, even a software one.
-    pub fn open(&self, unasked: Matrices) -> attnscope::Result<Gpu> {
-        let implied = self.kernel.is_some_and(|kernel| kernel.to_string().starts_with("matrix"));
-        let gpu = if self.matrices || implied { Matrices::Asked } else { unasked }.open_best()?;
+    pub fn open(&self) -> attnscope::Result<Gpu> {
+        let gpu = self.matrices.open_best()?;
         Ok(match self.kernel {
             Some(kernel) => gpu.with_kernel(kernel),
-            None => gpu,
+            None => tuning::apply_saved(gpu),
         })
     }
 
     /// [`open`](Self::open) for a check that can go on without an adapter.
-    pub fn open_if_any(&self, unasked: Matrices) -> Result<Option<Gpu>> {
-        match self.open(unasked) {
+    pub fn open_if_any(&self) -> Result<Option<Gpu>> {
+        match self.open() {
             Err(error @ Error::NoAdapter { .. }) => {
                 terminal::note(error);
                 terminal::note("checking the CPU backend alone: the WGSL kernels need an adapter");
@@ -130,7 +170,7 @@ impl Selected {
         Ok(terminal::while_busy("computing", || attention.run(self.as_dyn(), inputs))?)
     }
 
-    /// The line that says what computed `output`.
+    /// The line that says what computed `output`, and one for anything that was passed over.
     pub fn describe(&self, output: &Output) -> String {
         self.describe_all(std::slice::from_ref(output))
     }
@@ -144,7 +184,14 @@ impl Selected {
             Self::Cpu(_) => describe_cpu(),
             Self::Reference => "the CPU".into(),
         };
-        format!("backend {}, kernel {}, on {place}", outputs[0].backend(), kernels.join(" then "))
+        let (backend, kernels) = (outputs[0].backend(), kernels.join(" then "));
+        let mut lines = vec![format!("backend {backend}, kernel {kernels}, on {place}")];
+        for line in outputs.iter().flat_map(Output::passed_over).map(ToString::to_string) {
+            if !lines.contains(&line) {
+                lines.push(line);
+            }
+        }
+        lines.join("\n")
     }
 }
 

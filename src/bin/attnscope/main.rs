@@ -9,19 +9,19 @@ mod gradients;
 mod heads;
 mod inputs;
 mod interrupt;
-mod matrices;
 mod options;
 mod random;
 mod rows;
 mod table;
 mod target;
 mod terminal;
+mod tuning;
 mod whole_file;
 mod workload;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
-use commands::{Verdict, bench, demo, devices, report, run, softmax, stream, validate};
+use commands::{Verdict, bench, demo, devices, report, run, softmax, stream, tune, validate};
 use std::process::ExitCode;
 
 /// Fused attention kernels on any GPU or the CPU, with each row's entropy and other statistics
@@ -45,6 +45,7 @@ enum Command {
     Report(report::Report),
     Validate(validate::Validate),
     Bench(bench::Bench),
+    Tune(tune::Tune),
 }
 
 fn execute() -> Result<Verdict> {
@@ -63,6 +64,7 @@ fn execute() -> Result<Verdict> {
         Command::Report(command) => command.execute().map(|()| Verdict::Passed),
         Command::Validate(command) => command.execute(),
         Command::Bench(command) => command.execute(),
+        Command::Tune(command) => command.execute(),
     }
 }
 

@@ -1,4 +1,4 @@
-//! Launches `shaders/backward_rows.wgsl` and `shaders/backward_tiles.wgsl`.
+//! Launches `shaders/backward_rows.wgsl` and `shaders/backward_tiles.wgsl`, or else the matrices'.
 
 use super::{Hardware, Launcher, rows};
 use crate::gpu::shader::source;
@@ -32,28 +32,39 @@ impl Side {
         self.head_dim.next_multiple_of(4) + rest.next_multiple_of(4)
     }
 
-    /// The kernel that suits the same devices as `forward`.
-    pub fn pass(self, hardware: &Hardware, forward: &Launcher) -> Pass {
-        let Pass { launcher, parts } = if forward.source == rows::SOURCE {
-            let tile = [4 * rows::THREADS, 4];
-            let source = source!("backward_rows");
-            Pass {
-                launcher: Launcher::tiled(source, rows::THREADS, tile, rows::MOST_KEYS),
-                parts: 1,
+    /// The kernels that get the same logits as `forward`, and make all the sums between them.
+    pub fn passes(self, hardware: &Hardware, forward: &Launcher) -> Vec<Pass> {
+        let whole = |launcher| Pass { launcher, parts: 1 };
+        let of_one = |forward: &Launcher| match forward.matrices {
+            Some(matrices) => {
+                let launchers = matrices.backward(hardware, self).expect("checked with `forward`");
+                launchers.into_iter().map(whole).collect()
             }
-        } else {
-            self.in_tiles(hardware)
+            None if forward.source == rows::SOURCE => {
+                let (source, tile) = (source!("backward_rows"), [4 * rows::THREADS, 4]);
+                let launcher = Launcher::tiled(source, rows::THREADS, tile, rows::MOST_KEYS);
+                vec![whole(self.portable(launcher))]
+            }
+            None => {
+                let Pass { launcher, parts } = self.in_tiles(hardware);
+                vec![Pass { launcher: self.portable(launcher), parts }]
+            }
         };
-        let launcher = launcher.with([
+        forward.with_fallback().flat_map(of_one).collect()
+    }
+
+    /// Adds what `store_sums` in `shaders/common/sides.wgsl` needs.
+    pub fn with_sums(self, launcher: Launcher) -> Launcher {
+        (launcher.with([("SUM_QUADS", self.words() / 4)]))
+            .with_flag("SUMS_TEMPERATURE", !self.by_key && self.has_temperature)
+    }
+
+    fn portable(self, launcher: Launcher) -> Launcher {
+        self.with_sums(launcher).with([
             ("BY_KEY", self.by_key.into()),
             ("SECOND_QUADS", self.value_dim.div_ceil(4)),
             ("SUMS_SECOND", (self.by_key && self.value_dim > 0).into()),
-            ("SUM_QUADS", self.words() / 4),
-        ]);
-        Pass {
-            launcher: launcher.with_flag("SUMS_TEMPERATURE", !self.by_key && self.has_temperature),
-            parts,
-        }
+        ])
     }
 
     fn in_tiles(self, hardware: &Hardware) -> Pass {

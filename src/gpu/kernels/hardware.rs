@@ -2,24 +2,36 @@
 
 use crate::gpu::shader::Words;
 use crate::{DType, Error, Result};
-use wgpu::{DeviceType, Features};
+use wgpu::{AdapterInfo, Backend, DeviceType, Features};
 
 /// What decides the choice of kernels on a device.
 #[derive(Clone, Debug)]
 pub struct Hardware {
     pub is_software: bool,
     pub limits: wgpu::Limits,
-    /// The multiply-adds of one dispatch or submission.
-    pub most_work: u64,
-    features: Features,
-    widest_subgroup: usize,
-    /// Of the cooperative matrices that multiply f16 into f32. Empty unless the caller opted in.
-    pub matrix_sizes: Vec<usize>,
+    /// The multiply-adds of the fewest workgroups that fill the device. Keys are split to stay under
+    /// it. That changes the last bits of results, so it goes by the kind of device and not by timing.
+    pub most_work_when_full: u64,
+    /// Those that the portable kernels may use.
+    pub features: Features,
+    pub widest_subgroup: usize,
+    pub matrices: Vec<MatrixType>,
+}
+
+/// Square cooperative matrices that are multiplied into f32 sums.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct MatrixType {
+    pub size: usize,
+    pub element: DType,
 }
 
 impl Hardware {
-    pub fn new(device: &wgpu::Device, is_software: bool, matrix_sizes: Vec<usize>) -> Result<Self> {
-        let limits = device.limits();
+    pub fn new(
+        info: &AdapterInfo,
+        limits: wgpu::Limits,
+        features: Features,
+        matrices: Vec<MatrixType>,
+    ) -> Result<Self> {
         macro_rules! require {
             ($($limit:ident >= $needed:expr),*) => {$(
                 Error::check_limit("attnscope", $needed, stringify!($limit), limits.$limit.into())?;
@@ -33,21 +45,55 @@ impl Hardware {
             max_compute_workgroups_per_dimension >= 65_535,
             max_storage_buffer_binding_size >= 1024
         );
-        let info = device.adapter_info();
-        // Half a second at 35 GFLOP/s, or at 275 on a discrete GPU. Watchdogs allow 2 seconds.
-        let most_work = if info.device_type == DeviceType::DiscreteGpu { 1 << 36 } else { 1 << 33 };
-        // Browsers get only the shaders that Chromium can check with no GPU. Its software adapter
-        // has no f16, and subgroups need a directive there that naga refuses.
-        let features =
-            if cfg!(target_family = "wasm") { Features::empty() } else { device.features() };
+        // Half a second at 550, 140 and 70 GFLOP/s. A browser does not say what its GPU is.
+        let most_work_when_full = match info.device_type {
+            DeviceType::DiscreteGpu => 1 << 37,
+            DeviceType::IntegratedGpu => 1 << 35,
+            _ => 1 << 34,
+        };
+        // wgpu gives 64 for every Metal device.
+        let is_apple = info.backend == Backend::Metal && info.name.starts_with("Apple");
         Ok(Self {
-            is_software,
-            most_work,
+            is_software: crate::gpu::adapters::is_software(info),
+            most_work_when_full,
             limits,
             features,
-            widest_subgroup: info.subgroup_max_size as usize,
-            matrix_sizes,
+            widest_subgroup: if is_apple { 32 } else { info.subgroup_max_size as usize },
+            matrices,
         })
+    }
+
+    /// Those of its features that some portable kernel would use.
+    pub fn optional_features(&self) -> Features {
+        let words = if self.is_software && self.features.contains(Features::SHADER_INT64) {
+            Features::SHADER_INT64
+        } else {
+            Features::SHADER_F16
+        };
+        self.features & (words | Features::SUBGROUP)
+    }
+
+    pub fn most_threads(&self) -> usize {
+        let limits = &self.limits;
+        limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x)
+            as usize
+    }
+
+    /// The threads to allow for each strip of a matrix kernel, so that none lacks a subgroup.
+    pub fn matrix_subgroup(&self, size: usize) -> usize {
+        if self.stands_in_for_amd(size) { 64 } else { self.widest_subgroup }
+    }
+
+    /// The bytes of workgroup memory that a matrix kernel may use.
+    pub fn matrix_memory(&self, size: usize) -> usize {
+        let own = self.limits.max_compute_workgroup_storage_size as usize;
+        if self.stands_in_for_amd(size) { 2 * own } else { own }
+    }
+
+    /// lavapipe runs 16 x 16 matrices only to check them, so it gets the very shaders that Mesa's AMD
+    /// driver does. It advertises 32 KiB of workgroup memory, and allocates what a shader asks for.
+    fn stands_in_for_amd(&self, size: usize) -> bool {
+        self.is_software && size == 16
     }
 
     /// How to declare an input that is read four elements at a time.
@@ -93,5 +139,21 @@ impl Hardware {
     /// Keys are split until there are about this many workgroups.
     pub fn groups_to_fill(&self) -> u64 {
         if self.is_software { 16 } else { 1024 }
+    }
+
+    /// A dispatch with fewer workgroups than this may leave part of the device idle.
+    pub fn full_groups(&self) -> u64 {
+        self.groups_to_fill() / 2
+    }
+
+    /// Splitting keys to fill the device stops here, where merging would cost more than it gains.
+    pub fn fewest_keys_in_a_split(&self) -> usize {
+        if self.is_software { 256 } else { 64 }
+    }
+
+    /// Of each of the two scratch buffers. The first holds the sums of a full device's workgroups.
+    pub fn scratch_bytes(&self) -> [u64; 2] {
+        let caps = if self.is_software { [24 << 20, 8 << 20] } else { [64 << 20, 32 << 20] };
+        caps.map(|cap: u64| cap.min(self.binding_bytes()))
     }
 }

@@ -1,5 +1,6 @@
 //! A kernel's shader and geometry for one problem.
 
+use super::matrix::Matrices;
 use crate::gpu::shader::{
     Constant::{Count, Flag},
     Constants, Source,
@@ -13,6 +14,9 @@ pub struct Launcher {
     pub division: Division,
     /// The most keys that one workgroup may take.
     pub most_keys: usize,
+    pub matrices: Option<Matrices>,
+    /// For bf16 on f16 matrices: takes the KV heads that would lose bits there.
+    pub fallback: Option<Box<Self>>,
 }
 
 /// How a kernel's workgroups divide the rows.
@@ -28,18 +32,26 @@ pub enum Division {
 }
 
 impl Launcher {
+    pub fn new(source: Source, division: Division, most_keys: usize) -> Self {
+        Self { source, constants: Vec::new(), division, most_keys, matrices: None, fallback: None }
+    }
+
+    pub fn has_f16_matrices(&self) -> bool {
+        self.matrices.is_some_and(|matrices| matrices.element == crate::DType::F16)
+    }
+
+    /// The launchers that take all heads between them.
+    pub fn with_fallback(&self) -> impl Iterator<Item = &Self> {
+        [self].into_iter().chain(self.fallback.as_deref())
+    }
+
     pub fn tiled(
         source: Source,
         threads: usize,
         [rows, keys]: [usize; 2],
         most_keys: usize,
     ) -> Self {
-        let launcher = Self {
-            source,
-            constants: Vec::new(),
-            division: Division::Tiles { rows, keys },
-            most_keys,
-        };
+        let launcher = Self::new(source, Division::Tiles { rows, keys }, most_keys);
         launcher.with([("THREADS", threads), ("TILE_ROWS", rows), ("TILE_KEYS", keys)])
     }
 

@@ -12,19 +12,18 @@ mod rows;
 pub(super) mod softmax;
 mod weigh;
 
-pub(super) use hardware::Hardware;
+pub(super) use hardware::{Hardware, MatrixType};
 pub(super) use launcher::{Division, Launcher};
 
-use super::Gpu;
 use crate::spec::{Operation, Problem};
-use crate::{Attention, Error, Inputs, Layout, Result};
+use crate::{DType, Error, Result};
 use std::{fmt, str::FromStr};
 
 /// One of the WGSL kernels. It prints as its name, and parses from it. `NAME/N` also sets its tile
 /// size, for tuning.
 ///
 /// The set of kernels is tuning too, and may differ between versions: get them from
-/// [`Gpu::kernels_for`].
+/// [`Gpu::kernels_for`](crate::Gpu::kernels_for).
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Kernel {
     /// In `DESIGNS`.
@@ -34,6 +33,8 @@ pub struct Kernel {
 
 struct Design {
     name: &'static str,
+    /// Those worth timing.
+    tiles: &'static [usize],
     summary: &'static str,
     operation: Operation,
     /// None for a problem, device or tile size that it cannot run.
@@ -43,77 +44,94 @@ struct Design {
 const DESIGNS: &[Design] = &[
     Design {
         name: "prefill",
+        tiles: &[16, 32, 64, 128],
         summary: "attention for many queries, in register tiles",
         operation: Operation::Attention,
         launcher: prefill::launcher,
     },
     Design {
         name: "decode",
+        tiles: &[1, 2, 4, 8, 16],
         summary: "attention for a few queries, with the keys split",
         operation: Operation::Attention,
         launcher: decode::launcher,
     },
     Design {
         name: "matrix-16",
-        summary: "attention for many f16 queries, on 16 x 16 cooperative matrices",
+        tiles: &[16, 32, 64, 128],
+        summary: "attention on 16 x 16 cooperative matrices (tensor cores)",
         operation: Operation::Attention,
         launcher: |hardware, problem, rows| matrix::launcher(hardware, problem, 16, rows),
     },
     Design {
         name: "matrix-8",
-        summary: "attention for many f16 queries, on 8 x 8 cooperative matrices",
+        tiles: &[16, 32, 64],
+        summary: "attention on 8 x 8 cooperative matrices (tensor cores)",
         operation: Operation::Attention,
         launcher: |hardware, problem, rows| matrix::launcher(hardware, problem, 8, rows),
     },
     Design {
         name: "rows",
+        tiles: &[2, 4, 6],
         summary: "attention for software drivers, a thread per four rows",
         operation: Operation::Attention,
         launcher: |_, problem, rows| rows::launcher(problem, rows.unwrap_or(4)),
     },
     Design {
         name: "row",
+        tiles: &[],
         summary: "attention for software drivers, a thread per row",
         operation: Operation::Attention,
         launcher: |_, problem, tile| rows::launcher(problem, 1).filter(|_| tile.is_none()),
     },
     Design {
         name: "softmax",
+        tiles: &[64, 128, 256, 512],
         summary: "softmax, with the row held in registers",
         operation: Operation::Softmax,
         launcher: |hardware, _, threads| softmax::launcher(hardware, softmax::STANDARD, threads),
     },
     Design {
         name: "softmax-long",
+        tiles: &[256, 512, 1024],
         summary: "softmax, with rows of up to 32,768 held in registers",
         operation: Operation::Softmax,
         launcher: |hardware, _, threads| softmax::launcher(hardware, softmax::LONG, threads),
     },
     Design {
         name: "entropy",
+        tiles: &[],
         summary: "row entropy of given weights",
         operation: Operation::RowEntropy,
         launcher: |hardware, _, tile| tile.is_none().then(|| softmax::entropy_launcher(hardware)),
     },
 ];
 
-/// The kernels that a device prefers for a problem, best first. The first that can run it does.
-fn preferences(hardware: &Hardware, problem: &Problem) -> &'static [&'static str] {
+/// Every kernel, in the order that a device prefers them for a problem. The first that can run it does.
+pub(super) fn preferences(
+    hardware: &Hardware,
+    problem: &Problem,
+) -> impl Iterator<Item = Kernel> + use<> {
     let rows_a_kv_head = problem.queries * problem.group();
-    if problem.operation == Operation::Softmax {
-        let fits_only_there = (8193..=32_768).contains(&problem.keys);
-        return if fits_only_there || hardware.is_software {
-            &["softmax-long"]
-        } else {
-            &["softmax"]
-        };
-    }
-    match (hardware.is_software, rows_a_kv_head) {
-        (true, ..=16) => &["row", "decode"],
-        (true, _) => &["rows", "prefill"],
-        (false, ..=32) => &["decode"],
-        (false, _) => &["matrix-16", "matrix-8", "prefill"],
-    }
+    // For bf16 the matrices would read K and V twice, and that is all of a decode's time.
+    let fewest_for_matrices = if problem.dtype == DType::BF16 { matrix::FEW_ROWS + 1 } else { 8 };
+    let fits_only_long = (8193..=32_768).contains(&problem.keys);
+    let preferred: &[&str] = match (problem.operation, hardware.is_software) {
+        (Operation::Softmax, true) => &["softmax-long"],
+        (Operation::Softmax, false) if fits_only_long => &["softmax-long"],
+        (Operation::Softmax, false) => &["softmax"],
+        // Matrices are emulated there, and slower than these.
+        (_, true) if rows_a_kv_head <= 16 => &["row", "decode"],
+        (_, true) => &["rows", "prefill"],
+        _ if rows_a_kv_head < fewest_for_matrices => &["decode"],
+        _ if rows_a_kv_head <= matrix::FEW_ROWS => &["matrix-16", "matrix-8", "decode"],
+        _ => &["matrix-16", "matrix-8", "prefill"],
+    };
+    let mut all: Vec<_> = Kernel::all().collect();
+    all.sort_by_key(|kernel| {
+        preferred.iter().position(|name| *name == kernel.design().name).unwrap_or(usize::MAX)
+    });
+    all.into_iter()
 }
 
 impl Kernel {
@@ -122,7 +140,7 @@ impl Kernel {
         self.design().summary
     }
 
-    fn all() -> impl Iterator<Item = Self> {
+    pub(super) fn all() -> impl Iterator<Item = Self> {
         (0..DESIGNS.len()).map(|design| Self { design, tile: None })
     }
 
@@ -130,7 +148,30 @@ impl Kernel {
         &DESIGNS[self.design]
     }
 
-    fn launcher(self, hardware: &Hardware, problem: &Problem) -> Option<Launcher> {
+    /// The same kernel at each tile size worth timing. Not all fit every call and device.
+    pub fn tiles(self) -> impl Iterator<Item = Self> {
+        self.design().tiles.iter().map(move |&tile| Self { tile: Some(tile), ..self })
+    }
+
+    pub(super) fn with_default_tile(self) -> Self {
+        Self { tile: None, ..self }
+    }
+
+    /// Whether it runs on cooperative matrices (tensor cores).
+    pub fn uses_matrices(self) -> bool {
+        self.matrix_size().is_some()
+    }
+
+    fn matrix_size(self) -> Option<usize> {
+        self.design().name.strip_prefix("matrix-")?.parse().ok()
+    }
+
+    pub(super) fn is_offered(self, hardware: &Hardware) -> bool {
+        let has = |size| hardware.matrices.iter().any(|offered| offered.size == size);
+        self.matrix_size().is_none_or(has)
+    }
+
+    pub(super) fn launcher(self, hardware: &Hardware, problem: &Problem) -> Option<Launcher> {
         let design = Some(self.design()).filter(|design| design.operation == problem.operation)?;
         (design.launcher)(hardware, problem, self.tile)
     }
@@ -160,63 +201,11 @@ impl FromStr for Kernel {
             tile.map(str::parse).transpose(),
         ) {
             (Some(kernel), Ok(tile)) => Ok(Self { tile, ..kernel }),
-            _ => Err(Error::argument(
-                "kernel",
-                format!("{text:?}"),
-                one_of(&Self::all().collect::<Vec<_>>()),
-            )),
+            _ => Err(Error::argument("kernel", format!("{text:?}"), one_of(Self::all()))),
         }
     }
 }
 
-fn one_of(kernels: &[Kernel]) -> String {
-    format!("one of {}", kernels.iter().map(Kernel::to_string).collect::<Vec<_>>().join(", "))
-}
-
-impl Gpu {
-    /// Every kernel that this device can run.
-    pub fn kernels(&self) -> Vec<Kernel> {
-        let runs_here = |kernel: &Kernel| {
-            kernel.design().name.strip_prefix("matrix-").is_none_or(|size| {
-                self.shared.hardware.matrix_sizes.iter().any(|offered| offered.to_string() == size)
-            })
-        };
-        Kernel::all().filter(runs_here).collect()
-    }
-
-    /// The kernels that can run this call on this device, the default first.
-    pub fn kernels_for(
-        &self,
-        attention: &Attention,
-        inputs: &Inputs<impl AsRef<Layout>>,
-    ) -> Result<Vec<Kernel>> {
-        Ok(self
-            .candidates(&Problem::new(attention, &inputs.map(|tensor| tensor.as_ref().clone()))?))
-    }
-
-    /// The same device, running only this kernel. A call that it cannot run is an error.
-    #[must_use]
-    pub fn with_kernel(&self, kernel: Kernel) -> Self {
-        Self { forced: Some(kernel), ..self.clone() }
-    }
-
-    pub(super) fn choose(&self, problem: &Problem) -> Result<(Kernel, Launcher)> {
-        let candidates = self.candidates(problem);
-        let kernel = self.forced.unwrap_or(candidates[0]);
-        let launcher = kernel.launcher(&self.shared.hardware, problem);
-        let unfit =
-            || Error::argument("kernel", kernel, format!("{} for this call", one_of(&candidates)));
-        Ok((kernel, launcher.ok_or_else(unfit)?))
-    }
-
-    fn candidates(&self, problem: &Problem) -> Vec<Kernel> {
-        let hardware = &self.shared.hardware;
-        let preferred = preferences(hardware, problem);
-        let mut able: Vec<_> =
-            Kernel::all().filter(|kernel| kernel.launcher(hardware, problem).is_some()).collect();
-        able.sort_by_key(|kernel| {
-            preferred.iter().position(|name| *name == kernel.design().name).unwrap_or(usize::MAX)
-        });
-        able
-    }
+pub(super) fn one_of(kernels: impl Iterator<Item = Kernel>) -> String {
+    format!("one of {}", kernels.map(|kernel| kernel.to_string()).collect::<Vec<_>>().join(", "))
 }

@@ -1,7 +1,7 @@
 //! Launches `shaders/softmax.wgsl`, and the two kernels that work with it.
 
 use super::{Division, Hardware, Launcher};
-use crate::gpu::shader::{Constant::Flag, source};
+use crate::gpu::shader::source;
 
 /// Threads, and the logits that each holds.
 pub type Geometry = (usize, usize);
@@ -16,25 +16,17 @@ pub fn launcher(
     threads: Option<usize>,
 ) -> Option<Launcher> {
     let threads = threads.unwrap_or(usual);
-    let limits = &hardware.limits;
-    let most_threads =
-        limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x);
-    let fits = threads <= most_threads as usize
-        && 24 * threads <= limits.max_compute_workgroup_storage_size as usize;
+    let fits = threads <= hardware.most_threads()
+        && 24 * threads <= hardware.limits.max_compute_workgroup_storage_size as usize;
     // Software drivers keep a GPU's ways in the kernel that they do not prefer, so that it is tested
     // as hardware runs it.
     let suits_software = hardware.is_software && held > STANDARD.1;
     // As many as run in step.
     let neighbours = if suits_software { 8 } else { 32 };
-    let launcher = Launcher {
-        source: source!("softmax"),
-        constants: vec![
-            ("SUBGROUPS", Flag(hardware.has_subgroups(threads))),
-            ("LOADS_AHEAD", Flag(!suits_software)),
-        ],
-        division: Division::Lanes { threads, held, neighbours },
-        most_keys: threads * held,
-    };
+    let division = Division::Lanes { threads, held, neighbours };
+    let launcher = Launcher::new(source!("softmax"), division, threads * held)
+        .with_flag("SUBGROUPS", hardware.has_subgroups(threads))
+        .with_flag("LOADS_AHEAD", !suits_software);
     (fits && threads.is_power_of_two() && threads >= 32).then(|| {
         launcher.with([("THREADS", threads), ("NEIGHBOURS", neighbours), ("HELD_QUADS", held / 4)])
     })

@@ -16,6 +16,8 @@ use crate::{Error, Result};
 
 /// A row's share of the sink's gradient, then two of the temperature's.
 const SHARES: usize = 3;
+/// A row's four terms, and the unit of its `d_out`, in whole quads.
+const TERMS: usize = 8;
 /// Mesa 22.3 allows each thread 65,535 turns of all its loops, and 256 threads share a sum.
 const MOST_TERMS: u64 = 256 * 65_000;
 
@@ -27,7 +29,7 @@ pub struct Backward<'a> {
     outer: &'a [usize],
     saved: Operand,
     shares: Operand,
-    /// For attention, each row's four terms and then its `d_out`.
+    /// For attention, each row's `TERMS` and then its `d_out`.
     terms: Operand,
 }
 
@@ -40,8 +42,8 @@ impl<'a> Backward<'a> {
         saved: Operand,
     ) -> Self {
         let words = match (call.problem.operation, &task.inputs.d_out) {
-            (Operation::Attention, Some(_)) => 4 + call.value_dim.next_multiple_of(4),
-            (Operation::Attention, None) => 4,
+            (Operation::Attention, Some(_)) => TERMS + call.value_dim.next_multiple_of(4),
+            (Operation::Attention, None) => TERMS,
             _ => 0,
         };
         let shares = queue.reserve_kept(Kept::Shares, call.block.shape(SHARES));
@@ -112,6 +114,8 @@ impl<'a> Backward<'a> {
         dispatch.segment.value_dim = value_dim;
         dispatch.constants.push(("SECOND_QUADS", Count(value_dim.div_ceil(4))));
         dispatch.constants.extend(["SOFTCAP", "MASK", "BIAS"].map(|name| (name, Flag(false))));
+        dispatch.constants.push(("HALVES", Flag(self.task.launcher.has_f16_matrices())));
+        dispatch.constants.push(("SCALED", Flag(self.task.launcher.fallback.is_some())));
         dispatch
     }
 

@@ -9,7 +9,7 @@ use super::fit::{Piece, unbindable};
 use super::operand::{BufferId, Operand, Placed, STRIP_BYTES};
 use super::queue::{Queue, Schedule};
 use super::step::{Dispatch, Slot, view_of};
-use super::{Task, passes, small};
+use super::{Task, passes, ranges, small};
 use crate::gpu::kernels::{Hardware, Launcher};
 use crate::gpu::segment::NONE;
 use crate::gpu::shader::Constant::{Count, Flag};
@@ -45,7 +45,7 @@ pub fn lower(
     store: &Store,
     task: &Task<'_>,
 ) -> Result<Schedule> {
-    let Task { problem, launcher, inputs, outputs } = task;
+    let Task { problem, launcher, inputs, outputs, .. } = task;
     let mut queue = Queue::new(hardware, false);
     if problem.queries == 0 {
         return Ok(queue.finish());
@@ -226,6 +226,10 @@ fn attend(
         if kept > 0 {
             (pass.stats, pass.keeps_record) =
                 (Some(records.columns(index * words..(index + 1) * words)), true);
+        }
+        if launcher.fallback.is_some() {
+            ranges::measure(queue, &mut pass, launcher)?;
+            queue.end_wave();
         }
         passes::reduce(
             queue,

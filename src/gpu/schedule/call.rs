@@ -34,6 +34,8 @@ pub struct Call<'a> {
     pub totals: Option<Operand>,
     /// Set where `k` and `v` are a streaming cache.
     pub ring: Option<Ring>,
+    /// `[batch, kv_heads, 1, 6]`, where bf16 runs on f16 matrices.
+    pub ranges: Option<Operand>,
     /// 0 where no values are summed.
     pub value_dim: usize,
     /// What to keep track of. The in-place softmax after attention needs none.
@@ -76,6 +78,7 @@ impl<'a> Call<'a> {
             },
             keeps_record: false,
             ring: None,
+            ranges: None,
             totals: None,
             first: per_query(inputs.first().map(|(_, first)| first), None),
             k: per_key(inputs.k.as_ref(), problem.head_dim),
@@ -172,7 +175,7 @@ impl<'a> Call<'a> {
         let constants =
             [launcher.constants.clone(), self.state_constants(), self.option_constants()].concat();
         let groups = launcher.division.groups(block, keys.len()) * splits as u64;
-        let (source, work) = (launcher.source, self.work(block.rows(), keys.len()));
+        let (source, work) = (launcher.source, self.work(block, keys, groups));
         let dispatch = Dispatch { source, constants, operands, segment, groups, work };
         if !self.is_softmax() {
             return dispatch;
@@ -213,7 +216,7 @@ impl<'a> Call<'a> {
                 ..self.segment(block, &(0..0))
             },
             groups: items.div_ceil(merge::THREADS / lanes) as u64,
-            work: 0,
+            work: Default::default(),
         }
     }
 
@@ -239,7 +242,7 @@ impl<'a> Call<'a> {
             operands,
             segment,
             groups: items.div_ceil(THREADS / lanes) as u64,
-            work: 0,
+            work: Default::default(),
         }
     }
 
@@ -259,7 +262,7 @@ impl<'a> Call<'a> {
     fn small_slot(&self) -> Slot {
         let lists =
             self.small.iter().map(|(_, list)| *list).chain(self.ring.and_then(|ring| ring.starts));
-        let bytes = lists.map(|list| list.start + list.bytes()).max();
+        let bytes = lists.chain(self.ranges).map(|list| list.start + list.bytes()).max();
         Slot::of_rows(
             Role::Small,
             Operand::dense(BufferId::Small, 0, [1, 1, 1, bytes.unwrap_or(0) as usize / 4]),

@@ -3,12 +3,9 @@
 use super::block::Block;
 use super::call::Call;
 use super::step::{KEYS, Slot};
-use crate::gpu::kernels::{Division, Hardware};
+use crate::gpu::kernels::{Division, Hardware, Launcher};
 use crate::{Error, Result};
 use std::ops::Range;
-
-/// Splitting keys to fill the device stops here, where merging would cost more than it gains.
-pub const FEWEST_KEYS_IN_A_SPLIT: usize = 256;
 
 /// A block of rows, and how its keys are taken.
 pub struct Piece {
@@ -22,8 +19,7 @@ pub enum Obstacle {
     Binding(Slot),
     /// Its records need more scratch memory than there is.
     Scratch(u64),
-    // It has too many of these for one thread to walk, or for one dispatch.
-    Rows,
+    // It has too many of these for one thread to walk.
     Heads,
     Queries,
     Keys,
@@ -62,7 +58,6 @@ impl Piece {
                     format!("one row of `{}`", slot.role.name()),
                     slot.operand.bytes(),
                 ),
-                Obstacle::Rows => (piece.block.outermost_axis(), String::new(), 0),
                 Obstacle::Heads => (Some(1), String::new(), 0),
                 Obstacle::Queries => (Some(2), String::new(), 0),
                 Obstacle::Keys => (Some(KEYS), String::new(), 0),
@@ -140,19 +135,24 @@ impl Division {
             Self::Lanes { threads, .. } => block.rows().div_ceil(threads / self.lanes(keys)) as u64,
         }
     }
+}
 
-    /// Enough splits that none has over `most_keys`, and up to `to_fill` where keys are plenty.
-    pub(super) fn splits(
-        self,
-        call: &Call<'_>,
+impl Call<'_> {
+    /// Enough that no workgroup has too many keys, and up to `to_fill` where keys are plenty.
+    pub fn splits(
+        &self,
+        hardware: &Hardware,
+        launcher: &Launcher,
         keys: usize,
-        most_keys: usize,
         to_fill: usize,
     ) -> usize {
-        let Self::Tiles { rows, keys: tile } = self else {
+        let most_keys = self.most_keys(hardware, launcher);
+        let Division::Tiles { rows, keys: tile } = launcher.division else {
             return keys.div_ceil(most_keys).max(1);
         };
-        let visited = call.keys_in_reach(keys, [rows, tile]);
-        visited.div_ceil(most_keys).max(to_fill.min(visited / FEWEST_KEYS_IN_A_SPLIT)).max(1)
+        let visited = self.keys_in_reach(keys, [rows, tile]);
+        // A split's record grows with its rows.
+        let fewest_keys = (4 * rows).clamp(hardware.fewest_keys_in_a_split(), 256);
+        visited.div_ceil(most_keys).max(to_fill.min(visited / fewest_keys)).max(1)
     }
 }

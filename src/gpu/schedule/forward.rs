@@ -2,13 +2,14 @@
 
 use super::call::Call;
 use super::queue::Queue;
-use super::{Placement, columns, passes, summaries};
+use super::{Placement, Task, columns, passes, summaries};
 use crate::Result;
 use crate::spec::Operation;
 use ndarray::Dimension;
 
 pub fn lower(queue: &mut Queue<'_>, calls: &[Placement<'_>]) -> Result<()> {
-    let calls = calls.iter().filter(|placed| placed.task.problem.runs_forward());
+    let runs = |task: &Task<'_>| task.problem.runs_forward() || task.repeats_forward;
+    let calls = calls.iter().filter(move |placed| runs(placed.task));
     let with_rows = calls.clone().filter(|placed| placed.call.block.rows() > 0);
     let launched = calls.clone().map(|placed| (&placed.call, placed.task.launcher));
     let to_fill = passes::splits_to_fill(queue.hardware, launched);
@@ -53,6 +54,7 @@ pub fn lower(queue: &mut Queue<'_>, calls: &[Placement<'_>]) -> Result<()> {
             columns::sum_over_queries(
                 queue,
                 call,
+                task.launcher,
                 key_stats.operand(outer.slice(), [batch, heads, keys, columns]),
             )?;
         }

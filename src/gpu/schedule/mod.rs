@@ -12,6 +12,7 @@ mod options;
 mod passes;
 mod probes;
 mod queue;
+mod ranges;
 mod search;
 mod sides;
 mod small;
@@ -22,10 +23,12 @@ mod work;
 
 pub use operand::{BufferId, Placed};
 pub use queue::Schedule;
+pub use step::Step;
+pub use work::Work;
 
 use super::kernels::{Hardware, Launcher};
 use super::outputs::{Goal, Outputs};
-use crate::spec::Problem;
+use crate::spec::{Probe, Problem};
 use crate::{Inputs, Result};
 use backward::Backward;
 use call::Call;
@@ -37,6 +40,8 @@ use queue::Queue;
 pub struct Task<'a> {
     pub problem: &'a Problem,
     pub launcher: &'a Launcher,
+    /// Whether its backward pass makes the records again, in place of reading `saved`.
+    pub repeats_forward: bool,
     pub inputs: Inputs<Placed>,
     pub outputs: Outputs<Placed>,
 }
@@ -72,8 +77,14 @@ pub fn lower(hardware: &Hardware, tasks: &[Task<'_>], goal: &Goal) -> Result<Sch
                 .key_stats
                 .as_ref()
                 .map(|_| queue.reserve_kept(Kept::Totals, call.block.shape(2)));
+            // The other measures run no attention kernel.
+            if matches!(goal, Goal::Results | Goal::Record | Goal::Probe(Probe::Temperatures(_), _))
+            {
+                ranges::measure(&mut queue, &mut call, task.launcher)?;
+            }
             let shape = call.block.shape(call.record_words());
-            let saved = match inputs.saved.as_ref().or(outputs.saved.as_ref()) {
+            let given = inputs.saved.as_ref().filter(|_| !task.repeats_forward);
+            let saved = match given.or(outputs.saved.as_ref()) {
                 Some(saved) => Some(saved.operand(outer.slice(), shape)),
                 None => problem.backward.as_ref().map(|_| queue.reserve_kept(Kept::Records, shape)),
             };

@@ -122,6 +122,14 @@ impl Operand {
         index as u64 * self.strides[axis] * self.dtype.size() as u64
     }
 
+    /// The same f32 memory, as twice as many f16 columns.
+    pub fn as_halves(mut self) -> Self {
+        self.dtype = DType::F16;
+        self.shape[3] *= 2;
+        self.strides[..3].iter_mut().for_each(|stride| *stride *= 2);
+        self
+    }
+
     pub fn rows(self, rows: Range<usize>) -> Self {
         self.part([0..self.shape[0], 0..self.shape[1], rows, 0..self.shape[3]])
     }

@@ -14,13 +14,16 @@ impl Call<'_> {
         let (options, rule) = (&problem.options, &problem.options.mask);
         let view = |small: Option<Operand>| small.map(|small| view_of(&block.rows_of(small), 0));
         let offset = |list| view(list).map_or(NONE, |view| view.offset);
-        let per_row = |small| view(small).unwrap_or(View { offset: NONE, ..View::default() });
+        let absent = View { offset: NONE, ..View::default() };
+        let per_row = |small| view(small).unwrap_or(absent);
         let from_first_key = |key: usize| key.saturating_sub(keys.start).min(keys.len()) as u32;
         let (behind, ahead) = reach_from_query(problem);
         Segment {
             temperatures: per_row(small.temperature),
             d_entropy: per_row(small.d_entropy),
             d_lse: per_row(small.d_lse),
+            ranges: (self.ranges)
+                .map_or(absent, |ranges| view_of(&ranges.part(block.key_rows(0..1, 6)), 0)),
             batch: block.batch.len() as u32,
             kv_heads: block.kv_heads().len() as u32,
             group: block.heads.len().min(block.group) as u32,

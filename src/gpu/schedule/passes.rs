@@ -35,7 +35,7 @@ pub fn reduce(
     to_fill: usize,
 ) -> Result<()> {
     let (hardware, words) = (queue.hardware, call.record_words());
-    let splits = |keys: usize| launcher.division.splits(call, keys, launcher.most_keys, to_fill);
+    let splits = |keys: usize| call.splits(hardware, launcher, keys, to_fill);
     // A softmax reads its scores again, once each row's total is known.
     let normalises = call.is_softmax() && !call.keeps_record;
     let records_a_row = |piece: &Piece| match (
@@ -56,7 +56,6 @@ pub fn reduce(
         let totals =
             call.totals.map(|totals| Slot::of_rows(Role::Stats, piece.block.rows_of(totals)));
         unbindable(call.slots(&piece.block, &keys).into_iter().chain(totals), hardware)
-            .or_else(|| piece.too_much_work(call, hardware))
             .or_else(too_much)
     })?;
 
@@ -70,7 +69,8 @@ pub fn reduce(
                 .for_each(|wide| queue.keep_ready(sample.clone().with_wide_rows(wide)));
         }
         if counts[0] == 0 {
-            queue.push([call.dispatch(launcher, block, &rounds[0], 1, record)]);
+            let dispatch = |launcher| call.dispatch(launcher, block, &rounds[0], 1, record);
+            queue.push(launcher.with_fallback().map(dispatch));
             queue.keep_ready(call.merge(
                 block,
                 Operand::dense(BufferId::Scratch(0), 0, block.shape(words)),
@@ -92,7 +92,9 @@ pub fn reduce(
         for (round, keys) in rounds.iter().enumerate() {
             let (carried, splits) = (round.min(1), splits(keys.len()));
             let own = records(round, carried, carried + splits);
-            chain.push(call.dispatch(launcher, block, keys, splits, Some((Mode::Partial, own))));
+            let dispatch =
+                |launcher| call.dispatch(launcher, block, keys, splits, Some((Mode::Partial, own)));
+            chain.extend(launcher.with_fallback().map(dispatch));
             let goes_on = normalises || round + 1 < rounds.len();
             let to = goes_on.then(|| (Mode::Partial, records(round + 1, 0, 1))).or(record);
             let all = records(round, 0, carried + splits);
@@ -202,7 +204,6 @@ fn each_pair(
         let slots = call.slots(&piece.block, &(first..first + piece.round_keys));
         let totals = totals(&piece.block).map(|totals| Slot::of_rows(Role::Stats, totals));
         unbindable(slots.into_iter().chain(totals), hardware)
-            .or_else(|| piece.too_much_work(call, hardware))
     };
     for piece in Piece::whole(call).fit(hardware, obstacle)? {
         let totals = totals(&piece.block).map(|totals| (Mode::Normalise, totals));

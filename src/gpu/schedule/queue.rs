@@ -10,9 +10,6 @@ use crate::Result;
 use crate::gpu::kernels::Hardware;
 use crate::gpu::shader::Shader;
 
-/// Together they bound a plan's scratch memory at any length.
-const SCRATCH_CAPS: [u64; 2] = [24 << 20, 8 << 20];
-
 pub struct Queue<'a> {
     pub hardware: &'a Hardware,
     batched: bool,
@@ -45,8 +42,7 @@ impl<'a> Queue<'a> {
     }
 
     pub fn has_room_for(&self, bytes: [u64; 2]) -> bool {
-        (0..2)
-            .all(|buffer| bytes[buffer] <= SCRATCH_CAPS[buffer].min(self.hardware.binding_bytes()))
+        bytes.into_iter().zip(self.hardware.scratch_bytes()).all(|(bytes, room)| bytes <= room)
     }
 
     /// Where the next chain's scratch memory starts, in each buffer.

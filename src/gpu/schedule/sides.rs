@@ -5,7 +5,7 @@
 
 use super::block::Block;
 use super::call::Call;
-use super::fit::{FEWEST_KEYS_IN_A_SPLIT, Obstacle, Piece, unbindable};
+use super::fit::{Obstacle, Piece, unbindable};
 use super::operand::{BufferId, Operand};
 use super::queue::Queue;
 use super::step::{Dispatch, Slot};
@@ -14,6 +14,9 @@ use crate::gpu::kernels::backward::{Pass, Side};
 use crate::gpu::kernels::{Division, Launcher};
 use crate::gpu::shader::{Role, source};
 use std::ops::Range;
+
+/// Splitting the walk to fill the device stops here, where adding up would cost more than it gains.
+const FEWEST_IN_A_SPLIT: usize = 256;
 
 /// `call.stats` has each row's terms. `targets` get the sums of the first vectors, and the rest.
 pub fn sum(
@@ -24,7 +27,7 @@ pub fn sum(
     targets: [Option<Operand>; 2],
 ) -> Result<()> {
     let hardware = queue.hardware;
-    let walk = Walk { call, side, pass: side.pass(hardware, forward) };
+    let walk = Walk { call, side, passes: side.passes(hardware, forward) };
     let (problem, all_keys) = (call.problem, 0..call.problem.keys);
     let held = match side.by_key {
         true => Block {
@@ -38,9 +41,11 @@ pub fn sum(
     if held.rows() == 0 {
         return Ok(());
     }
-    let to_fill = hardware.groups_to_fill().div_ceil(walk.groups(&call.block, &all_keys).max(1));
-    let splits = (to_fill as usize)
-        .min(walk.length(&call.block, problem.keys).div_ceil(FEWEST_KEYS_IN_A_SPLIT));
+    let to_fill = hardware
+        .groups_to_fill()
+        .div_ceil(walk.groups(&walk.passes[0], &call.block, &all_keys).max(1));
+    let splits =
+        (to_fill as usize).min(walk.length(&call.block, problem.keys).div_ceil(FEWEST_IN_A_SPLIT));
     let bytes = |block: &Block| [(4 * block.rows() * splits * side.words()) as u64, 0];
 
     let boxes = Piece { block: held, round_keys: 1 }.fit(hardware, |Piece { block, .. }| {
@@ -74,22 +79,15 @@ pub fn sum(
 struct Walk<'a> {
     call: &'a Call<'a>,
     side: Side,
-    pass: Pass,
+    /// The first decides how the call is cut.
+    passes: Vec<Pass>,
 }
 
 impl Walk<'_> {
-    /// How many items a workgroup holds, and how many it walks at a stop.
-    fn tile(&self) -> [usize; 2] {
-        let Division::Tiles { rows, keys } = self.pass.launcher.division else {
-            unreachable!("backward kernels work in tiles")
-        };
-        [rows, keys]
-    }
-
     /// Workgroups for one split.
-    fn groups(&self, block: &Block, keys: &Range<usize>) -> u64 {
+    fn groups(&self, pass: &Pass, block: &Block, keys: &Range<usize>) -> u64 {
         let held = if self.side.by_key { keys.len() } else { block.rows_per_kv_head() };
-        let tiles = held.div_ceil(self.tile()[0]) * self.pass.parts;
+        let tiles = held.div_ceil(tile_of(pass)[0]) * pass.parts;
         (block.batch.len() * block.kv_heads().len() * tiles) as u64
     }
 
@@ -98,7 +96,7 @@ impl Walk<'_> {
         match self.side.by_key {
             true => {
                 block.heads.len().min(block.group)
-                    * block.queries.len().next_multiple_of(self.tile()[1])
+                    * block.queries.len().next_multiple_of(tile_of(&self.passes[0])[1])
             }
             false => keys,
         }
@@ -118,34 +116,39 @@ impl Walk<'_> {
         } else {
             (held.clone(), 0..self.call.problem.keys)
         };
+        let most_walked = |pass: &Pass| self.call.most_keys(hardware, &pass.launcher);
+        let most_walked = self.passes.iter().map(most_walked).min().expect("there is a pass");
         let pieces = Piece { block, round_keys: keys.len() }.fit(hardware, |piece| {
             let Piece { block, round_keys } = piece;
-            let too_long = self.length(block, *round_keys) > splits * self.pass.launcher.most_keys;
-            let walked_axis = match (self.side.by_key, block.queries.len() > self.tile()[1]) {
-                (false, _) => Obstacle::Keys,
-                (true, true) => Obstacle::Queries,
-                (true, false) => Obstacle::Heads,
-            };
+            let too_long = self.length(block, *round_keys) > splits * most_walked;
+            let walked_axis =
+                match (self.side.by_key, block.queries.len() > tile_of(&self.passes[0])[1]) {
+                    (false, _) => Obstacle::Keys,
+                    (true, true) => Obstacle::Queries,
+                    (true, false) => Obstacle::Heads,
+                };
             let slots = self.call.slots(block, &(keys.start..keys.start + round_keys));
-            unbindable(slots, hardware)
-                .or(too_long.then_some(walked_axis))
-                .or_else(|| piece.too_much_work(self.call, hardware))
+            unbindable(slots, hardware).or(too_long.then_some(walked_axis))
         })?;
-        let dispatches = pieces.iter().flat_map(|piece| {
-            let rounds = piece.rounds_of(keys.clone()).into_iter();
-            rounds.map(|keys| self.dispatch(&piece.block, &keys, sums, splits))
-        });
-        Ok(dispatches.collect())
+        let mut chain = Vec::new();
+        for piece in &pieces {
+            for keys in piece.rounds_of(keys.clone()) {
+                let dispatch = |pass| self.dispatch(pass, &piece.block, &keys, sums, splits);
+                chain.extend(self.passes.iter().map(dispatch));
+            }
+        }
+        Ok(chain)
     }
 
     fn dispatch(
         &self,
+        pass: &Pass,
         block: &Block,
         keys: &Range<usize>,
         sums: Operand,
         splits: usize,
     ) -> Dispatch {
-        let mut dispatch = self.call.dispatch(&self.pass.launcher, block, keys, splits, None);
+        let mut dispatch = self.call.dispatch(&pass.launcher, block, keys, splits, None);
         let (sums, goes_on) = if self.side.by_key {
             let later_rows =
                 block.queries.start > 0 || !block.heads.start.is_multiple_of(block.group);
@@ -156,12 +159,24 @@ impl Walk<'_> {
         dispatch.operands.push(Slot::of_rows(Role::Out, sums));
         for slot in dispatch.operands.iter_mut().filter(|slot| slot.role.is_written()) {
             slot.wide = true;
+            if slot.role == Role::Stats && pass.launcher.has_f16_matrices() {
+                slot.operand = slot.operand.as_halves();
+            }
         }
         dispatch.segment.accumulates = goes_on.into();
         dispatch.segment.value_dim = self.side.value_dim as u32;
-        dispatch.groups = self.groups(block, keys) * splits as u64;
+        dispatch.groups = self.groups(pass, block, keys) * splits as u64;
+        dispatch.work = self.call.work(block, keys, dispatch.groups);
         dispatch
     }
+}
+
+/// How many items a workgroup holds, and how many it walks at a stop.
+fn tile_of(pass: &Pass) -> [usize; 2] {
+    let Division::Tiles { rows, keys } = pass.launcher.division else {
+        unreachable!("backward kernels work in tiles")
+    };
+    [rows, keys]
 }
 
 fn collect(

@@ -54,6 +54,6 @@ fn copy(from: Operand, to: Operand) -> Dispatch {
         operands: vec![Slot::of_rows(Role::Q, from), Slot::of_rows(Role::Out, to)],
         segment: Segment { batch, kv_heads, queries, ..Segment::default() },
         groups: from.shape.iter().product::<usize>().div_ceil(THREADS) as u64,
-        work: 0,
+        work: Default::default(),
     }
 }

@@ -1,6 +1,8 @@
 //! Turns dispatches on operands into steps over buffer ranges, joining those that can share one.
 
 use super::operand::{BufferId, Operand};
+use super::work::Work;
+use crate::DType;
 use crate::gpu::kernels::Hardware;
 use crate::gpu::segment::{Segment, View, most_segments};
 use crate::gpu::shader::Constant::{Count, Flag};
@@ -21,8 +23,8 @@ pub struct Dispatch {
     /// Its tensors' views are filled in once the ranges are known.
     pub segment: Segment,
     pub groups: u64,
-    /// Its multiply-adds, or 0 where moving memory takes longer.
-    pub work: u64,
+    /// Its multiply-adds, or none where moving memory takes longer.
+    pub work: Work,
 }
 
 impl Dispatch {
@@ -84,11 +86,15 @@ impl Slot {
         Self { wide: true, ..self }
     }
 
-    fn words(&self, hardware: &Hardware) -> Words {
+    fn words(&self, hardware: &Hardware, source: Source) -> Words {
         let dtype = self.operand.dtype;
         // 16-bit results are rounded by the shader, into plain words.
         let is_free = self.wide && (dtype.size() == 4 || !self.role.is_written());
-        if is_free { hardware.fastest_words(dtype) } else { Words::Plain }
+        match (is_free, source.has_matrices()) {
+            (true, false) => hardware.fastest_words(dtype),
+            (true, true) if dtype == DType::F16 => Words::NativeF16,
+            _ => Words::Plain,
+        }
     }
 
     fn range(&self, alignment: u64) -> BufferRange {
@@ -111,7 +117,7 @@ pub struct Step {
     /// In the order of the shader's bindings.
     pub ranges: Vec<BufferRange>,
     pub groups: u32,
-    pub work: u64,
+    pub work: Work,
     /// How many segments its uniform has room for.
     pub capacity: usize,
     parts: Vec<(Segment, Vec<Slot>)>,
@@ -131,7 +137,7 @@ impl Step {
             dtype: slot.operand.dtype,
             features: if slot.has_features { slot.operand.shape[3] as u32 } else { 0 },
             wide: slot.wide,
-            words: slot.words(hardware),
+            words: slot.words(hardware, source),
             writable: is_written(*buffer),
         };
         let bindings = operands.iter().zip(&ranges).map(binding).collect();
@@ -151,7 +157,7 @@ impl Step {
     /// Takes over the work of `other` if one dispatch can do both, and says whether it did.
     pub fn absorb(&mut self, other: &mut Self, hardware: &Hardware) -> bool {
         let is_full =
-            self.parts.len() == self.capacity || self.work + other.work > hardware.most_work;
+            self.parts.len() == self.capacity || self.groups.checked_add(other.groups).is_none();
         if is_full || self.shader != other.shader {
             return false;
         }
@@ -164,7 +170,8 @@ impl Step {
         let Some(ranges) = joined.filter(|ranges| !aliases_writes(&self.shader, ranges)) else {
             return false;
         };
-        self.work += other.work;
+        self.work.total = self.work.total.saturating_add(other.work.total);
+        self.work.heaviest = self.work.heaviest.max(other.work.heaviest);
         other.parts[0].0.first_group = self.groups;
         self.parts.append(&mut other.parts);
         (self.ranges, self.groups) = (ranges, self.groups + other.groups);

@@ -1,5 +1,7 @@
 //! Assembles a shader: a prelude of constants and bindings, the common pieces, then the kernel.
 
+#[cfg(not(target_family = "wasm"))]
+pub mod spirv;
 mod template;
 
 use crate::DType;
@@ -10,6 +12,12 @@ use std::fmt::Write;
 pub struct Source {
     pub name: &'static str,
     pub text: &'static str,
+}
+
+impl Source {
+    pub fn has_matrices(self) -> bool {
+        self.name.starts_with("matrix")
+    }
 }
 
 impl PartialEq for Source {
@@ -37,7 +45,7 @@ pub(crate) use source;
 /// Every shader has this.
 const JOB: Source = source!("common/job");
 /// A kernel names those that it needs, each in a line `#use NAME`.
-const PIECES: [Source; 13] = [
+const PIECES: [Source; 17] = [
     source!("common/state"),
     source!("common/row"),
     source!("common/logits"),
@@ -51,6 +59,10 @@ const PIECES: [Source; 13] = [
     source!("common/terms"),
     source!("common/sides"),
     source!("common/multipliers"),
+    source!("common/key_sums"),
+    source!("common/ranges"),
+    source!("common/matrices"),
+    source!("common/matrix_sums"),
 ];
 const READ: Source = source!("common/read");
 const WRITE: Source = source!("common/write");
@@ -141,6 +153,7 @@ impl Shader {
         let common = [&JOB].into_iter().chain(pieces).map(|piece| piece.text.to_owned());
         let accessors = self.bindings.iter().filter_map(|binding| match binding.role {
             Role::Stats | Role::Small if !binding.wide => None,
+            Role::Out if binding.dtype == DType::I32 => None,
             // A softmax in place reads its f32 output too.
             Role::Out if binding.dtype == DType::F32 => {
                 Some(READ.text.replace('$', "out") + WRITE.text)
@@ -157,7 +170,7 @@ impl Shader {
 
     fn prelude(&self, constants: &[(String, Constant)]) -> Result<String, std::fmt::Error> {
         let mut wgsl = String::new();
-        let has_matrices = self.source.text.contains("coop_mat");
+        let has_matrices = self.source.has_matrices();
         if has_matrices || self.bindings.iter().any(|binding| binding.words == Words::NativeF16) {
             writeln!(wgsl, "enable f16;")?;
         }
@@ -193,7 +206,7 @@ impl Binding {
             (true, _) if self.words == Words::NativeF16 => "vec4h",
             (true, 4) => "vec4u",
             (true, _) => "vec2u",
-            (false, 2) if self.role == Role::Out => "atomic<u32>",
+            (false, _) if self.role == Role::Out && self.dtype != DType::F32 => "atomic<u32>",
             (false, _) => "u32",
         }
     }

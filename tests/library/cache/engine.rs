@@ -113,5 +113,9 @@ fn a_long_chunk_of_many_heads_keeps_within_the_scratch_memory() {
     );
     let step =
         cache.bind(&plain(), &inputs, &cache.allocate_outputs(&plain(), &inputs).unwrap()).unwrap();
-    assert!(step.extra_bytes() <= 33 << 20, "{}", step.extra_bytes());
+    assert!(
+        step.extra_bytes() <= crate::support::backends::scratch_cap(),
+        "{}",
+        step.extra_bytes()
+    );
 }

@@ -59,9 +59,9 @@ fn scores_past_the_binding_limit_split_over_rows_but_not_within_one() {
 /// The scores of 32,768 tokens in 8 heads would take 32 GiB.
 #[test]
 fn extra_device_memory_is_linear_in_the_length() {
-    /// 24 MiB of scratch, and room for the tables.
-    const FIXED_BYTES: usize = 25 << 20;
-    const BYTES_A_ROW: usize = 4 * (FEATURES + 8);
+    const BYTES_A_ROW: usize = 4 * (FEATURES + 11);
+    // The first scratch buffer, and room for the tables.
+    let fixed_bytes: usize = if gpu().is_software() { 25 << 20 } else { 65 << 20 };
     let attn = plain().mask(Mask::causal());
     let zeros = |shape: &[usize]| gpu().zeros(Layout::new(DType::F32, shape)).unwrap();
     for (queries, keys) in [(1024, 1024), (32_768, 32_768), (1, 32_768), (32_768, 1)] {
@@ -76,7 +76,7 @@ fn extra_device_memory_is_linear_in_the_length() {
             assert!(saved.layout().bytes() as usize <= 2 * 8 * queries * BYTES_A_ROW, "{label}");
             let (.., bound) = prepare(&gpu, &attn, &inputs.clone().saved(saved));
             let extra = bound.extra_bytes() as usize;
-            assert!(extra <= FIXED_BYTES + 8 * queries * BYTES_A_ROW, "{label}: {extra} bytes");
+            assert!(extra <= fixed_bytes + 8 * queries * BYTES_A_ROW, "{label}: {extra} bytes");
         }
     }
 }

@@ -5,12 +5,11 @@ use crate::backend::{BackendFlags, Choice, Selected};
 use crate::files::Source;
 use crate::heads::head_table;
 use crate::inputs;
-use crate::matrices::Matrices;
 use crate::table::table;
 use crate::terminal::{self, print};
 use anyhow::{Context, Result};
 use attnscope::ndarray::ArrayD;
-use attnscope::{Attention, Expected, Inputs, Mask, Output, Stats, Tensor};
+use attnscope::{Attention, DType, Expected, Gpu, Inputs, Mask, Output, Stats, Tensor};
 
 const CAPTURES: [(&str, &[u8]); 2] = [
     ("GPT-2, layer 5", include_bytes!("../../../../assets/gpt2_layer5.safetensors")),
@@ -24,7 +23,8 @@ const TOLERANCE: f64 = 1e-4;
 
 /// Run layers captured from GPT-2 and SmolLM2, check the results, and print a table per head
 ///
-/// By default it runs both the WGSL kernels, if there is any adapter, and the CPU backend.
+/// By default it runs both the WGSL kernels, if there is any adapter, and the CPU backend. Where
+/// the adapter has cooperative matrices, it runs the layers in f16 on those too.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  attnscope demo")]
 pub struct Demo {
@@ -55,7 +55,7 @@ impl Demo {
         let flags = &self.backend;
         Ok(match flags.choice(None)? {
             Choice::Auto => {
-                let gpu = flags.open_if_any(Matrices::Never)?.map(Selected::Gpu);
+                let gpu = flags.open_if_any()?.map(Selected::Gpu);
                 gpu.into_iter().chain([flags.select_as(Choice::Cpu)?]).collect()
             }
             choice => vec![flags.select_as(choice)?],
@@ -106,7 +106,44 @@ fn show(title: &str, mut capture: Source, backends: &[Selected]) -> Result<bool>
         "verdict",
     ];
     print(format!("\n{}\n", table(header, 2, lines)))?;
+    if let Some(Selected::Gpu(gpu)) = backends.first() {
+        passed &= show_on_matrices(title, gpu, &attention, &inputs)?;
+    }
     Ok(passed)
+}
+
+/// The same layer in f16, if the adapter has cooperative matrices.
+fn show_on_matrices(
+    title: &str,
+    gpu: &Gpu,
+    attention: &Attention,
+    inputs: &Inputs<Tensor<'_>>,
+) -> Result<bool> {
+    let mut kernels = gpu.kernels().into_iter().filter(|kernel| kernel.uses_matrices());
+    // lavapipe's own size is the last, and the other takes it half a minute to compile.
+    let Some(kernel) = (if gpu.is_software() { kernels.next_back() } else { kernels.next() })
+    else {
+        return Ok(true);
+    };
+    print(format!("{title}: in f16, on cooperative matrices (tensor cores)"))?;
+    let inputs = inputs.map(|tensor| tensor.cast(DType::F16));
+    let output = match Selected::Gpu(gpu.with_kernel(kernel)).run(attention, &inputs) {
+        Err(error) if !gpu.passed_over().is_empty() => {
+            return print(format!("{error:#}\nOther calls use a portable kernel.\n"))
+                .map(|()| false);
+        }
+        output => output?,
+    };
+    let expected = terminal::while_busy("checking", || Expected::strict(attention, &inputs))?;
+    let validation = expected.check(output.iter())?;
+    let lines = validation.checks().iter().map(|check| {
+        let [error, tolerance] = [check.error, check.tolerance].map(|x| format!("{x:.1e}"));
+        let verdict = Verdict::of(check.passed()).word().into();
+        [kernel.to_string(), check.name.into(), error, tolerance, verdict]
+    });
+    let header = ["kernel", "largest error in", "from the reference", "tolerance", "verdict"];
+    print(format!("{}\n", table(header, 2, lines)))?;
+    Ok(validation.passed())
 }
 
 /// A result's errors, tolerance and verdict as cells, and whether it passed.

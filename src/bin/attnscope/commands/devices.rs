@@ -1,12 +1,12 @@
 //! `attnscope devices`.
 
-use crate::backend::{driver, note_unusable};
-use crate::matrices::Matrices;
+use crate::backend::{MatrixFlags, driver, note_unusable};
 use crate::table::table;
 use crate::terminal::{self, print};
-use crate::workload::small_case;
+use crate::tuning;
+use crate::workload::{Case, small_case};
 use anyhow::Result;
-use attnscope::{Cpu, Gpu, Kernel, wgpu};
+use attnscope::{Cpu, DType, Gpu, PassedOver, wgpu};
 use serde_json::{Map, Value, json};
 
 /// Benchmark cases that stand for the kinds of call.
@@ -21,9 +21,8 @@ pub struct Devices {
     /// Print one JSON object per adapter, and a last one for the CPU backend
     #[arg(long)]
     json: bool,
-    /// Also list the kernels that use cooperative matrices, as is always done for a software driver
-    #[arg(long)]
-    matrices: bool,
+    #[command(flatten)]
+    matrices: MatrixFlags,
 }
 
 impl Devices {
@@ -33,9 +32,10 @@ impl Devices {
         if let Some(Err(error)) = adapters.is_empty().then(Gpu::new) {
             terminal::note(error);
         }
-        let matrices = if self.matrices { Matrices::Asked } else { Matrices::OnSoftware };
         let usable = adapters.iter().filter_map(|adapter| {
-            matrices.open(adapter).inspect_err(|error| note_unusable(adapter, error)).ok()
+            let checked =
+                self.matrices.open(adapter).and_then(|gpu| gpu.check_kernels().map(|_| gpu));
+            checked.map(tuning::apply_saved).inspect_err(|error| note_unusable(adapter, error)).ok()
         });
         let mut auto = None;
         for (index, gpu) in usable.enumerate() {
@@ -60,19 +60,23 @@ impl Devices {
 fn as_json(gpu: &Gpu, is_auto: bool) -> Result<Value> {
     let info = gpu.info();
     let limits = limits(gpu).into_iter().map(|(name, value)| (name.into(), value.into()));
-    let defaults = default_kernels(gpu)?
-        .into_iter()
-        .map(|(case, kernel)| (case.into(), kernel.to_string().into()));
+    let defaults = |dtype| -> Result<Map<_, _>> {
+        let entry = |case: &str| Ok((case.into(), default_kernel(gpu, case, dtype)?.into()));
+        CASES.into_iter().map(entry).collect()
+    };
+    let passed_over = |failure: PassedOver| json!({"name": failure.name, "reason": failure.reason});
     Ok(json!({
         "name": info.name,
         "backend": "gpu",
-    "api": info.backend.to_str(),
+        "api": info.backend.to_str(),
         "software": gpu.is_software(),
         "driver": driver(info),
         "features": features(gpu),
         "limits": limits.collect::<Map<_, _>>(),
         "kernels": gpu.kernels().iter().map(ToString::to_string).collect::<Vec<_>>(),
-        "default_kernels": defaults.collect::<Map<_, _>>(),
+        "default_kernels": defaults(DType::F32)?,
+        "default_kernels_f16": defaults(DType::F16)?,
+        "passed_over": gpu.passed_over().into_iter().map(passed_over).collect::<Vec<_>>(),
         "threads": null,
         "auto": is_auto,
     }))
@@ -80,17 +84,20 @@ fn as_json(gpu: &Gpu, is_auto: bool) -> Result<Value> {
 
 fn cpu_as_json(is_auto: bool) -> Value {
     let levels = level_names();
-    let defaults = CASES.into_iter().map(|case| (case.into(), levels[0].clone().into()));
+    let defaults: Map<_, _> =
+        CASES.into_iter().map(|case| (case.into(), levels[0].clone().into())).collect();
     json!({
         "name": "CPU",
         "backend": "cpu",
         "api": null,
-    "software": null,
+        "software": null,
         "driver": null,
         "features": [],
         "limits": {},
         "kernels": levels,
-        "default_kernels": defaults.collect::<Map<_, _>>(),
+        "default_kernels": defaults,
+        "default_kernels_f16": defaults,
+        "passed_over": [],
         "threads": rayon::current_num_threads(),
         "auto": is_auto,
     })
@@ -117,27 +124,28 @@ fn as_text(gpu: &Gpu, is_first: bool) -> Result<String> {
     let limits = limits(gpu).map(|(name, value)| [name.into(), value.to_string()]);
     let kernels =
         gpu.kernels().into_iter().map(|kernel| [kernel.to_string(), kernel.summary().into()]);
-    let defaults =
-        default_kernels(gpu)?.into_iter().map(|(case, kernel)| [case.into(), kernel.to_string()]);
+    let of_case = |case: &str| {
+        let kernel = |dtype| default_kernel(gpu, case, dtype);
+        Ok([case.into(), kernel(DType::F32)?, kernel(DType::F16)?])
+    };
+    let defaults = CASES.into_iter().map(of_case).collect::<Result<Vec<_>>>()?;
+    let passed_over: String = gpu.passed_over().iter().map(|line| format!("\n{line}\n")).collect();
     Ok(format!(
-        "{}{default}\nbackend: gpu, on {}\ndriver: {} ({kind})\nfeatures: {}\n\n{}\n\n{}\n\n{}\n",
+        "{}{default}\nbackend: gpu, on {}\ndriver: {} ({kind})\nfeatures: {}\n\n{}\n\n{}\n\n{}\n{passed_over}",
         info.name,
         info.backend,
         driver(info),
         features.as_deref().unwrap_or("none"),
         table(["limit", "value"], 1, limits),
         table(["kernel", "for"], 2, kernels),
-        table(["bench case", "default kernel"], 2, defaults),
+        table(["bench case", "default kernel", "in f16"], 3, defaults),
     ))
 }
 
-/// The kernel that each kind of benchmark case gets when none is forced.
-fn default_kernels(gpu: &Gpu) -> Result<Vec<(&'static str, Kernel)>> {
-    let default = |name| {
-        let case = small_case(name);
-        Ok((name, gpu.kernels_for(&case.options.attention(), &case.layouts())?[0]))
-    };
-    CASES.into_iter().map(default).collect()
+/// The kernel that a benchmark case gets when none is forced.
+fn default_kernel(gpu: &Gpu, name: &str, dtype: DType) -> Result<String> {
+    let case = Case { dtype, ..small_case(name) };
+    Ok(gpu.kernels_for(&case.options.attention(), &case.layouts())?[0].to_string())
 }
 
 /// The optional features that the device was opened with.

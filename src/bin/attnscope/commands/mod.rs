@@ -7,6 +7,7 @@ pub mod report;
 pub mod run;
 pub mod softmax;
 pub mod stream;
+pub mod tune;
 pub mod validate;
 
 use crate::files::Destination;

@@ -92,7 +92,7 @@ impl Validate {
             print(format!("{kernel}: {check}"))?;
         }
         solved.iter().try_for_each(print)?;
-        Ok(checks.iter().map(|(_, check)| check.passed()).collect())
+        with_passed_over(checks.iter().map(|(_, check)| check.passed()).collect(), &subjects)
     }
 
     /// A line per case and kernel, with the result nearest its tolerance. Returns whether each passed.
@@ -121,7 +121,7 @@ impl Validate {
         }
         drop(bar);
         ensure!(
-            !passes.is_empty(),
+            !passes.is_empty() || !subjects.passed_over().is_empty(),
             "this device cannot run that kernel. `attnscope devices` lists its kernels"
         );
         print(format!("{}\n", subjects.heading()))?;
@@ -131,8 +131,17 @@ impl Validate {
             lines,
         ))?;
         failures.iter().try_for_each(print)?;
-        Ok(passes)
+        with_passed_over(passes, &subjects)
     }
+}
+
+/// Results stay right without a kernel that failed its known problem, but it did fail.
+fn with_passed_over(mut passes: Vec<bool>, subjects: &Subjects) -> Result<Vec<bool>> {
+    for failure in subjects.passed_over() {
+        print(failure)?;
+        passes.push(false);
+    }
+    Ok(passes)
 }
 
 /// One kernel's cells in the suite's table, and a sentence on each thing that went wrong.

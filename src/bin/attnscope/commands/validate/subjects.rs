@@ -1,9 +1,8 @@
 //! What `validate` checks: the kernels of an adapter, the CPU's SIMD levels, or both.
 
 use crate::backend::{BackendFlags, Choice, describe_adapter, describe_cpu};
-use crate::matrices::Matrices;
 use anyhow::{Result, bail};
-use attnscope::{Backend, Gpu, Kernel, SimdLevel};
+use attnscope::{Backend, Gpu, Kernel, PassedOver, SimdLevel};
 
 pub struct Subjects {
     gpu: Option<Gpu>,
@@ -19,11 +18,10 @@ pub struct Subject {
 }
 
 impl Subjects {
-    /// With as many kernels as it is safe to try unasked.
     pub fn new(flags: &BackendFlags) -> Result<Self> {
         let (gpu, levels) = match flags.choice(None)? {
-            Choice::Auto => (flags.open_if_any(Matrices::OnSoftware)?, flags.levels()),
-            Choice::Gpu => (Some(flags.open(Matrices::OnSoftware)?), Vec::new()),
+            Choice::Auto => (flags.open_if_any()?, flags.levels()),
+            Choice::Gpu => (Some(flags.open()?), Vec::new()),
             Choice::Cpu => (None, flags.levels()),
             Choice::Reference => bail!(
                 "`validate` compares with the reference, so it cannot go with --backend reference"
@@ -53,6 +51,11 @@ impl Subjects {
             |&level: &SimdLevel| Subject { name: level.to_string(), backend: Box::new(level) };
         all.extend(self.levels.iter().map(on_cpu));
         Ok(all)
+    }
+
+    /// What failed a known problem, and so ran none of the cases.
+    pub fn passed_over(&self) -> Vec<PassedOver> {
+        self.gpu.as_ref().map(Gpu::passed_over).unwrap_or_default()
     }
 
     /// A line for each backend.

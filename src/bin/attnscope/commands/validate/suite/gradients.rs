@@ -43,7 +43,7 @@ impl Suite {
     }
 
     /// Adds a unit-normal gradient for each result that takes one.
-    fn with_gradients(&mut self, mut inputs: Request) -> Result<Request> {
+    pub(super) fn with_gradients(&mut self, mut inputs: Request) -> Result<Request> {
         let main = inputs.q.as_ref().or(inputs.scores.as_ref()).expect("there are q or scores");
         let (dtype, shape) = (main.dtype(), main.shape().to_vec());
         let rows = &shape[..shape.len() - 1];

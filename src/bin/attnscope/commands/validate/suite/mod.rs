@@ -4,6 +4,7 @@
 //! cases share few of the former, and vary the latter.
 
 mod gradients;
+mod matrices;
 
 use super::case::{Case, Request};
 use crate::random::Random;
@@ -27,6 +28,7 @@ pub fn cases() -> Result<Vec<Case>> {
     suite.add_softmax()?;
     suite.add_row_entropy()?;
     suite.add_gradients()?;
+    suite.add_for_matrices()?;
     Ok(suite.cases)
 }
 
@@ -122,7 +124,7 @@ impl Suite {
                 inputs,
             );
         }
-        // A case of its own, since only some kernels give per-key statistics.
+        // A case of its own, since `decode` gives no per-key statistics.
         let inputs = self.qkv(F32, EVERY_OPTION_SHAPE, [40, 24])?;
         let inputs = self.with_every_tensor(inputs, F32)?;
         self.add("every statistic", every_option(Stats::all()), inputs);
