@@ -37,8 +37,8 @@ impl Bound {
         self.steps.len()
     }
 
-    /// The steps in runs that each stay well under a desktop's 2-second GPU watchdog, by an estimate
-    /// for a slow GPU of this device's kind. There is at least one.
+    /// The steps in runs that each stay well under a desktop's 2-second GPU watchdog, at the speed
+    /// that this device was timed at. There is at least one.
     pub fn submissions(&self) -> Vec<Range<usize>> {
         let (mut runs, mut start, mut work) = (Vec::new(), 0, 0);
         for (index, step) in self.steps.iter().enumerate() {
@@ -68,9 +68,9 @@ impl Bound {
 
     /// Device memory that it uses beyond the inputs and outputs.
     ///
-    /// That is at most 32 MiB of scratch memory at any length, under 1 KiB a step, and an f32 copy
+    /// That is at most 96 MiB of scratch memory at any length (32 on a software driver), under 1 KiB a step, and an f32 copy
     /// of any temperatures, sinks, slopes and lengths. The per-key statistics add 8 bytes a row.
-    /// Gradients add about `Dv + 8` words a row, and as much again without `saved`.
+    /// Gradients add about `Dv + 11` words a row, and as much again without `saved`.
     pub fn extra_bytes(&self) -> u64 {
         self.extra_bytes
     }

@@ -264,7 +264,7 @@ impl CacheStep {
     }
 
     /// Device memory that it uses beyond its tensors and the cache. Most of it is scratch memory,
-    /// at most 64 MiB, that all the caches of a [`Gpu`] share.
+    /// at most 128 MiB, that all the caches of a [`Gpu`] share.
     pub fn extra_bytes(&self) -> u64 {
         self.bound.extra_bytes()
     }
