@@ -18,7 +18,7 @@ class Device:
     line: dict[str, Any]
     software: bool
     kernels: list[str]
-    #: Why the adapter could not be opened with `--matrices`, if so.
+    #: Why the adapter could not be opened and checked with its matrices, if so.
     matrices_error: str | None
 
 
@@ -35,10 +35,11 @@ def describe(binary: Path, timeout: float) -> Device:
     command = [binary, "devices", "--json"]
     matrices_error = None
     try:
-        output = run([*command, "--matrices"], quiet=True, timeout=timeout)
+        output = run(command, quiet=True, timeout=timeout)
     except Failure as failure:
         # A driver that fails on the experimental feature can still run the other kernels.
         matrices_error = str(failure)
+        os.environ["ATTNSCOPE_NO_MATRICES"] = "1"
         output = run(command, quiet=True, timeout=timeout)
     try:
         line = json.loads(output.partition("\n")[0])

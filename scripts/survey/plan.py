@@ -16,7 +16,7 @@ from comparison.process import Failure, TimedOut, run
 
 from .device import Device
 from .step import Figures, NotYet, Status, Step
-from .workloads import CASES, DTYPES, SWEEPS, has_matrix_kernel, uses_matrices
+from .workloads import BF16_CASE, CASES, DTYPES, SWEEPS, has_matrix_kernel, uses_matrices
 
 EXIT_BAD_INPUT = 2
 
@@ -46,12 +46,15 @@ class Plan:
         matrices = list(filter(uses_matrices, self._device.kernels))
         steps = []
         for case in CASES:
-            for dtype in DTYPES:
+            for dtype in [*DTYPES, *(["bf16"] if case == BF16_CASE else [])]:
                 subject = {"case": case, "dtype": dtype, "flags": ""}
-                steps.append(Step(subject, partial(self._bench, case, dtype, [])))
-                if matrices and dtype == "f16" and has_matrix_kernel(case):
-                    action = partial(self._bench_matrices, case, matrices)
-                    steps.append(Step({**subject, "flags": "--matrices"}, action))
+                # A software driver's defaults never use them.
+                uses = dtype != "f32" and has_matrix_kernel(case) and not self._device.software
+                needs = matrices if uses else []
+                steps.append(Step(subject, partial(self._bench_default, case, dtype, needs)))
+                if needs and dtype == "f16":
+                    action = partial(self._bench, case, dtype, ["--no-matrices"])
+                    steps.append(Step({**subject, "flags": "--no-matrices"}, action))
         return steps
 
     def _tile_steps(self) -> list[Step]:
@@ -73,38 +76,33 @@ class Plan:
                 partial(self._race, name, step),
             )
             for step in self._cases
-            if not step.subject["flags"]
+            if not step.subject["flags"] and step.subject["dtype"] in DTYPES
             for name in peers
         ]
 
     def _validate(self, kernel: str, limit: float) -> Figures:
-        flags = ["--matrices"] if self._device.matrices_error is None else []
-        run([self._binary, "validate", *flags, "--kernel", kernel], quiet=True, timeout=limit)
+        run([self._binary, "validate", "--kernel", kernel], quiet=True, timeout=limit)
         return {}
 
     def _require_valid(self, kernel: str) -> None:
         status = self._validations[kernel].status
         if status.is_fault:
             raise Skipped(f"{kernel} did not validate")
-        # Bench checks its own output, which is enough for the kernels that users get by default.
-        if status is Status.LEFT_OUT and uses_matrices(kernel):
-            raise NotYet(f"no time was left to validate {kernel}")
 
     def _bench(self, case: str, dtype: str, extra: Sequence[str], limit: float) -> Figures:
         shape = [*CASES[case].split(), "--runs", "3"] if self._small else []
         flags = ["--backend", "gpu", "--case", case, "--dtype", dtype, *shape, *extra]
         return {"bench": ours.bench(self._binary, flags, os.environ, limit).line}
 
-    def _bench_matrices(self, case: str, kernels: Sequence[str], limit: float) -> Figures:
-        for kernel in kernels:
+    def _bench_default(self, case: str, dtype: str, needs: Sequence[str], limit: float) -> Figures:
+        for kernel in needs:
             self._require_valid(kernel)
-        return self._bench(case, "f16", ["--matrices"], limit)
+        return self._bench(case, dtype, [], limit)
 
     def _bench_tile(self, case: str, dtype: str, kernel: str, size: int, limit: float) -> Figures:
         self._require_valid(kernel)
-        flags = ["--kernel", f"{kernel}/{size}", *(["--matrices"] if uses_matrices(kernel) else [])]
         try:
-            return self._bench(case, dtype, flags, limit)
+            return self._bench(case, dtype, ["--kernel", f"{kernel}/{size}"], limit)
         except Failure as failure:
             if failure.status == EXIT_BAD_INPUT and "`kernel`" in failure.stderr:
                 raise Skipped(f"does not fit: {failure.stderr}") from None

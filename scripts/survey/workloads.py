@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 DTYPES = ["f32", "f16"]
+#: bf16 differs from f16 only on the matrix kernels, so one case stands for it.
+BF16_CASE = "prefill-4k"
 
 #: Each case, the most telling first, with the flags that shrink it for a rehearsal.
 CASES = {
@@ -35,7 +37,7 @@ class Sweep(NamedTuple):
 SWEEPS = [
     Sweep("prefill", [16, 32, 64, 128], "prefill-4k"),
     Sweep("decode", [1, 2, 4, 8, 16], "decode-128k"),
-    Sweep("matrix-16", [16, 32, 64], "prefill-4k", "f16"),
+    Sweep("matrix-16", [16, 32, 64, 128], "prefill-4k", "f16"),
     Sweep("matrix-8", [16, 32, 64], "prefill-4k", "f16"),
     Sweep("softmax", [64, 128, 256, 512], "softmax-32k"),
     Sweep("softmax-long", [256, 512, 1024], "softmax-32k"),
@@ -48,4 +50,4 @@ def uses_matrices(kernel: str) -> bool:
 
 
 def has_matrix_kernel(case: str) -> bool:
-    return not case.startswith("softmax") and not case.endswith("-backward")
+    return not case.startswith("softmax")
