@@ -72,6 +72,11 @@ fn steps(
     steps
 }
 
+/// The seconds that a part takes, should it get all the heaviest workgroups.
+fn longest(step: &schedule::Step, part: &Range<u32>, rate: f64) -> f64 {
+    step.work.total.min(part.len() as u64 * step.work.heaviest) as f64 / rate
+}
+
 #[test]
 fn every_main_dispatch_of_a_long_prefill_fills_the_device_and_ends_in_time() {
     for Pose { hardware, rates, prefill } in poses() {
@@ -83,7 +88,7 @@ fn every_main_dispatch_of_a_long_prefill_fills_the_device_and_ends_in_time() {
                 for step in &steps {
                     let what = format!("{} at {tokens} and {rate:e}", step.shader.source.name);
                     for part in pace.parts(&hardware, step.groups, step.work) {
-                        let seconds = part.len() as f64 * step.work.heaviest as f64 / rate;
+                        let seconds = longest(step, &part, rate);
                         assert!(part.len() >= 512 && seconds <= 0.5, "{what}: {part:?}, {seconds}");
                     }
                 }
@@ -121,8 +126,7 @@ fn a_device_too_slow_to_be_filled_still_ends_each_part_in_time() {
     for step in steps(&hardware, [32, 8192, 8192], false) {
         let parts = Pace::at(rate).parts(&hardware, step.groups, step.work);
         assert!(parts.iter().cloned().flatten().eq(0..step.groups));
-        let seconds = |part: &Range<u32>| part.len() as f64 * step.work.heaviest as f64 / rate;
-        assert!(parts.iter().all(|part| seconds(part) <= 0.5));
+        assert!(parts.iter().all(|part| longest(&step, part, rate) <= 0.5));
     }
 }
 

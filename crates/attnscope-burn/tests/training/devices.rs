@@ -62,3 +62,12 @@ fn tensors_can_come_from_another_thread() {
     let out = std::thread::spawn(move || self_attention(&x)).join().unwrap();
     assert_is_self_attention(&out, 2);
 }
+
+#[test]
+fn burns_device_gets_every_kernel_of_its_adapter_tensor_cores_included() {
+    let burns = attnscope_burn::gpu(&attnscope_burn::device().unwrap()).unwrap();
+    let mut adapters = attnscope::Gpu::adapters().into_iter();
+    let adapter = adapters.find(|adapter| adapter.get_info() == *burns.info()).unwrap();
+    assert_eq!(burns.kernels(), attnscope::Gpu::from_adapter(&adapter).unwrap().kernels());
+    assert_eq!(burns.passed_over(), []);
+}

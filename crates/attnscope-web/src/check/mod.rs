@@ -99,7 +99,7 @@ async fn open() -> Result<Gpu, Box<dyn std::error::Error>> {
     if limits != (8, 16 << 10) {
         return Err(format!("the limits are {limits:?}, which are not the defaults").into());
     }
-    Ok(Gpu::from_wgpu(device, queue)?)
+    Ok(Gpu::from_wgpu_async(device, queue).await?)
 }
 
 async fn on_every_level(case: &str) -> Verdict {
