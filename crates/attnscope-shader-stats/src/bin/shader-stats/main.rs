@@ -87,12 +87,14 @@ fn find_shaders(folder: &Path, files: &mut Vec<PathBuf>) -> Result<()> {
     Ok(())
 }
 
-/// None for a small shader with no tiles, unless it spills.
+/// None for a software driver's shader, and for a small one with no tiles unless it spills.
 fn measure(driver: &Driver, file: &Path) -> Result<Option<Row>> {
     let stem = file.file_stem().unwrap_or_default().to_string_lossy();
     let shader = Shader::parse(&stem, &fs::read_to_string(file)?)?;
-    let is_for_software = shader.kernel.ends_with("rows") || shader.has_flag("q_PAIRED");
-    ensure!(!is_for_software, "it was written for a software driver, which gets other shaders");
+    if shader.kernel.ends_with("rows") || shader.has_flag("q_PAIRED") {
+        eprintln!("left out {}, which only a software driver gets", file.display());
+        return Ok(None);
+    }
     let compiled = driver.compile(&shader)?;
     let cost = Cost::of(&shader, &Body::parse(&compiled.assembly))?;
     Ok((cost.is_some() || compiled.spills > 0).then(|| row(&shader, &compiled, cost.as_ref())))
