@@ -36,6 +36,9 @@ var<workgroup> row_argmax: array<atomic<u32>, TILE_ROWS>;
 var<private> own_row: Row;
 // This thread's share of its row. Its `m` is the base.
 var<private> own_state: State;
+// The sum of its weights as they were stored. `out` is divided by that and not by `l`, so that the
+// weights add up to 1 even after rounding.
+var<private> own_stored: f32 = 0.0;
 var<private> own_largest: f32 = EMPTY;
 var<private> own_argmax: u32 = NONE;
 var<private> logits: array<vec4f, LANE_QUADS>;
@@ -73,23 +76,44 @@ fn largest_in_row(own: f32, thread: u32) -> f32 {
     return m;
 }
 
-// Writes the weights of `logits`, and returns their sums.
-fn weigh(first_key: u32, may_hide: bool, thread: u32) -> State {
+fn sum_in_row(own: vec4f, thread: u32) -> vec4f {
+    set_product(thread, own);
+    workgroupBarrier();
+    var sum = vec4f(0.0);
+#unroll lane PAIR_LANES
+    sum += product_at(thread - thread % LANES + lane);
+#end
+    workgroupBarrier();
+    return sum;
+}
+
+struct TileSums {
+    state: State,
+    stored: f32,
+}
+
+// Writes the weights of `logits`.
+fn weigh(first_key: u32, may_hide: bool, thread: u32) -> TileSums {
+    var stored = 0.0;
     var state = empty_state();
     state.m = own_state.m;
 #unroll i LANE_QUADS
     let visible = vec4(!may_hide) | (logits[i] != vec4f(EMPTY));
     let p = add_visible_keys(&state, logits[i], visible, pair_keys(first_key, thread, i), own_row.sharpness);
 #if VALUE_DIM
-    set_multipliers(thread, i, bitcast<vec4f>(select(vec4u(HIDDEN_WEIGHT), bitcast<vec4u>(p * WEIGHT_SCALE), visible)));
+    // Cut to f16's digits by hand, since a compiler may drop a conversion and its way back.
+    let cut = bitcast<vec4f>(bitcast<vec4u>(p) & vec4u(select(0xffffffffu, 0xffffe000u, HALVES)));
+    stored += total(cut);
+    set_multipliers(thread, i, bitcast<vec4f>(select(vec4u(HIDDEN_WEIGHT), bitcast<vec4u>(cut * WEIGHT_SCALE), visible)));
 #end
 #end
     if has_outgrown_base(largest_logit()) { raise_alarm(OUTGROWN); }
-    return state;
+    return TileSums(state, stored);
 }
 
-fn commit(tile: State, first_key: u32, thread: u32) {
-    own_state = sum_states(own_state, tile);
+fn commit(tile: TileSums, first_key: u32, thread: u32) {
+    own_state = sum_states(own_state, tile.state);
+    own_stored += tile.stored;
     let m = largest_logit();
     own_argmax = select(own_argmax, NONE, m > own_largest);
     own_largest = m;
@@ -98,13 +122,13 @@ fn commit(tile: State, first_key: u32, thread: u32) {
 #end
 }
 
-// Whether a logit of -inf hides a key that no rule does.
-fn has_empty_logit() -> bool {
-    var lowest = logits[0];
-#unroll i LANE_QUADS
-    lowest = min(lowest, logits[i]);
-#end
-    return min(min(lowest.x, lowest.y), min(lowest.z, lowest.w)) == EMPTY;
+// Without a mask or bias, these are wrong for a logit that is not finite. `sizes` rises to the bits
+// of the largest magnitude, so that such a tile can be treated as an edge.
+fn interior_logits(keys: vec4u, scores: vec4f, sizes: ptr<function, vec4u>) -> vec4f {
+    if MASK || BIAS { return logits_of(own_row, keys, scores, false); }
+    let z = raw_logits(own_row, keys, scores, vec4f(0.0));
+    *sizes = max(*sizes, bitcast<vec4u>(z) & vec4u(0x7fffffffu));
+    return clamp(z, vec4f(EMPTY), vec4f(POISONED));
 }
 
 #if VALUE_DIM
@@ -149,12 +173,13 @@ fn repair_sums(chunks: u32, factor: f32, alarm: u32, first_key: u32, thread: u32
 fn attend_to_tile(span: Span, first_key: u32, is_first: bool, thread: u32) {
     multiply_tile();
     var scores = array<vec4f, LANE_QUADS>();
+    var sizes = vec4u(0u);
 #unroll i LANE_QUADS
     scores[i] = pair_scores(thread, i);
-    logits[i] = logits_of(own_row, pair_keys(first_key, thread, i), scores[i], false);
+    logits[i] = interior_logits(pair_keys(first_key, thread, i), scores[i], &sizes);
 #end
     var tile = weigh(first_key, MASK || BIAS, thread);
-    if !MASK && !BIAS && has_empty_logit() { raise_alarm(ON_EDGE); }
+    if max(max(sizes.x, sizes.y), max(sizes.z, sizes.w)) >= bitcast<u32>(POISONED) { raise_alarm(ON_EDGE); }
 #if VALUE_DIM
     if MASK || BIAS { look_for_non_finite_values(thread); }
 #end
@@ -175,6 +200,7 @@ fn attend_to_tile(span: Span, first_key: u32, is_first: bool, thread: u32) {
             var state = own_state;
             factor = raise_state(&state, select(state.m, m, has_outgrown_base(m)), own_row.sharpness);
             own_state = state;
+            own_stored *= factor;
         }
 #if VALUE_DIM
         let needs_repair = alarm == NON_FINITE_VALUES || (alarm == OUTGROWN && !is_first);
@@ -210,27 +236,24 @@ fn fetch_keys(work: Work, span: Span, first_key: u32, thread: u32) {
 fn store_rows(work: Work, thread: u32) {
     let m = largest_in_row(own_largest, thread);
     var own = own_state;
-    let factor = raise_state(&own, m, own_row.sharpness);
+    raise_state(&own, m, own_row.sharpness);
     if ARGMAX && own_largest == m { atomicMin(&row_argmax[thread / LANES], own_argmax); }
-    set_product(thread, vec4f(own.l, own.t, own.prefix, own.count));
-    workgroupBarrier();
-    var sums = vec4f(0.0);
-#unroll lane PAIR_LANES
-    sums += product_at(thread - thread % LANES + lane);
-#end
+    let sums = sum_in_row(vec4f(own.l, own.t, own.prefix, own.count), thread);
     let state = State(m, sums.x, sums.y, sums.z, atomicLoad(&row_argmax[thread / LANES]), sums.w);
     let place = own_row.place;
     let to = destination_of(place, work.split, without_padding(own_row, state), temperature_of(place));
     if place.present && thread % LANES == 0u { store_state(to); }
 #if VALUE_DIM
+    let stored = sum_in_row(vec4f(own_stored), thread).x;
+    let factor = select(0.0, state.l / stored / WEIGHT_SCALE, stored > 0.0);
     for (var chunk = 0u; chunk < div_ceil(seg.value_dim, TILE_KEYS); chunk++) {
-        workgroupBarrier();
         take_chunk();
         for (var i = thread % LANES; i < TILE_QUADS; i += LANES) {
             let quad = chunk * TILE_QUADS + i;
-            let values = scaled(product_at(chunk_at(thread, i)) * (factor / WEIGHT_SCALE), -exponents.z);
+            let values = scaled(product_at(chunk_at(thread, i)) * factor, -exponents.z);
             if place.present && quad < VALUE_QUADS { store_values(to, quad, values); }
         }
+        workgroupBarrier();
     }
 #end
 }

@@ -30,6 +30,9 @@ var<private> own_row: Row;
 var<private> own_terms: vec4f;
 // What the row's stored `d_out` must be multiplied by.
 var<private> d_out_unit: f32;
+// The mean of its weights' gradients, and how far rounding alone can take one from that.
+var<private> mean: f32;
+var<private> slack: f32;
 var<private> of_temperature: f32 = 0.0;
 
 fn open_row(place: Place) {
@@ -38,11 +41,14 @@ fn open_row(place: Place) {
     let at = start_of(seg.stats, place.batch, place.head, place.query) / 4u;
 #if HALVES
     own_terms = bitcast<vec4f>(vec4u(stats_data[at], stats_data[at + 1u]));
-    d_out_unit = bitcast<f32>(stats_data[at + 2u].x);
+    let of_d_out = bitcast<vec4f>(vec4u(stats_data[at + 2u], stats_data[at + 3u]));
 #else
     own_terms = stats_quad(4u * at, 0u);
-    d_out_unit = 1.0;
+    let of_d_out = stats_quad(4u * at, 1u);
 #end
+    d_out_unit = of_d_out.x;
+    mean = of_d_out.y;
+    slack = of_d_out.z;
 }
 
 // The multipliers are stored times 2 to this power.
@@ -55,6 +61,8 @@ fn multipliers_of(first_key: u32, thread: u32, i: u32) -> vec4f {
     var of_weights = vec4f(0.0);
 #if SECOND_BLOCKS
     of_weights = scaled(pair_products(SECOND_PRODUCTS_AT, thread, i), -exponents.z) * d_out_unit;
+    // So that a row with all its weight on one key cancels exactly.
+    of_weights = select(of_weights, vec4f(mean), abs(of_weights - mean) <= vec4f(slack));
 #end
     let pairs = pairs_of(own_row, own_terms, logits_of(own_row, pair_keys(first_key, thread, i), scores, true), scores, of_weights);
     if SUMS_SECOND_VECTORS { return pairs.weights * d_out_unit; }

@@ -35,15 +35,23 @@ fn softcap(z: vec4f, cap: f32) -> vec4f {
     return select(far, near, abs(x) < vec4f(0.3));
 }
 
+// Before any key is hidden, and of any size.
+fn raw_logits(row: Row, keys: vec4u, scores: vec4f, bias: vec4f) -> vec4f {
+    var z = scores * seg.scale;
+    if SOFTCAP { z = select(softcap(z, seg.softcap), z, is_nan(z)); }
+    if BIAS { z += bias; }
+    if ALIBI { z -= row.slope * vec4f(abs(row.position - vec4i(keys))); }
+    return z;
+}
+
 // A hidden key gets EMPTY. Where `on_edge` is false, the caller knows that no position rule hides
 // any of the keys.
 fn logits_of(row: Row, keys: vec4u, scores: vec4f, on_edge: bool) -> vec4f {
-    var z = scores * seg.scale;
     var hidden = vec4(false);
+    var bias = vec4f(0.0);
     if on_edge {
         hidden = (keys >= vec4u(row.end)) | ((keys < vec4u(row.window_start)) & (keys >= vec4u(seg.keep_first)));
     }
-    if SOFTCAP { z = select(softcap(z, seg.softcap), z, is_nan(z)); }
 
     let place = row.place;
     let columns = min(keys, vec4u(seg.keys - 1u));
@@ -53,14 +61,12 @@ fn logits_of(row: Row, keys: vec4u, scores: vec4f, on_edge: bool) -> vec4f {
 #end
 #if BIAS
     let bias_row = start_of(seg.bias, place.batch, place.head, place.query);
-    let bias = bitcast<vec4f>(bias_gather(bias_row + columns * seg.bias.strides.w));
+    bias = bitcast<vec4f>(bias_gather(bias_row + columns * seg.bias.strides.w));
     hidden |= hides(bias);
-    z += bias;
 #end
-    if ALIBI { z -= row.slope * vec4f(abs(row.position - vec4i(keys))); }
 
-    z = select(clamp(z, vec4f(EMPTY), vec4f(POISONED)), vec4f(POISONED), is_nan(z));
-    return select(z, vec4f(EMPTY), hidden);
+    let z = raw_logits(row, keys, scores, bias);
+    return select(select(clamp(z, vec4f(EMPTY), vec4f(POISONED)), vec4f(POISONED), is_nan(z)), vec4f(EMPTY), hidden);
 }
 
 fn sees_any(row: Row, keys: vec4u) -> bool {

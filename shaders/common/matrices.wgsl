@@ -132,7 +132,7 @@ fn is_not_finite(x: vec4f) -> vec4<bool> {
 #if BY_KEY
 alias Held = Right;
 alias FirstLoaded = q_Loaded;
-fn held_first(start: u32, quad: u32) -> Operand { return k_operand(k_load(start, quad)); }
+fn held_first(start: u32, quad: u32, part: u32) -> Operand { return k_operand(k_load(start, quad)); }
 fn load_first(start: u32, quad: u32) -> FirstLoaded { return q_load(start, quad); }
 fn first_operand(loaded: FirstLoaded) -> Operand { return q_operand(loaded); }
 #if SECOND_QUADS
@@ -152,7 +152,16 @@ fn pairs_at(walked: u32, stride: u32) -> u32 { return walked * stride + strip / 
 #else
 alias Held = Left;
 alias FirstLoaded = k_Loaded;
-fn held_first(start: u32, quad: u32) -> Operand { return q_operand(q_load(start, quad)); }
+#if SPLITS_QUERIES
+// An f32 query is held as two f16 vectors that add up to half of it, which is in range even rotated.
+fn held_first(start: u32, quad: u32, part: u32) -> Operand {
+    let half = 0.5 * q_quad(start, quad);
+    let high = bitcast<vec4f>(bitcast<vec4u>(half) & vec4u(0xffffe000u));
+    return Operand(select(high, select(half - high, vec4f(0.0), is_not_finite(half)), part == 1u));
+}
+#else
+fn held_first(start: u32, quad: u32, part: u32) -> Operand { return q_operand(q_load(start, quad)); }
+#end
 fn load_first(start: u32, quad: u32) -> FirstLoaded { return k_load(start, quad); }
 fn first_operand(loaded: FirstLoaded) -> Operand { return k_operand(loaded); }
 #if SECOND_BLOCKS
@@ -182,7 +191,7 @@ const HELD_LANES = THREADS / TILE_ROWS;
 
 // Held vectors come in through `operands`, and stay there unless they go on into registers.
 #if IN_REGISTERS
-var<private> first_held: array<Held, FIRST_BLOCKS>;
+var<private> first_held: array<Held, HELD_BLOCKS>;
 #if SECOND_BLOCKS
 var<private> second_held: array<Held, SECOND_BLOCKS>;
 #end
@@ -192,13 +201,15 @@ var<private> second_held: array<Held, SECOND_BLOCKS>;
 fn hold(starts: vec2u, thread: u32) {
     let item = thread / HELD_LANES;
 #unroll i FIRST_HELD_PASSES
-    let quad = min(thread % HELD_LANES + i * HELD_LANES, FIRST_BLOCKS * BLOCK_QUADS - 1u);
-    set_operand(FIRST_HELD_AT + item * FIRST_STRIDE + quad, padded(held_first(starts.x, min(quad, KEY_QUADS - 1u)), quad, KEY_QUADS));
+    let at = min(thread % HELD_LANES + i * HELD_LANES, HELD_BLOCKS * BLOCK_QUADS - 1u);
+    let quad = at % (FIRST_BLOCKS * BLOCK_QUADS);
+    let operand = held_first(starts.x, min(quad, KEY_QUADS - 1u), at / (FIRST_BLOCKS * BLOCK_QUADS));
+    set_operand(FIRST_HELD_AT + item * HELD_STRIDE + at, padded(operand, quad, KEY_QUADS));
 #end
     workgroupBarrier();
 #if IN_REGISTERS
-#unroll f FIRST_BLOCKS
-    first_held[f] = held_block(strip * FIRST_STRIDE + f * BLOCK_QUADS, FIRST_STRIDE);
+#unroll f HELD_BLOCKS
+    first_held[f] = held_block(strip * HELD_STRIDE + f * BLOCK_QUADS, HELD_STRIDE);
 #end
     workgroupBarrier();
 #end
@@ -288,8 +299,8 @@ fn multiply_strip() {
     let zero = Sum();
     for (var walked = 0u; walked < TILE_KEYS; walked += SIZE) {
         var sum = zero;
-#unroll f FIRST_BLOCKS
-        sum = multiply_block(first_held[f], walked * FIRST_STRIDE + f * BLOCK_QUADS, FIRST_STRIDE, sum);
+#unroll f HELD_BLOCKS
+        sum = multiply_block(first_held[f], walked * FIRST_STRIDE + f % FIRST_BLOCKS * BLOCK_QUADS, FIRST_STRIDE, sum);
 #end
         store_products(sum, pairs_at(walked, PRODUCT_STRIDE), PRODUCT_STRIDE);
 #if SECOND_BLOCKS
@@ -302,17 +313,23 @@ fn multiply_strip() {
     }
 }
 #else
+struct Vectors {
+    at: u32,
+    stride: u32,
+    blocks: u32,
+}
+
 // Each held block is loaded once, for all the walked items.
-fn multiply_vectors(held_at: u32, walked_at: u32, stride: u32, blocks: u32, to: u32) {
+fn multiply_vectors(held: Vectors, walked: Vectors, to: u32) {
     let zero = Sum();
     var block_sums: array<Sum, CHUNK_BLOCKS>;
 #unroll w CHUNK_BLOCKS
     block_sums[w] = zero;
 #end
-    for (var f = 0u; f < blocks; f++) {
-        let held = held_block(held_at + strip * stride + f * BLOCK_QUADS, stride);
+    for (var f = 0u; f < held.blocks; f++) {
+        let block = held_block(held.at + strip * held.stride + f * BLOCK_QUADS, held.stride);
 #unroll w CHUNK_BLOCKS
-        block_sums[w] = multiply_block(held, walked_at + w * SIZE * stride + f * BLOCK_QUADS, stride, block_sums[w]);
+        block_sums[w] = multiply_block(block, walked.at + w * SIZE * walked.stride + f % walked.blocks * BLOCK_QUADS, walked.stride, block_sums[w]);
 #end
     }
 #unroll w CHUNK_BLOCKS
@@ -321,9 +338,9 @@ fn multiply_vectors(held_at: u32, walked_at: u32, stride: u32, blocks: u32, to: 
 }
 
 fn multiply_strip() {
-    multiply_vectors(FIRST_HELD_AT, 0u, FIRST_STRIDE, FIRST_BLOCKS, 0u);
+    multiply_vectors(Vectors(FIRST_HELD_AT, HELD_STRIDE, HELD_BLOCKS), Vectors(0u, FIRST_STRIDE, FIRST_BLOCKS), 0u);
 #if SECOND_BLOCKS
-    multiply_vectors(SECOND_HELD_AT, SECOND_AT, SECOND_STRIDE, SECOND_BLOCKS, SECOND_PRODUCTS_AT);
+    multiply_vectors(Vectors(SECOND_HELD_AT, SECOND_STRIDE, SECOND_BLOCKS), Vectors(SECOND_AT, SECOND_STRIDE, SECOND_BLOCKS), SECOND_PRODUCTS_AT);
 #end
 }
 #end
@@ -353,7 +370,7 @@ fn pair_products(at: u32, thread: u32, i: u32) -> vec4f {
 }
 
 fn pair_scores(thread: u32, i: u32) -> vec4f {
-    return scaled(pair_products(0u, thread, i), -exponents.x - exponents.y);
+    return scaled(pair_products(0u, thread, i), -exponents.x - exponents.y) * select(1.0, 2.0, SPLITS_QUERIES);
 }
 
 var<workgroup> last_visible_turn: atomic<u32>;

@@ -22,7 +22,7 @@ const VERSION: &str = "1";
 /// let x = Layout::new(DType::F32, &[1, 8, 1024, 64]);
 /// let (attn, inputs) = (Attention::new(), Inputs::<Layout>::new(x.clone(), x.clone(), x));
 /// let mut tuning = Tuning::new(&gpu);
-/// tuning.prefer(&attn, &inputs, "prefill/32".parse()?)?;
+/// tuning.prefer(&attn, &inputs, Some("prefill/32".parse()?))?;
 ///
 /// let text = tuning.to_string(); // or std::fs::read_to_string(the file that `tune` names)
 /// let gpu = gpu.with_tuning(&text.parse()?)?;
@@ -49,15 +49,18 @@ impl Tuning {
         }
     }
 
-    /// Prefers `kernel` for every call of the same kind as this one.
+    /// Prefers `kernel` for every call of the same kind as this one, or with `None` the default.
     pub fn prefer(
         &mut self,
         attention: &Attention,
         inputs: &Inputs<impl AsRef<Layout>>,
-        kernel: Kernel,
+        kernel: Option<Kernel>,
     ) -> Result<()> {
         let problem = Problem::new(attention, &inputs.map(|tensor| tensor.as_ref().clone()))?;
-        self.kernels.insert(kind_of(&problem), kernel.to_string());
+        match kernel {
+            Some(kernel) => self.kernels.insert(kind_of(&problem), kernel.to_string()),
+            None => self.kernels.remove(&kind_of(&problem)),
+        };
         Ok(())
     }
 

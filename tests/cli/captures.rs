@@ -55,7 +55,7 @@ fn demo_needs_no_files_and_passes() {
     assert_eq!(backends, ["gpu", "cpu", "gpu", "cpu"]);
     let kernels = Sandbox::new().exits(0, "devices --json").json_lines()[0]["kernels"].to_string();
     let on_matrices = printed.stdout.lines().filter(|line| line.starts_with("matrix-"));
-    assert_eq!(on_matrices.count(), if kernels.contains("matrix-") { 2 * 3 } else { 0 });
+    assert_eq!(on_matrices.count(), if kernels.contains("matrix-") { 2 * 4 } else { 0 });
 
     let stored = Sandbox::with_copy_of(GPT2).load("input.safetensors");
     let first_head = mean(&stored["entropy"].values[..TOKENS]);

@@ -16,13 +16,14 @@ fn a_saved_table_is_used_on_its_own_adapter_and_driver_alone() {
     assert!(saved.starts_with("attnscope.tuning = 1\nadapter = "), "{saved}");
 
     let kind = "attention, f32, up to 32 features, up to 4 rows = ";
-    let line = saved.lines().find(|line| line.starts_with(kind)).expect(&saved);
+    // Which kernels won is up to the clock.
+    let heading: String = saved.lines().take(3).map(|line| format!("{line}\n")).collect();
     let bench_with = |table: &str| {
         fs::write(&path, table).unwrap();
         let printed = sandbox.exits(0, BENCH);
         (printed.json_lines()[0]["kernel"].clone(), printed.stderr)
     };
-    let edited = saved.replace(line, &format!("{kind}decode/2"));
+    let edited = format!("{heading}{kind}decode/2\n");
     assert_eq!(bench_with(&edited), ("decode/2".into(), String::new()));
     let from_notepad = format!("\u{feff}{}\r\n", edited.replace('\n', "\r\n"));
     assert_eq!(bench_with(&from_notepad).0, "decode/2");
@@ -31,12 +32,12 @@ fn a_saved_table_is_used_on_its_own_adapter_and_driver_alone() {
     for (table, cause) in [
         (edited.replace("driver = ", "driver = older "), "run `attnscope tune`"),
         (edited.replace("tuning = 1", "tuning = 2"), "version \"2\""),
-        (format!("{edited}nonsense\n"), "no `=` on line 7"),
+        (format!("{edited}nonsense\n"), "no `=` on line 5"),
     ] {
         let (kernel, notes) = bench_with(&table);
         assert_eq!(kernel, default);
         assert_mentions(&notes, &["using the default kernels", cause]);
     }
     // What it cannot read, it does not overwrite.
-    sandbox.refuses(TUNE, &["line 7", "delete"]);
+    sandbox.refuses(TUNE, &["line 5", "delete"]);
 }

@@ -5,10 +5,13 @@ use crate::device::{prepare, upload};
 use crate::support::Owned;
 use crate::support::backends::{adapter, gpu, kernels};
 use crate::support::inputs::{FEATURES, Shape, normal, plain};
-use crate::support::runs::{assert_passes, assert_same_bits};
+use crate::support::runs::{assert_close, assert_passes, assert_same_bits};
 use attnscope::DType::{self, BF16, F16};
+use attnscope::half::f16;
 use attnscope::ndarray::{ArrayD, s};
-use attnscope::{Attention, Expected, Gpu, Inputs, Mask, Output, Stats, Tensor, wgpu};
+use attnscope::{
+    Attention, CacheConfig, Expected, Gpu, Inputs, Mask, Output, Rope, Stats, Stream, Tensor, wgpu,
+};
 
 const QUERIES: usize = 70;
 const KEYS: usize = 200;
@@ -181,7 +184,7 @@ fn a_backward_pass_that_matrices_cannot_run_does_not_use_their_records() {
         let (mut tuning, forward) =
             (attnscope::Tuning::new(gpu()), Shape::new(QUERIES, KEYS).dtype(F16));
         tuning
-            .prefer(&plain().save_for_backward(), &forward.qkv().map(Tensor::layout), matrix)
+            .prefer(&plain().save_for_backward(), &forward.qkv().map(Tensor::layout), Some(matrix))
             .unwrap();
         gpu().with_tuning(&tuning).unwrap()
     });
@@ -224,4 +227,50 @@ fn a_borrowed_device_gets_matrices_or_says_what_it_lacks() {
     let lacking = borrow(Gpu::useful_features(&adapter) - wgpu::Features::SHADER_F16);
     let said = lacking.passed_over().iter().any(|failure| failure.reason.contains("shader_f16"));
     assert_eq!((has_matrices(&lacking), said), (false, has_matrices(gpu())));
+}
+
+#[test]
+fn rounded_weights_still_add_up_to_1() {
+    let inputs = tensors(F16, |[q, _, v, _]| {
+        *q *= 2.0;
+        v.fill(0.9);
+    });
+    for output in accurate(&with_key_mass().mask(Mask::causal()), &inputs) {
+        let out = output.out::<f16>().unwrap();
+        assert!(out.iter().all(|&x| x == f16::from_f32(0.9)), "{}", output.kernel());
+    }
+}
+
+/// As under loss scaling, which would magnify what a sum in another order leaves over.
+#[test]
+fn rows_with_all_their_weight_on_one_key_give_no_gradient_to_their_logits() {
+    for dtype in [F16, BF16] {
+        let inputs = tensors(dtype, |[q, k, _, d_out]| {
+            q.slice_mut(s![.., .., .., 0]).fill(4.0);
+            k.slice_mut(s![.., .., 0, 0]).fill(60.0);
+            *d_out *= 1000.0;
+        });
+        accurate(&with_key_mass().mask(Mask::causal()), &inputs);
+    }
+}
+
+#[test]
+fn a_cache_keeps_the_digits_and_range_of_its_rotated_queries() {
+    let mut inputs = tensors(F16, |[q, k, ..]| {
+        q.mapv_inplace(|x| (30_000.0 * x).clamp(-65_000.0, 65_000.0));
+        *k /= 4000.0;
+    });
+    let tokens = |tensor: &Tensor<'_>| tensor.view().slice(2, 0..QUERIES).unwrap().into_owned();
+    inputs.d_out = None;
+    let (inputs, config) =
+        (inputs.map(tokens), CacheConfig::new(F16, 2, FEATURES).rope(Rope::new(100.0)));
+    let lse = |gpu: &Gpu| {
+        let output = Stream::new(gpu, &config).unwrap().push(&plain(), &inputs).unwrap();
+        output.get("lse").unwrap().into_owned()
+    };
+    // A portable kernel rounds the rotated keys alike, and keeps the queries in f32.
+    let portable = lse(&gpu().without_matrices()).to_f32().mapv(f64::from);
+    for (name, gpu) in subjects(&plain(), &inputs) {
+        assert_close(&name, &lse(&gpu), &portable, 3e-6);
+    }
 }

@@ -51,7 +51,7 @@ impl MatrixFlags {
     }
 
     /// The best adapter, even a software one.
-    pub fn open_best(&self) -> attnscope::Result<Gpu> {
+    fn open_best(&self) -> attnscope::Result<Gpu> {
         // `Gpu::new` tries the other adapters too, and its error says how to get a driver.
         match self.matrices.then(Gpu::adapters).unwrap_or_default().first() {
             Some(best) => self.open(best),

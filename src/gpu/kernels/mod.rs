@@ -107,14 +107,17 @@ const DESIGNS: &[Design] = &[
     },
 ];
 
+/// Whether a KV head has so few that reading K and V is most of the cost, and low tiles suit it.
+pub(super) fn has_few_rows(problem: &Problem) -> bool {
+    problem.queries * problem.group() <= 32
+}
+
 /// Every kernel, in the order that a device prefers them for a problem. The first that can run it does.
 pub(super) fn preferences(
     hardware: &Hardware,
     problem: &Problem,
 ) -> impl Iterator<Item = Kernel> + use<> {
     let rows_a_kv_head = problem.queries * problem.group();
-    // For bf16 the matrices would read K and V twice, and that is all of a decode's time.
-    let fewest_for_matrices = if problem.dtype == DType::BF16 { matrix::FEW_ROWS + 1 } else { 8 };
     let fits_only_long = (8193..=32_768).contains(&problem.keys);
     let preferred: &[&str] = match (problem.operation, hardware.is_software) {
         (Operation::Softmax, true) => &["softmax-long"],
@@ -123,9 +126,10 @@ pub(super) fn preferences(
         // Matrices are emulated there, and slower than these.
         (_, true) if rows_a_kv_head <= 16 => &["row", "decode"],
         (_, true) => &["rows", "prefill"],
-        _ if rows_a_kv_head < fewest_for_matrices => &["decode"],
-        _ if rows_a_kv_head <= matrix::FEW_ROWS => &["matrix-16", "matrix-8", "decode"],
-        _ => &["matrix-16", "matrix-8", "prefill"],
+        _ if !has_few_rows(problem) => &["matrix-16", "matrix-8", "prefill"],
+        // For bf16 the matrices would read K and V twice, and that is all of a decode's time.
+        _ if rows_a_kv_head < 8 || problem.dtype == DType::BF16 => &["decode"],
+        _ => &["matrix-16", "matrix-8", "decode"],
     };
     let mut all: Vec<_> = Kernel::all().collect();
     all.sort_by_key(|kernel| {

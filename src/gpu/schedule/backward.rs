@@ -16,7 +16,7 @@ use crate::{Error, Result};
 
 /// A row's share of the sink's gradient, then two of the temperature's.
 const SHARES: usize = 3;
-/// A row's four terms, and the unit of its `d_out`, in whole quads.
+/// A row's four terms, and four more words for the matrix kernels.
 const TERMS: usize = 8;
 /// Mesa 22.3 allows each thread 65,535 turns of all its loops, and 256 threads share a sum.
 const MOST_TERMS: u64 = 256 * 65_000;

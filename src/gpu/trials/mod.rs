@@ -3,7 +3,7 @@
 mod problems;
 
 use super::Gpu;
-use super::kernels::{Hardware, Kernel};
+use super::kernels::{Hardware, Kernel, has_few_rows};
 use super::outputs::Goal;
 use crate::spec::{Operation, Problem};
 use crate::{DType, Error, Expected, PassedOver, Result, Stats};
@@ -21,6 +21,8 @@ pub enum Trial {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Pass {
     Forward,
+    /// The forward pass in its lowest tile, where some subgroups have no strip.
+    FewRows,
     PerKey,
     Backward,
 }
@@ -30,6 +32,9 @@ impl fmt::Display for Trial {
         match self {
             Self::Feature(feature) => f.write_str(&names(*feature)),
             Self::Matrices(kernel, dtype, Pass::Forward) => write!(f, "{kernel} in {dtype}"),
+            Self::Matrices(kernel, dtype, Pass::FewRows) => {
+                write!(f, "{kernel} in {dtype} on few rows")
+            }
             Self::Matrices(kernel, dtype, Pass::PerKey) => {
                 write!(f, "{kernel} in {dtype} with per-key statistics")
             }
@@ -151,7 +156,7 @@ impl Gpu {
         // bf16 runs on the same matrices as f16.
         let element = if problem.dtype == DType::F32 { DType::F32 } else { DType::F16 };
         let passes = [
-            (Pass::Forward, true),
+            (if has_few_rows(problem) { Pass::FewRows } else { Pass::Forward }, true),
             (Pass::PerKey, !problem.stats().per_key().is_empty()),
             (Pass::Backward, problem.needs_gradients()),
         ];

@@ -19,10 +19,11 @@ pub fn of(trial: Trial, is_software: bool) -> Result<(Kernel, Attention, Inputs<
         }
         Trial::Feature(_) => {
             let kernel = if is_software { "row" } else { "decode" };
-            (kernel.parse()?, attention, rising(DType::F16, [4, 4]))
+            (kernel.parse()?, attention, rising(DType::F16, QUERIES, [4, 4]))
         }
         Trial::Matrices(kernel, dtype, pass) => {
-            let mut inputs = rising(dtype, [24, 20]);
+            let mut inputs =
+                rising(dtype, if pass == Pass::FewRows { 7 } else { QUERIES }, [24, 20]);
             if pass == Pass::Backward {
                 inputs.d_out = Some(Tensor::from(wave(3, [2, QUERIES, 20])).cast(dtype));
             }
@@ -33,8 +34,12 @@ pub fn of(trial: Trial, is_software: bool) -> Result<(Kernel, Attention, Inputs<
 }
 
 /// Logits that rise by about 8 every 64 keys, so that each tile rescales the sums of the last.
-fn rising(dtype: DType, [head_dim, value_dim]: [usize; 2]) -> Inputs<Tensor<'static>> {
-    let (mut q, mut k) = (wave(0, [2, QUERIES, head_dim]), wave(1, [1, KEYS, head_dim]));
+fn rising(
+    dtype: DType,
+    queries: usize,
+    [head_dim, value_dim]: [usize; 2],
+) -> Inputs<Tensor<'static>> {
+    let (mut q, mut k) = (wave(0, [2, queries, head_dim]), wave(1, [1, KEYS, head_dim]));
     q.slice_mut(s![.., .., 0]).fill((head_dim as f32).sqrt());
     for key in 0..KEYS {
         k[[0, key, 0]] = (key as f32 - KEYS as f32) / 8.0;

@@ -153,7 +153,7 @@ fn half_types_lose_at_most_twice_what_the_plain_route_does() {
             error(output.get("out").unwrap(), token..token + 1)
         });
         let bound = 2.0 * plain_route.fold(0.0, f32::max);
-        // The matrix kernels take only f16, and address the ring in their own code.
+        // With rotary embedding, the matrix kernels take only f16.
         let all = if dtype == DType::F16 { backends(&attn, &inputs) } else { default_backends() };
         for (name, backend) in all {
             let found =

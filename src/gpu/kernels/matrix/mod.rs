@@ -5,7 +5,7 @@ mod tile;
 
 use super::backward::Side;
 use super::hardware::MatrixType;
-use super::{Division, Hardware, Launcher, columns, prefill};
+use super::{Division, Hardware, Launcher, columns, has_few_rows, prefill};
 use crate::DType;
 use crate::gpu::shader::source;
 use crate::spec::Problem;
@@ -14,8 +14,6 @@ use tile::{Summed, Vectors};
 /// Past these, the matrices that a thread holds no longer fit its registers.
 const MOST_FEATURES: usize = 256;
 const MOST_FEATURES_WITH_GRADIENTS: usize = 128;
-/// A KV head with no more rows than this gets the lowest tile.
-pub const FEW_ROWS: usize = 32;
 
 /// The matrices that all the passes of one call use.
 #[derive(Clone, Copy, Debug)]
@@ -25,6 +23,8 @@ pub struct Matrices {
     pub element: DType,
     /// Whether the tensors are bf16, and scaled into f16's range.
     is_scaled: bool,
+    /// Whether the queries are f32, as a cache's rotated ones are, and each is held as two in f16.
+    splits_queries: bool,
 }
 
 /// With the largest tile that fits; `tile_rows` may name its height.
@@ -36,9 +36,11 @@ pub fn launcher(
 ) -> Option<Launcher> {
     let Problem { dtype, head_dim, value_dim, .. } = *problem;
     let element = if dtype == DType::F32 { DType::F32 } else { DType::F16 };
-    let matrices = Matrices { size, element, is_scaled: dtype == DType::BF16 };
-    // f16 matrices would round an f32 operand, such as the `d_out` of an f16 call.
-    let would_round = element == DType::F16 && problem.has_f32_operand;
+    let splits_queries =
+        problem.has_f32_operand && dtype == DType::F16 && problem.backward.is_none();
+    let matrices = Matrices { size, element, is_scaled: dtype == DType::BF16, splits_queries };
+    // f16 matrices would round any other f32 operand, such as the `d_out` of an f16 call.
+    let would_round = element == DType::F16 && problem.has_f32_operand && !splits_queries;
     let is_offered = hardware.matrices.contains(&MatrixType { size, element });
     if !is_offered || would_round || head_dim.max(value_dim) > MOST_FEATURES {
         return None;
@@ -49,8 +51,7 @@ pub fn launcher(
 
     let summed = if value_dim > 0 { Summed::Second } else { Summed::Nothing };
     let vectors = Vectors { by_key: false, first: head_dim, second: value_dim, summed };
-    let is_few = problem.queries * problem.group() <= FEW_ROWS;
-    let rows = tile_rows.or(is_few.then_some(16));
+    let rows = tile_rows.or(has_few_rows(problem).then_some(16));
     let mut launcher = matrices.launcher(hardware, source!("matrix"), vectors, rows)?;
     if matrices.is_scaled {
         let fallback = prefill::launcher(hardware, problem, None)?;

@@ -68,7 +68,7 @@ impl Matrices {
         [held, walked]: [usize; 2],
         in_registers: bool,
     ) -> Option<Launcher> {
-        let Self { size, element, is_scaled } = self;
+        let Self { size, element, is_scaled, splits_queries } = self;
         let pair_quads = held * walked / 4;
         let of_strips = held / size * hardware.matrix_subgroup(size);
         let threads = of_strips.max(FEWEST_THREADS.min(pair_quads));
@@ -83,10 +83,12 @@ impl Matrices {
             Summed::First => first.div_ceil(size),
             Summed::Second => second.div_ceil(size),
         };
+        let held_features = first.next_multiple_of(size) * if splits_queries { 2 } else { 1 };
         let second_at = walked * stride(first);
         let summed_at = (second_at + walked * second_stride).max(pair_rows * stride(pair_keys));
         let walked_quads = summed_at + sum_blocks * size * stride(walked);
-        let [first_held, second_held] = [stride(first), second_stride].map(|stride| held * stride);
+        let [first_held, second_held] =
+            [stride(held_features), second_stride].map(|stride| held * stride);
         let (held_at, operand_quads) = if in_registers {
             ([0; 2], walked_quads.max(first_held).max(second_held))
         } else {
@@ -114,13 +116,15 @@ impl Matrices {
             ("PAIR_LANES", threads / pair_rows),
             ("LANE_QUADS", pair_quads / threads),
             ("FIRST_BLOCKS", first.div_ceil(size)),
+            ("HELD_BLOCKS", held_features / size),
+            ("HELD_STRIDE", stride(held_features)),
             ("SECOND_BLOCKS", if multiplies_second { second.div_ceil(size) } else { 0 }),
             ("SECOND_QUADS", second.div_ceil(4)),
             ("SUM_BLOCKS", sum_blocks),
             ("CHUNKS", chunks),
             ("CHUNK_BLOCKS", walked / size),
             ("PADDED_SUM_BLOCKS", chunks * walked / size),
-            ("FIRST_HELD_PASSES", passes(held, first)),
+            ("FIRST_HELD_PASSES", passes(held, held_features)),
             ("SECOND_HELD_PASSES", passes(held, second)),
             ("FIRST_PASSES", passes(walked / 4, first)),
             ("SECOND_PASSES", passes(walked / 4, second)),
@@ -143,6 +147,7 @@ impl Matrices {
             .with_flag("SPARE_SUBGROUPS", threads > of_strips)
             .with_flag("IN_REGISTERS", in_registers)
             .with_flag("SCALED", is_scaled)
+            .with_flag("SPLITS_QUERIES", splits_queries)
             .with_flag("BY_KEY", by_key)
             .with_flag("SUMS_SECOND_VECTORS", summed == Summed::Second);
         Some(Launcher { matrices: Some(self), ..launcher })

@@ -4,13 +4,13 @@ mod cases;
 mod race;
 
 use super::Verdict;
-use crate::backend::{MatrixFlags, describe_adapter};
+use crate::backend::describe_adapter;
 use crate::table::table;
 use crate::terminal::{self, escape, print};
 use crate::workload::device::does_not_fit;
 use crate::{tuning, whole_file};
 use anyhow::{Context, Result};
-use attnscope::Tuning;
+use attnscope::{Gpu, Tuning};
 use cases::CaseFlags;
 use std::io::Write;
 use std::time::Duration;
@@ -27,13 +27,11 @@ use std::time::Duration;
 pub struct Tune {
     #[command(flatten)]
     cases: CaseFlags,
-    #[command(flatten)]
-    matrices: MatrixFlags,
 }
 
 impl Tune {
     pub fn execute(self) -> Result<Verdict> {
-        let gpu = self.matrices.open_best()?;
+        let gpu = Gpu::new()?;
         let path = tuning::path_for(&gpu)?;
         let earlier = tuning::read(&path).context("to tune afresh, delete the saved table")?;
         let earlier = earlier.filter(|table| gpu.with_tuning(table).is_ok());
@@ -57,7 +55,9 @@ impl Tune {
             outcome.faults.iter().for_each(terminal::error);
             passed &= outcome.faults.is_empty();
             let Some(winner) = outcome.winner else { continue };
-            tuning.prefer(&case.options.attention(), &case.layouts(), winner.kernel)?;
+            // The default is not pinned, since a later version may have a better one.
+            let chosen = Some(winner.kernel).filter(|&kernel| kernel != outcome.default.kernel);
+            tuning.prefer(&case.options.attention(), &case.layouts(), chosen)?;
             // After each kind, so that an interrupted run keeps what it found.
             whole_file::write(&path, |mut file| Ok(write!(file, "{tuning}")?))
                 .with_context(unwritable)?;

@@ -2,7 +2,7 @@
 
 use crate::workload::{Case, Place};
 use anyhow::{Result, anyhow, ensure};
-use attnscope::{Gpu, Kernel};
+use attnscope::{Error, Gpu, Kernel};
 use std::time::{Duration, Instant};
 
 const TIME_FOR_EACH: Duration = Duration::from_millis(100);
@@ -29,16 +29,24 @@ pub fn run(gpu: &Gpu, case: &Case) -> Result<Outcome> {
     let kernels = gpu.kernels_for(&case.options.attention(), &case.layouts())?;
     let mut default = time(gpu, case, kernels[0])?;
     let (mut rivals, mut faults) = (Vec::new(), Vec::new());
-    let mut enter = |kernel: Kernel| match time(gpu, case, kernel) {
-        Ok(timed) => Some(*rivals.push_mut(timed)),
-        Err(error) => {
-            let does_not_fit = matches!(
-                error.downcast_ref(),
-                Some(attnscope::Error::Argument { name: "kernel", .. })
-            );
-            faults.extend((!does_not_fit).then(|| error.context(format!("kernel {kernel}"))));
-            None
-        }
+    let shaders_of = |kernel: Kernel| {
+        gpu.with_kernel(kernel)
+            .plan(&case.options.attention(), &case.layouts())
+            .map(|plan| plan.wgsl())
+    };
+    let mut tried = vec![shaders_of(default.kernel)?];
+    let mut enter = |kernel: Kernel| {
+        let timed = match shaders_of(kernel) {
+            Err(Error::Argument { name: "kernel", .. }) => return None,
+            // A kernel's own tile, under another name.
+            Ok(shaders) if tried.contains(&shaders) => return None,
+            shaders => shaders.map_err(Into::into).and_then(|shaders| {
+                tried.push(shaders);
+                time(gpu, case, kernel)
+            }),
+        };
+        let failed = |error: anyhow::Error| faults.push(error.context(format!("kernel {kernel}")));
+        Some(*rivals.push_mut(timed.map_err(failed).ok()?))
     };
     // Those for software drivers take a GPU's compiler a long time, and have no chance there.
     for &kernel in kernels.iter().filter(|x| gpu.is_software() || !x.to_string().starts_with("row"))
@@ -63,10 +71,7 @@ pub fn run(gpu: &Gpu, case: &Case) -> Result<Outcome> {
 
 /// The shortest of a few runs, since delays only ever add.
 fn time(gpu: &Gpu, case: &Case, kernel: Kernel) -> Result<Timed> {
-    let gpu = gpu.with_kernel(kernel);
-    // Before any data is made.
-    gpu.plan(&case.options.attention(), &case.layouts())?;
-    let resident = case.load(&Place::Gpu(gpu))?;
+    let resident = case.load(&Place::Gpu(gpu.with_kernel(kernel)))?;
     resident.time()?;
     let (start, mut time) = (Instant::now(), resident.time()?.tightest());
     while start.elapsed() < TIME_FOR_EACH {
