@@ -14,7 +14,7 @@ const UNTIMED: u64 = 1 << 33;
 /// How long a submission should take, and how long one may take so as to fill the device.
 const USUAL: Duration = Duration::from_millis(125);
 const LONGEST: Duration = Duration::from_millis(500);
-/// Long enough that the wait for a submission adds little.
+/// Long enough for a clock, where waiting itself takes no time.
 const ENOUGH_TO_TIME: Duration = Duration::from_millis(16);
 
 /// How many multiply-adds the device is given at once.
@@ -66,33 +66,48 @@ impl Gpu {
         Ok(())
     }
 
-    /// Of the portable kernel in f32, on ever larger jobs. Delays only make the answer safer.
+    /// Of the portable kernel in f32.
     async fn multiply_adds_a_second(&self) -> Result<f64> {
         let gpu = self.on_trial(wgpu::Features::empty()).with_kernel("prefill".parse()?);
-        let zeros = |heads, tokens| gpu.zeros(Layout::new(DType::F32, &[1, heads, tokens, 64]));
-        let (marker, mut fastest) = (zeros(1, 1)?, 0.0f64);
-        let sizes = [(2, 64), (8, 64), (32, 64), (32, 256), (32, 1024), (32, 4096), (32, 16_384)];
-        for (heads, keys) in sizes {
-            let kv = zeros(1, keys)?;
-            let inputs = Inputs::new(zeros(heads, 1024)?, &kv, &kv);
-            let plan = gpu.plan(&Attention::new(), &inputs)?;
-            let bound = plan.bind(&inputs, &plan.allocate_outputs()?)?;
-            // The first run also waits for earlier work, and for buffers to be zeroed.
-            let mut shortest = Duration::MAX;
-            for _ in 0..2 {
-                let start = Instant::now();
-                gpu.submit(&bound)?;
-                gpu.download_async(&marker).await?;
-                shortest = shortest.min(start.elapsed());
-            }
-            let work = bound.steps.iter().map(|step| step.work).sum::<u64>();
-            fastest = fastest.max(work as f64 / shortest.as_secs_f64().max(1e-3));
-            if shortest >= ENOUGH_TO_TIME {
-                break;
-            }
-        }
-        Ok(fastest)
+        fastest_rate(|size| gpu.time_job(size)).await
     }
+
+    /// Its multiply-adds, and the time from submitting it to reading a word back.
+    async fn time_job(&self, [heads, keys]: [usize; 2]) -> Result<(u64, Duration)> {
+        let zeros = |heads, tokens| self.zeros(Layout::new(DType::F32, &[1, heads, tokens, 64]));
+        let (marker, kv) = (zeros(1, 1)?, zeros(1, keys)?);
+        let inputs = Inputs::new(zeros(heads, 1024)?, &kv, &kv);
+        let plan = self.plan(&Attention::new(), &inputs)?;
+        let bound = plan.bind(&inputs, &plan.allocate_outputs()?)?;
+        let start = Instant::now();
+        self.submit(&bound)?;
+        self.download_async(&marker).await?;
+        Ok((bound.steps.iter().map(|step| step.work).sum(), start.elapsed()))
+    }
+}
+
+/// Runs ever larger jobs, of so many heads and keys, until one takes well over the wait for an empty
+/// one. That wait is 100 ms in some browsers. Any delay only makes the answer safer.
+async fn fastest_rate<F>(run: impl Fn([usize; 2]) -> F) -> Result<f64>
+where
+    F: Future<Output = Result<(u64, Duration)>>,
+{
+    // The first also waits for earlier work.
+    let wait = run([0, 1]).await?.1.min(run([0, 1]).await?.1);
+    let is_enough = |time: Duration| time >= ENOUGH_TO_TIME.max(wait * 5 / 2);
+    let mut fastest = 0.0f64;
+    for size in [[2, 64], [8, 64], [32, 64], [32, 256], [32, 1024], [32, 4096], [32, 16_384]] {
+        let (work, mut time) = run(size).await?;
+        if is_enough(time) {
+            // A driver may have compiled the shader just then.
+            time = time.min(run(size).await?.1);
+        }
+        fastest = fastest.max(work as f64 / time.as_secs_f64().max(1e-3));
+        if is_enough(time) {
+            break;
+        }
+    }
+    Ok(fastest)
 }
 
 #[cfg(test)]

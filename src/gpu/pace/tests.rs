@@ -155,3 +155,18 @@ fn timing_the_device_gives_a_usable_rate() {
     let rate = pollster::block_on(Gpu::new().unwrap().multiply_adds_a_second()).unwrap();
     assert!(rate.is_finite() && rate > 0.0, "{rate}");
 }
+
+#[test]
+fn a_slow_wait_is_not_taken_for_a_slow_device() {
+    for (rate, tick) in [(1e9, 1e-4), (1e12, 1e-4), (1e9, 0.1), (5e11, 0.1)] {
+        // The result is seen at the next tick of a timer.
+        let run = |[heads, keys]: [usize; 2]| async move {
+            let work = (heads * 1024 * keys * 160) as u64;
+            let seconds = ((work as f64 / rate / tick).floor() + 1.0) * tick;
+            assert!(seconds < 1.5, "a job of {seconds} s");
+            Ok((work, std::time::Duration::from_secs_f64(seconds)))
+        };
+        let found = pollster::block_on(super::fastest_rate(run)).unwrap();
+        assert!((rate / 2.0..=rate).contains(&found), "{found:e} for {rate:e}");
+    }
+}
