@@ -102,7 +102,7 @@ def _left_out(report: Figures) -> Iterator[str]:
 
 def _faults(report: Figures) -> Iterator[str]:
     if error := report["matrices_error"]:
-        yield f"`devices` failed with matrices, so none of their kernels ran:\n\n```text\n{error}\n```\n"
+        yield f"`devices` failed, so no matrix kernel ran:\n\n```text\n{error}\n```\n"
     for section in TABLES:
         for step in report[section]:
             if Status(step["status"]).is_fault:

@@ -1,4 +1,5 @@
-//! `translate FILE.wgsl...` fails unless naga turns each file into MSL, HLSL and SPIR-V.
+//! `translate FILE.wgsl...` fails unless naga turns each file into MSL, HLSL and SPIR-V. DirectX has
+//! no cooperative matrices, so a shader with those needs only the other two.
 
 use anyhow::{Context, Result, anyhow, ensure};
 use naga::Module;
@@ -21,16 +22,19 @@ fn translate(file: &Path) -> Result<()> {
     let module = naga::front::wgsl::parse_str(&wgsl)
         .map_err(|error| anyhow!(error.emit_to_string(&wgsl)))?;
     ensure!(module.entry_points.len() == 1, "expected one entry point");
-    let in_all_three: Capabilities = msl::supported_capabilities()
-        & hlsl::supported_capabilities()
-        & spv::supported_capabilities();
-    let info = Validator::new(ValidationFlags::all(), in_all_three)
+    let has_matrices = wgsl.contains("enable wgpu_cooperative_matrix;");
+    let on_directx =
+        if has_matrices { Capabilities::all() } else { hlsl::supported_capabilities() };
+    let everywhere = msl::supported_capabilities() & spv::supported_capabilities() & on_directx;
+    let info = Validator::new(ValidationFlags::all(), everywhere)
         .subgroup_stages(naga::valid::ShaderStages::COMPUTE)
         .subgroup_operations(naga::valid::SubgroupOperationSet::all())
         .validate(&module)
         .map_err(|error| anyhow!(error.emit_to_string(&wgsl)))?;
     to_msl(&module, &info).context("to MSL")?;
-    to_hlsl(&module, &info).context("to HLSL")?;
+    if !has_matrices {
+        to_hlsl(&module, &info).context("to HLSL")?;
+    }
     let options = spv::Options { lang_version: (1, 3), ..Default::default() };
     spv::write_vec(&module, &info, &options, None).context("to SPIR-V")?;
     Ok(())
