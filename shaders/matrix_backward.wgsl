@@ -49,6 +49,10 @@ fn open_row(place: Place) {
     d_out_unit = of_d_out.x;
     mean = of_d_out.y;
     slack = of_d_out.z;
+#if SECOND_BLOCKS
+    // The level has the mean taken off, which is done to each product instead.
+    own_terms.z += mean;
+#end
 }
 
 // The multipliers are stored times 2 to this power.
@@ -60,9 +64,9 @@ fn multipliers_of(first_key: u32, thread: u32, i: u32) -> vec4f {
     let scores = pair_scores(thread, i);
     var of_weights = vec4f(0.0);
 #if SECOND_BLOCKS
-    of_weights = scaled(pair_products(SECOND_PRODUCTS_AT, thread, i), -exponents.z) * d_out_unit;
+    of_weights = scaled(pair_products(SECOND_PRODUCTS_AT, thread, i), -exponents.z) * d_out_unit - mean;
     // So that a row with all its weight on one key cancels exactly.
-    of_weights = select(of_weights, vec4f(mean), abs(of_weights - mean) <= vec4f(slack));
+    of_weights = select(of_weights, vec4f(0.0), abs(of_weights) <= vec4f(slack));
 #end
     let pairs = pairs_of(own_row, own_terms, logits_of(own_row, pair_keys(first_key, thread, i), scores, true), scores, of_weights);
     if SUMS_SECOND_VECTORS { return pairs.weights * d_out_unit; }
@@ -175,13 +179,13 @@ fn main(
         let stop = next;
         // The last stop fetches itself again, since nothing lies beyond it.
         if turn + 1u < walk.end { next = next_stop(walk, stop); }
-        stage_fetched(thread);
 #if BY_KEY
         open_row(walked_place(walk, stop, thread / PAIR_LANES));
         let first_key = work.first_row;
 #else
         let first_key = stop.first;
 #end
+        stage_fetched(thread);
         fetch_stop(walk, next, thread);
         if is_all_hidden(turn, own_row, first_key, thread) { continue; }
         add_stop(first_key, turn == walk.begin, thread);
