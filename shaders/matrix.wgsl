@@ -287,6 +287,8 @@ fn main(
 
     for (var turn = 0u; turn < span.end - span.begin; turn++) {
         stage_fetched(thread);
+        // An infinite value under a weight too small for f16 would become NaN in the product.
+        if any(is_not_finite(vec4f(staged_sum))) { raise_alarm(ON_EDGE); }
         fetch_keys(work, span, first_key_at(turn + 1u, span, nearest), thread);
         let first_key = first_key_at(turn, span, nearest);
         if is_all_hidden(turn, own_row, first_key, thread) { continue; }

@@ -273,7 +273,11 @@ fn stage_block(block: array<Operand, 4>, quad: u32, at: u32, stride: u32, is_sum
 #end
 }
 
+// A sum of the second vectors that this thread last staged, scaled so that it is finite if they are.
+var<private> staged_sum: Operand;
+
 fn stage_fetched(thread: u32) {
+    staged_sum = Operand();
     var block = array<Operand, 4>();
 #unroll i FIRST_PASSES
     let quad = fetched_quad(thread, i);
@@ -287,6 +291,7 @@ fn stage_fetched(thread: u32) {
     let quad = fetched_quad(thread, i);
 #unroll j 4
     block[j] = padded(second_operand(second_fetched[i][j]), quad, SECOND_QUADS);
+    staged_sum = fma(block[j], Operand(0x1p-8), staged_sum);
 #end
     if is_staged(quad, i, SECOND_QUADS) { stage_block(block, quad, SECOND_AT, SECOND_STRIDE, SUMS_SECOND_VECTORS, thread); }
 #end

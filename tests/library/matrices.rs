@@ -274,3 +274,19 @@ fn a_cache_keeps_the_digits_and_range_of_its_rotated_queries() {
         assert_close(&name, &lse(&gpu), &portable, 3e-6);
     }
 }
+
+#[test]
+fn an_infinite_value_stays_infinite_under_a_weight_too_small_for_f16() {
+    for dtype in [F16, BF16] {
+        let mut inputs = tensors(dtype, |[q, k, v, _]| {
+            q.slice_mut(s![.., .., .., 0]).fill(4.0);
+            k.slice_mut(s![.., .., 20, 0]).fill(-40.0);
+            v.slice_mut(s![.., .., 20, 3]).fill(f32::INFINITY);
+        });
+        inputs.d_out = None;
+        for output in accurate(&plain(), &inputs) {
+            let out = output.get("out").unwrap().to_f32();
+            assert!(out.slice(s![.., .., .., 3]).iter().all(|&x| x == f32::INFINITY));
+        }
+    }
+}
