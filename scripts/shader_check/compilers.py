@@ -1,0 +1,85 @@
+"""Runs the translator, the compilers and the validator on one shader."""
+
+from __future__ import annotations
+
+import subprocess
+from array import array
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+from . import install
+
+# naga gives every struct and array a layout, which only buffers may have (wgpu's bug 7696).
+KNOWN_LAYOUT_ERROR = "VUID-StandaloneSpirv-None-10684"
+HEADER_WORDS = 5
+OP_DECORATE, OP_MEMBER_DECORATE = 71, 72
+ARRAY_STRIDE, OFFSET = 6, 35
+LINES_OF_AN_ERROR = 8
+
+
+class Rejected(Exception):
+    def __str__(self) -> str:
+        lines = self.args[0].strip().splitlines()
+        # FXC may give hundreds of warnings first.
+        lines = [line for line in lines if "warning X" not in line] or lines
+        return "\n".join(f"    {line}" for line in lines[:LINES_OF_AN_ERROR])
+
+
+def run(*command: str | Path, given: bytes = b"") -> str:
+    done = subprocess.run(command, input=given, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    printed = done.stdout.decode(errors="replace")
+    if done.returncode:
+        raise Rejected(printed or f"exit status {done.returncode}")
+    return printed
+
+
+def without_layouts(module: bytes) -> bytes:
+    words = array("I", module)
+    kept, start = words[:HEADER_WORDS], HEADER_WORDS
+    while start < len(words):
+        length, opcode = divmod(words[start], 1 << 16)
+        instruction = words[start : start + length]
+        is_stride = opcode == OP_DECORATE and instruction[2] == ARRAY_STRIDE
+        is_offset = opcode == OP_MEMBER_DECORATE and instruction[3] == OFFSET
+        if not is_stride and not is_offset:
+            kept += instruction
+        start += length
+    return kept.tobytes()
+
+
+class Compilers:
+    def __init__(self) -> None:
+        self.translate = install.translate()
+        self.spirv_val = install.spirv_val()
+        self.libraries = {"fxc": install.fxc(), "dxc": install.dxc()}
+        self.compile_exe = install.compile_exe()
+
+    def steps(self, shader: Path, stem: Path) -> Iterator[tuple[str, Callable[[], str]]]:
+        """Translates the shader into files at `stem`, and gives the check of each by name."""
+        run(self.translate, shader, stem)
+        yield "MSL", lambda: "written"
+        # The library writes the SPIR-V of a matrix kernel itself.
+        for spirv in (Path(f"{stem}.spv"), shader.with_suffix(".spv")):
+            if spirv.exists():
+                yield "SPIR-V", partial(self.validate, spirv.read_bytes())
+        for name in self.libraries:
+            if (hlsl := Path(f"{stem}.{name}.hlsl")).exists():
+                yield name.upper(), partial(self.compile, name, hlsl)
+
+    def compile(self, name: str, hlsl: Path) -> str:
+        # Wine's drive Z is the root.
+        library = f"Z:{self.libraries[name]}".replace("/", "\\")
+        printed = run(install.WINE, self.compile_exe, name, library, f"Z:{hlsl}")
+        return f"{float(printed.split()[-1]):.1f} s"
+
+    def validate(self, module: bytes) -> str:
+        command: list[str | Path] = [self.spirv_val, "--target-env", "vulkan1.3"]
+        try:
+            run(*command, given=module)
+        except Rejected as error:
+            if KNOWN_LAYOUT_ERROR not in str(error):
+                raise
+            # The validator stops at its first error, so it gets the module again without the cause.
+            run(*command, "--skip-block-layout", given=without_layouts(module))
+        return "valid"
