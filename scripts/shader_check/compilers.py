@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import subprocess
-from array import array
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
 from . import install
+from .spirv import without_layouts
 
 # naga gives every struct and array a layout, which only buffers may have (wgpu's bug 7696).
 KNOWN_LAYOUT_ERROR = "VUID-StandaloneSpirv-None-10684"
-HEADER_WORDS = 5
-OP_DECORATE, OP_MEMBER_DECORATE = 71, 72
-ARRAY_STRIDE, OFFSET = 6, 35
 LINES_OF_AN_ERROR = 8
 
 
@@ -32,20 +29,6 @@ def run(*command: str | Path, given: bytes = b"") -> str:
     if done.returncode:
         raise Rejected(printed or f"exit status {done.returncode}")
     return printed
-
-
-def without_layouts(module: bytes) -> bytes:
-    words = array("I", module)
-    kept, start = words[:HEADER_WORDS], HEADER_WORDS
-    while start < len(words):
-        length, opcode = divmod(words[start], 1 << 16)
-        instruction = words[start : start + length]
-        is_stride = opcode == OP_DECORATE and instruction[2] == ARRAY_STRIDE
-        is_offset = opcode == OP_MEMBER_DECORATE and instruction[3] == OFFSET
-        if not is_stride and not is_offset:
-            kept += instruction
-        start += length
-    return kept.tobytes()
 
 
 class Compilers:

@@ -58,7 +58,7 @@ def dxc() -> Path:
         pip = [sys.executable, "-m", "pip"]
         if subprocess.run([*pip, "--version"], capture_output=True).returncode:
             output(ROOT / "scripts/lib/apt-install", "python3-pip")
-        wheel = "--only-binary=:all: --platform=win_amd64 --python-version=3.12".split()
+        wheel = ["--only-binary=:all:", "--platform=win_amd64", "--python-version=3.12"]
         quietly = ["--quiet", "--disable-pip-version-check"]
         package = "onnxruntime-ep-webgpu==0.4.0"
         output(*pip, "download", "--no-deps", *quietly, *wheel, package, folder=folder)

@@ -20,6 +20,8 @@ mod plan;
 mod pool;
 mod readback;
 mod results;
+#[cfg(test)]
+mod samples;
 mod schedule;
 mod scopes;
 mod segment;

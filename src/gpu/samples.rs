@@ -1,0 +1,276 @@
+//! Writes each kind of shader, as hardware would get it, for `scripts/check-shaders` to compile.
+//! The calls are only scheduled, so this needs no device.
+
+use super::Outputs;
+use super::kernels::{Hardware, Launcher, MatrixType, preferences};
+use super::outputs::Goal;
+use super::schedule::cache::Store;
+use super::schedule::{self, Placed, Schedule, Task};
+use super::shader::{Shader, spirv};
+use crate::DType::{BF16, Bool, F16, F32, I32};
+use crate::spec::{Probe, Problem};
+use crate::{Attention, CacheConfig, DType, Inputs, Layout, Mask, Rope, Stats};
+use std::collections::HashSet;
+use std::path::Path;
+use std::{env, fs};
+use wgpu::{AdapterInfo, Backend, DeviceType, Features, Limits};
+
+const BATCH: usize = 2;
+const HEADS: usize = 4;
+const KV_HEADS: usize = 2;
+/// Queries and keys.
+const PREFILL: [usize; 2] = [300, 4000];
+const DECODE: [usize; 2] = [1, 4000];
+
+#[derive(Clone)]
+struct Call {
+    options: Attention,
+    inputs: Inputs<Layout>,
+    rows: [usize; 3],
+    keys: usize,
+    dtype: DType,
+}
+
+impl Call {
+    fn new(dtype: DType, [queries, keys]: [usize; 2], inputs: Inputs<Layout>) -> Self {
+        let options = Attention::new().mask(Mask::causal()).stats(Stats::ENTROPY);
+        Self { options, inputs, rows: [BATCH, HEADS, queries], keys, dtype }
+    }
+
+    fn attention(dtype: DType, [queries, keys]: [usize; 2], features: usize) -> Self {
+        let q = Layout::new(dtype, &[BATCH, HEADS, queries, features]);
+        let k = Layout::new(dtype, &[BATCH, KV_HEADS, keys, features]);
+        Self::new(dtype, [queries, keys], Inputs::new(q, k.clone(), k))
+    }
+
+    fn softmax(dtype: DType, [queries, keys]: [usize; 2]) -> Self {
+        let scores = Layout::new(dtype, &[BATCH, HEADS, queries, keys]);
+        Self::new(dtype, [queries, keys], Inputs::from_scores(scores))
+    }
+
+    fn stats(self, stats: Stats) -> Self {
+        Self { options: self.options.stats(stats), ..self }
+    }
+
+    fn with_no_option(self) -> Self {
+        Self { options: Attention::new().stats(Stats::empty()), ..self }
+    }
+
+    fn with_cache_options(self) -> Self {
+        let inputs = (self.inputs.temperature(Layout::new(F32, &self.rows)))
+            .sink(Layout::new(F32, &[HEADS]))
+            .alibi(Layout::new(F32, &[HEADS]))
+            .query_lengths(Layout::new(I32, &[BATCH]));
+        let options = self.options.softcap(4.0).prefix(7).stats(Stats::all().per_row());
+        Self { options, inputs, ..self }
+    }
+
+    fn with_every_option(self) -> Self {
+        let (call, band) = (self.with_cache_options(), Mask::none().lookahead(3).window(3000));
+        let pairs = [&call.rows[..], &[call.keys]].concat();
+        let inputs = (call.inputs.mask(Layout::new(Bool, &pairs)))
+            .bias(Layout::new(call.dtype, &pairs[1..]))
+            .key_lengths(Layout::new(I32, &[BATCH]));
+        Self { options: call.options.mask(band.keep_first(5)), inputs, ..call }
+    }
+
+    fn with_gradients(mut self) -> Self {
+        self.inputs.d_out = self.inputs.q.clone();
+        self.inputs.d_weights = self.inputs.scores.as_ref().map(|s| Layout::new(F32, s.shape()));
+        let of_rows = Layout::new(F32, &self.rows);
+        Self { inputs: self.inputs.d_entropy(of_rows.clone()).d_lse(of_rows), ..self }
+    }
+
+    fn problem(&self) -> Problem {
+        Problem::new(&self.options, &self.inputs).unwrap()
+    }
+
+    fn task<'a>(&self, problem: &'a Problem, launcher: &'a Launcher, goal: &Goal) -> Task<'a> {
+        let inputs = self.inputs.map(|layout| place(0, layout));
+        let outputs = Outputs::of(problem, goal).map(|_, layout| place(1, layout));
+        Task { problem, launcher, repeats_forward: false, inputs, outputs }
+    }
+
+    fn schedule(&self, hardware: &Hardware, goal: &Goal, copies: usize) -> Schedule {
+        let problem = self.problem();
+        let launcher = usual_launcher(hardware, &problem);
+        let tasks: Vec<_> = (0..copies).map(|_| self.task(&problem, &launcher, goal)).collect();
+        schedule::lower(hardware, &tasks, goal).unwrap()
+    }
+
+    fn run(&self, hardware: &Hardware) -> Schedule {
+        self.schedule(hardware, &Goal::Results, 1)
+    }
+
+    fn run_in_a_batch(&self, hardware: &Hardware) -> Schedule {
+        self.schedule(hardware, &Goal::Results, 2)
+    }
+
+    fn probe(&self, hardware: &Hardware, probe: Probe) -> Schedule {
+        self.schedule(hardware, &Goal::Probe(probe, vec![[self.rows[2], self.keys]; BATCH]), 1)
+    }
+
+    /// Its keys are the new tokens of a cache with a ring and some kept tokens.
+    fn push(&self, hardware: &Hardware, rope: Option<Rope>) -> Schedule {
+        let features = self.problem().head_dim;
+        let mut config = CacheConfig::new(self.dtype, KV_HEADS, features)
+            .batch(BATCH)
+            .window(1020)
+            .keep_first(4);
+        config.rope = rope;
+        let problem = config.chunk(&self.options, &self.inputs).unwrap();
+        let part = Problem { has_f32_operand: config.rope.is_some(), ..problem.clone() };
+        let launcher = usual_launcher(hardware, &part);
+        let slots = Layout::new(self.dtype, &[BATCH, KV_HEADS, 2048, features]);
+        let store = Store {
+            k: place(2, &slots),
+            v: place(3, &slots),
+            counters: place(4, &Layout::new(I32, &[BATCH, 1, 1, 4])),
+            frequencies: place(5, &Layout::new(I32, &[config.turns().unwrap().len(), 2])),
+        };
+        let task = self.task(&problem, &launcher, &Goal::Results);
+        schedule::cache::lower(hardware, &config, &store, &task).unwrap()
+    }
+}
+
+fn place(buffer: usize, layout: &Layout) -> Placed {
+    Placed { buffer, offset: 0, layout: layout.clone() }
+}
+
+fn usual_launcher(hardware: &Hardware, problem: &Problem) -> Launcher {
+    preferences(hardware, problem).find_map(|kernel| kernel.launcher(hardware, problem)).unwrap()
+}
+
+fn device(kind: DeviceType, backend: Backend, features: Features, matrices: &[usize]) -> Hardware {
+    let mut info = AdapterInfo::new(kind, backend);
+    info.subgroup_max_size = if backend == Backend::Dx12 { 128 } else { 32 };
+    let limits = Limits {
+        max_compute_workgroup_storage_size: 32 << 10,
+        max_compute_invocations_per_workgroup: 1024,
+        max_compute_workgroup_size_x: 1024,
+        max_storage_buffer_binding_size: 1 << 31,
+        max_buffer_size: 1 << 31,
+        ..Limits::default()
+    };
+    let matrices = matrices.iter().map(|&size| MatrixType { size, element: F16 });
+    Hardware::new(&info, limits, features, matrices.collect()).unwrap()
+}
+
+type Samples = Vec<(&'static str, Schedule)>;
+
+fn of_portable_attention(on: &Hardware) -> Samples {
+    let every_option = |dtype, tokens| Call::attention(dtype, tokens, 64).with_every_option();
+    let chunk = |dtype, tokens| Call::attention(dtype, [tokens; 2], 64);
+    let (rope, few_rows) = (Rope::new(1e4), [8, DECODE[1]]);
+    vec![
+        ("no_option", Call::attention(F32, [64, 64], 64).with_no_option().run(on)),
+        ("decode_no_option", Call::attention(F32, DECODE, 64).with_no_option().run(on)),
+        ("f16_128", Call::attention(F16, PREFILL, 128).with_gradients().run(on)),
+        ("decode_f16_128", Call::attention(F16, DECODE, 128).run(on)),
+        ("every_option", every_option(BF16, PREFILL).stats(Stats::all()).with_gradients().run(on)),
+        ("decode_every_option", every_option(BF16, few_rows).run(on)),
+        ("odd_size", Call::attention(F16, [64, 64], 13).with_gradients().run(on)),
+        ("batch_128", Call::attention(F16, PREFILL, 128).run_in_a_batch(on)),
+        ("batch", every_option(F16, PREFILL).with_gradients().run_in_a_batch(on)),
+        ("decode_batch", every_option(F16, DECODE).run_in_a_batch(on)),
+        ("decode_shard", Call::attention(F32, DECODE, 64).schedule(on, &Goal::Record, 1)),
+        ("cache", chunk(F16, 100).with_cache_options().push(on, Some(rope.clone()))),
+        ("decode_cache", chunk(F16, 1).push(on, Some(rope.adjacent_pairs()))),
+    ]
+}
+
+fn of_whole_rows(on: &Hardware) -> Samples {
+    let softmax = |dtype, keys| Call::softmax(dtype, [50, keys]);
+    let weights = Inputs::from_weights(Layout::new(F32, &[BATCH, HEADS, 50, 9001]));
+    let compared = softmax(F32, 1000).with_every_option().stats(Stats::ENTROPY);
+    let for_search = Stats::ENTROPY | Stats::VISIBLE_KEYS;
+    vec![
+        ("softmax", softmax(F16, 1000).stats(Stats::WEIGHTS).run(on)),
+        ("softmax_32k", softmax(F32, 32_768).stats(Stats::WEIGHTS | Stats::ENTROPY).run(on)),
+        ("softmax_split", softmax(BF16, 100_001).with_every_option().stats(Stats::all()).run(on)),
+        (
+            "softmax_batch",
+            softmax(F32, 1000).with_every_option().with_gradients().run_in_a_batch(on),
+        ),
+        (
+            "weights",
+            Call::new(F32, [50, 9001], weights).with_no_option().stats(Stats::ENTROPY).run(on),
+        ),
+        ("pooled", softmax(F32, 1000).probe(on, Probe::Pooled([8, 8]))),
+        ("variation", compared.probe(on, Probe::Variation(Box::new(compared.problem())))),
+        ("search", softmax(F32, 1000).stats(for_search).probe(on, Probe::Temperatures(1.0))),
+    ]
+}
+
+fn of_software_drivers(on: &Hardware) -> Samples {
+    let call = |tokens| Call::attention(F16, tokens, 16);
+    vec![
+        ("f16", call(PREFILL).stats(Stats::ENTROPY | Stats::KEY_MASS).with_gradients().run(on)),
+        ("decode_every_option", call(DECODE).with_every_option().run(on)),
+    ]
+}
+
+fn of_matrices(on: &Hardware) -> Samples {
+    let every_option = Call::attention(BF16, PREFILL, 64).with_every_option().stats(Stats::all());
+    let mut samples = vec![
+        ("f16_128", Call::attention(F16, PREFILL, 128).with_gradients().run(on)),
+        ("every_option", every_option.with_gradients().run_in_a_batch(on)),
+        ("cache", Call::attention(F16, [100; 2], 64).with_cache_options().push(on, None)),
+    ];
+    // The rest is compiled for DirectX.
+    for (_, schedule) in &mut samples {
+        let is_new = |shader: &Shader| shader.source.has_matrices();
+        schedule.steps.retain(|step| is_new(&step.shader) || step.shader.source.name == "ranges");
+        schedule.spares.retain(is_new);
+    }
+    samples
+}
+
+/// Each shader once, by the first device and call that need it.
+fn samples() -> Vec<(String, Shader)> {
+    use {Backend::*, DeviceType::*};
+    // wgpu offers no optional feature with FXC. Windows has a software adapter too, WARP.
+    let (of_fxc, of_dxc) =
+        (Features::empty(), Features::SUBGROUP | Features::SHADER_F16 | Features::SHADER_INT64);
+    let portable = |on| of_portable_attention(&on).into_iter().chain(of_whole_rows(&on)).collect();
+    let by_device: [(_, Samples); 6] = [
+        ("fxc", portable(device(DiscreteGpu, Dx12, of_fxc, &[]))),
+        ("dxc", portable(device(DiscreteGpu, Dx12, of_dxc, &[]))),
+        ("warp_fxc", of_software_drivers(&device(Cpu, Dx12, of_fxc, &[]))),
+        ("warp_dxc", of_software_drivers(&device(Cpu, Dx12, of_dxc, &[]))),
+        ("vulkan", of_matrices(&device(DiscreteGpu, Vulkan, of_dxc, &[16]))),
+        ("metal", of_matrices(&device(IntegratedGpu, Metal, of_dxc, &[8]))),
+    ];
+    let (mut seen, mut named) = (HashSet::new(), Vec::new());
+    for (device, samples) in by_device {
+        for (call, Schedule { steps, spares, .. }) in samples {
+            let shaders = steps.into_iter().map(|step| step.shader).chain(spares);
+            for (index, shader) in shaders.filter(|shader| seen.insert(shader.clone())).enumerate()
+            {
+                named.push((format!("{}-{device}-{call}-{index}", shader.source.name), shader));
+            }
+        }
+    }
+    named
+}
+
+#[test]
+fn every_kernel_has_a_sample() {
+    let samples = samples();
+    for file in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/shaders")).unwrap() {
+        let file = file.unwrap().file_name();
+        if let Some(kernel) = file.to_str().unwrap().strip_suffix(".wgsl") {
+            let is_covered = samples.iter().any(|(_, shader)| shader.source.name == kernel);
+            assert!(is_covered, "no call in {} needs {kernel}.wgsl", file!());
+        }
+    }
+    let Some(folder) = env::var_os("SHADER_SAMPLES") else { return };
+    for (name, shader) in samples {
+        let (stem, wgsl) = (Path::new(&folder).join(name), shader.wgsl());
+        if shader.source.has_matrices() {
+            let words = spirv::translate(&shader, &wgsl).unwrap();
+            fs::write(stem.with_extension("spv"), bytemuck::cast_slice(&words)).unwrap();
+        }
+        fs::write(stem.with_extension("wgsl"), wgsl).unwrap();
+    }
+}
