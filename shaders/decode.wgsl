@@ -68,13 +68,15 @@ fn weighted_values(work: Work, span: Span, first_key: u32, thread: u32) -> array
     for (var first = 0u; first < TILE_QUADS; first += VALUE_PASSES * PASS_QUADS) {
         let j = first + thread / VALUE_LANES;
         var v = array<mat4x4f, VALUE_PASSES>();
-        var probe = vec4f(0.0);
+        var extremes = Extremes();
 #unroll i VALUE_PASSES
         let rows = key_rows(seg.v, work, span, first_key + 4u * (j + i * PASS_QUADS) + vec4u(0u, 1u, 2u, 3u));
         v[i] = mat4x4f(v_quad(rows.x, c), v_quad(rows.y, c), v_quad(rows.z, c), v_quad(rows.w, c));
-        probe += v[i][0] + v[i][1] + v[i][2] + v[i][3];
+#unroll key 4
+        extremes = extremes_with(extremes, v[i][key]);
 #end
-        if is_finite(probe) {
+#end
+        if were_finite(extremes) {
 #unroll i VALUE_PASSES
 #unroll r TILE_ROWS
             fresh[r] = add_columns(fresh[r], bitcast<vec4f>(weights[r][j + i * PASS_QUADS]), v[i]);

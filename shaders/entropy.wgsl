@@ -12,11 +12,18 @@
 fn main(
     @builtin(workgroup_id) id: vec3u,
     @builtin(num_workgroups) grid: vec3u,
-    me: Thread,
+#if SUBGROUPS
+    // Not in a struct, for which naga writes HLSL that DXC rejects.
+    @builtin(subgroup_invocation_id) in_subgroup: u32,
+    @builtin(subgroup_size) subgroup_size: u32,
+#end
+    @builtin(local_invocation_index) thread: u32,
 ) {
-    let thread = index_of(me);
     let group = group_index(id, grid);
     if group >= job.groups { return; }
+#if SUBGROUPS
+    check_subgroups(thread, in_subgroup, subgroup_size);
+#end
     let lanes = open_segment(group).lanes;
     let index = group - seg.first_group;
     let split = index % seg.splits;
@@ -42,6 +49,6 @@ fn main(
 #end
     }
 
-    let state = merge_lanes(own, 1.0, me, lanes);
+    let state = merge_lanes(own, 1.0, thread, lanes);
     if lane == 0u && place.present { store_state(destination_of(place, split, state, 1.0)); }
 }

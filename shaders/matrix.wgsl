@@ -28,10 +28,14 @@ const OUTGROWN = 1u;
 const NON_FINITE_VALUES = 2u;
 const ON_EDGE = 3u;
 
-// Four times the round in which an alarm was last raised, plus that alarm. It needs no clearing.
-var<workgroup> last_alarm: atomic<u32>;
+struct Signals {
+    last_visible_turn: atomic<u32>,
+    // Four times the round in which an alarm was last raised, plus that alarm. It needs no clearing.
+    last_alarm: atomic<u32>,
+    row_argmax: array<atomic<u32>, TILE_ROWS>,
+}
+
 var<private> alarm_round: u32 = 4u;
-var<workgroup> row_argmax: array<atomic<u32>, TILE_ROWS>;
 
 var<private> own_row: Row;
 // This thread's share of its row. Its `m` is the base.
@@ -44,11 +48,11 @@ var<private> own_argmax: u32 = NONE;
 var<private> logits: array<vec4f, LANE_QUADS>;
 
 fn raise_alarm(alarm: u32) {
-    atomicMax(&last_alarm, alarm_round + alarm);
+    atomicMax(&memory.signals.last_alarm, alarm_round + alarm);
 }
 
 fn take_alarm() -> u32 {
-    let alarm = max(workgroupUniformLoad(&last_alarm), alarm_round) - alarm_round;
+    let alarm = max(workgroupUniformLoad(&memory.signals.last_alarm), alarm_round) - alarm_round;
     alarm_round += 4u;
     return alarm;
 }
@@ -62,7 +66,7 @@ fn largest_logit() -> f32 {
 }
 
 fn has_outgrown_base(m: f32) -> bool {
-    return (m - own_state.m) * own_row.sharpness > HEADROOM;
+    return power(own_state.m, max(m, own_state.m), own_row.sharpness) < -HEADROOM;
 }
 
 fn largest_in_row(own: f32, thread: u32) -> f32 {
@@ -127,14 +131,14 @@ fn commit(tile: TileSums, first_key: u32, thread: u32) {
 fn interior_logits(keys: vec4u, scores: vec4f, sizes: ptr<function, vec4u>) -> vec4f {
     if MASK || BIAS { return logits_of(own_row, keys, scores, false); }
     let z = raw_logits(own_row, keys, scores, vec4f(0.0));
-    *sizes = max(*sizes, bitcast<vec4u>(z) & vec4u(0x7fffffffu));
+    *sizes = max(*sizes, size_bits(z));
     return clamp(z, vec4f(EMPTY), vec4f(POISONED));
 }
 
 #if VALUE_DIM
 fn look_for_non_finite_values(thread: u32) {
     var found = false;
-    for (var i = thread; i < SUMMED_QUADS; i += THREADS) { found |= any(is_not_finite(vec4f(operand_at(summed_at(i))))); }
+    for (var i = thread; i < SUMMED_QUADS; i += THREADS) { found |= any(loaded_non_finite(vec4f(operand_at(summed_at(i))))); }
     if found { raise_alarm(NON_FINITE_VALUES); }
 }
 
@@ -148,7 +152,7 @@ fn visible_non_finite(first_key: u32, quad: u32, thread: u32) -> vec4f {
         let visible = (weights != vec4u(HIDDEN_WEIGHT)) & (by_rules != vec4f(EMPTY));
 #unroll f 4
         let values = vec4f(operand_at(summed_at((4u * quad + f) * TILE_QUADS + j)));
-        sum[f] += total(select(vec4f(0.0), values, visible & is_not_finite(values)));
+        sum[f] += total(select(vec4f(0.0), values, visible & loaded_non_finite(values)));
 #end
     }
     return sum;
@@ -237,9 +241,9 @@ fn store_rows(work: Work, thread: u32) {
     let m = largest_in_row(own_largest, thread);
     var own = own_state;
     raise_state(&own, m, own_row.sharpness);
-    if ARGMAX && own_largest == m { atomicMin(&row_argmax[thread / LANES], own_argmax); }
+    if ARGMAX && own_largest == m { atomicMin(&memory.signals.row_argmax[thread / LANES], own_argmax); }
     let sums = sum_in_row(vec4f(own.l, own.t, own.prefix, own.count), thread);
-    let state = State(m, sums.x, sums.y, sums.z, atomicLoad(&row_argmax[thread / LANES]), sums.w);
+    let state = State(select(m, POISONED, lacks_subgroups), sums.x, sums.y, sums.z, atomicLoad(&memory.signals.row_argmax[thread / LANES]), sums.w);
     let place = own_row.place;
     let to = destination_of(place, work.split, without_padding(own_row, state), temperature_of(place));
     if place.present && thread % LANES == 0u { store_state(to); }
@@ -264,6 +268,8 @@ fn main(
     @builtin(num_workgroups) grid: vec3u,
     @builtin(local_invocation_index) thread: u32,
     @builtin(subgroup_id) subgroup: u32,
+    @builtin(num_subgroups) subgroups: u32,
+    @builtin(subgroup_size) subgroup_size: u32,
 ) {
     let group = group_index(id, grid);
     if group >= job.groups { return; }
@@ -276,8 +282,9 @@ fn main(
     let place = place_in_tile(work, thread / LANES);
     own_row = row_at(place);
     own_state = empty_state();
-    if thread < TILE_ROWS { atomicStore(&row_argmax[thread], NONE); }
-    if thread == 0u { atomicStore(&last_alarm, 0u); }
+    if thread < TILE_ROWS { atomicStore(&memory.signals.row_argmax[thread], NONE); }
+    if thread == 0u { atomicStore(&memory.signals.last_alarm, 0u); }
+    check_subgroups(subgroups, subgroup_size);
     open_strip(subgroup, segment, work.batch, work.kv_head, thread);
     if span.begin < span.end { fetch_keys(work, span, first_key_at(0u, span, nearest), thread); }
     hold(vec2u(start_of(seg.q, place.batch, place.head, place.query)), thread);

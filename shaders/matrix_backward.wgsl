@@ -18,13 +18,17 @@
 #use matrices
 #use matrix_sums
 
-// As biased f32 exponents: the highest of any multiplier so far, and the highest that fits.
-var<workgroup> highest_exponent: atomic<u32>;
+struct Signals {
+    last_visible_turn: atomic<u32>,
+    // Of any multiplier so far, biased as in f32.
+    highest_exponent: atomic<u32>,
+    // Set once a vector to be summed is not finite.
+    has_non_finite: atomic<u32>,
+}
+
+// The highest such exponent that fits.
 var<private> ceiling: u32 = 27u;
 const HEADROOM = 6u;
-
-// Set once a score is not finite, as all those of such a query or key are.
-var<workgroup> has_non_finite: atomic<u32>;
 
 var<private> own_row: Row;
 var<private> own_terms: vec4f;
@@ -71,7 +75,6 @@ fn multipliers_of(first_key: u32, thread: u32, i: u32) -> vec4f {
     let pairs = pairs_of(own_row, own_terms, logits_of(own_row, pair_keys(first_key, thread, i), scores, true), scores, of_weights);
     if SUMS_SECOND_VECTORS { return pairs.weights * d_out_unit; }
     if SUMS_TEMPERATURE { of_temperature += pairs.of_temperature; }
-    if any(is_not_finite(scores)) { atomicStore(&has_non_finite, 1u); }
     return pairs.of_scores;
 }
 
@@ -96,10 +99,10 @@ fn add_stop(first_key: u32, is_first: bool, thread: u32) {
     set_multipliers(thread, i, multipliers[i] * power_of_two(multiplier_exponent()));
 #end
     let above_own = max(max(sizes.x, sizes.y), max(sizes.z, sizes.w)) >> 24u;
-    if HALVES && above_own > ceiling + 1u { atomicMax(&highest_exponent, above_own - 1u); }
+    if HALVES && above_own > ceiling + 1u { atomicMax(&memory.signals.highest_exponent, above_own - 1u); }
 
-    let highest = workgroupUniformLoad(&highest_exponent);
-    var needs_clearing = !SUMS_SECOND_VECTORS && atomicLoad(&has_non_finite) != 0u;
+    let highest = workgroupUniformLoad(&memory.signals.highest_exponent);
+    var needs_clearing = !SUMS_SECOND_VECTORS && atomicLoad(&memory.signals.has_non_finite) != 0u;
     while highest > ceiling || needs_clearing {
         if needs_clearing { clear_non_finite(thread); }
         let raised = select(ceiling, highest + HEADROOM, highest > ceiling);
@@ -125,6 +128,10 @@ fn fetch_stop(walk: Walk, stop: Stop, thread: u32) {
     fetch(first_starts, second_starts, thread);
 }
 
+fn unless_lacking(sum: vec4f) -> vec4f {
+    return bitcast<vec4f>(select(bitcast<vec4u>(sum), vec4u(job.infinity | NAN_BITS), lacks_subgroups));
+}
+
 fn store_gradients(walk: Walk, thread: u32) {
     let start = sums_start(walk, thread / HELD_LANES);
     let quads = select(KEY_QUADS, SECOND_QUADS, SUMS_SECOND_VECTORS);
@@ -134,7 +141,7 @@ fn store_gradients(walk: Walk, thread: u32) {
         for (var i = thread % HELD_LANES; i < TILE_QUADS; i += HELD_LANES) {
             let quad = chunk * TILE_QUADS + i;
             let sum = scaled(product_at(chunk_at(thread, i)), -vector_exponent) * power_of_two(-multiplier_exponent());
-            if quad < quads { store_sums(walk, start, select(0u, KEY_QUADS, SUMS_SECOND_VECTORS) + quad, sum); }
+            if quad < quads { store_sums(walk, start, select(0u, KEY_QUADS, SUMS_SECOND_VECTORS) + quad, unless_lacking(sum)); }
         }
         workgroupBarrier();
     }
@@ -153,6 +160,8 @@ fn main(
     @builtin(num_workgroups) grid: vec3u,
     @builtin(local_invocation_index) thread: u32,
     @builtin(subgroup_id) subgroup: u32,
+    @builtin(num_subgroups) subgroups: u32,
+    @builtin(subgroup_size) subgroup_size: u32,
 ) {
     let group = group_index(id, grid);
     if group >= job.groups { return; }
@@ -163,9 +172,10 @@ fn main(
     if walk.begin == walk.end && segment.accumulates != 0u { return; }
 
     if thread == 0u {
-        atomicStore(&highest_exponent, 0u);
-        atomicStore(&has_non_finite, 0u);
+        atomicStore(&memory.signals.highest_exponent, 0u);
+        atomicStore(&memory.signals.has_non_finite, 0u);
     }
+    check_subgroups(subgroups, subgroup_size);
     open_strip(subgroup, segment, work.batch, work.kv_head, thread);
     var next = first_stop(walk);
     if walk.begin < walk.end { fetch_stop(walk, next, thread); }
@@ -185,6 +195,7 @@ fn main(
 #else
         let first_key = stop.first;
 #end
+        if !SUMS_SECOND_VECTORS && !fetched_first_are_finite() { atomicStore(&memory.signals.has_non_finite, 1u); }
         stage_fetched(thread);
         fetch_stop(walk, next, thread);
         if is_all_hidden(turn, own_row, first_key, thread) { continue; }

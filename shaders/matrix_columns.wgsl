@@ -11,6 +11,10 @@
 #use matrices
 #use key_sums
 
+struct Signals {
+    last_visible_turn: atomic<u32>,
+}
+
 // The first PAIR_LANES threads get the sum over all threads that have the same keys.
 fn sum_over_rows(own: vec4f, thread: u32) -> vec4f {
     workgroupBarrier();
@@ -32,6 +36,8 @@ fn main(
     @builtin(num_workgroups) grid: vec3u,
     @builtin(local_invocation_index) thread: u32,
     @builtin(subgroup_id) subgroup: u32,
+    @builtin(num_subgroups) subgroups: u32,
+    @builtin(subgroup_size) subgroup_size: u32,
 ) {
     let group = group_index(id, grid);
     if group >= job.groups { return; }
@@ -45,6 +51,7 @@ fn main(
     let first_key = index % tiles * TILE_ROWS;
     let viewing = queries_that_see(segment, lengths_of(segment, batch), first_key, TILE_ROWS);
 
+    check_subgroups(subgroups, subgroup_size);
     open_strip(subgroup, segment, batch, kv_head, thread);
     if viewing.x < viewing.y { fetch_queries(batch, head, viewing.x, viewing.y, thread); }
     hold(vec2u(start_of(seg.k, batch, kv_head, min(first_key + thread / HELD_LANES, seg.keys - 1u))), thread);
@@ -70,7 +77,7 @@ fn main(
 #unroll j LANE_QUADS
         sums[j] = sums[min(j + 1u, LANE_QUADS - 1u)];
 #end
-        let summed = KeySums(sum_over_rows(own.mass, thread), sum_over_rows(own.viewers, thread), sum_over_rows(own.poisoned, thread));
+        let summed = KeySums(sum_over_rows(own.mass, thread), sum_over_rows(own.viewers, thread), sum_over_rows(own.poisoned + f32(lacks_subgroups), thread));
         if thread < PAIR_LANES { store_key_sums(batch, head, pair_keys(first_key, thread, i), summed); }
     }
 }

@@ -20,9 +20,8 @@ fn record_floats(first: u32, last: u32) -> vec4f {
 fn main(
     @builtin(workgroup_id) id: vec3u,
     @builtin(num_workgroups) grid: vec3u,
-    me: Thread,
+    @builtin(local_invocation_index) thread: u32,
 ) {
-    let thread = index_of(me);
     let group = group_index(id, grid);
     if group >= job.groups { return; }
     let lanes = open_segment(group).lanes;
@@ -49,7 +48,7 @@ fn main(
         own = sum_states(own, other);
     }
 
-    let state = merge_lanes(own, sharpness, me, lanes);
+    let state = merge_lanes(own, sharpness, thread, lanes);
     lane_sums[thread] = sums * raise_state(&own, state.m, sharpness);
     workgroupBarrier();
     if lane != 0u || !place.present { return; }

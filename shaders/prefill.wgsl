@@ -44,8 +44,9 @@ fn four_staged(first: u32) -> mat4x4f {
 fn stage_queries_and_keys(work: Work, span: Span, first_key: u32, first_quad: u32, thread: u32) {
     let c = thread % CHUNK_QUADS;
     let quad = min(first_quad + c, KEY_QUADS - 1u);
-    var keys = array<k_Loaded, KEY_PASSES>();
-    var queries = array<q_Loaded, ROW_PASSES>();
+    // With no initialisers, for which naga writes one HLSL function twice when the types agree.
+    var keys: array<k_Loaded, KEY_PASSES>;
+    var queries: array<q_Loaded, ROW_PASSES>;
 #unroll i KEY_PASSES
     keys[i] = k_load(key_row(seg.k, work, span, first_key + (thread + i * THREADS) / CHUNK_QUADS), quad);
 #end
@@ -87,13 +88,13 @@ var<private> loaded_values: array<vec4f, VALUE_LOADS>;
 
 // Testing them all here also keeps a compiler from moving each load down to its chunk.
 fn load_values(work: Work, span: Span, first_key: u32, quad: u32, thread: u32) {
-    var probe = vec4f(0.0);
+    var extremes = Extremes();
 #unroll i VALUE_LOADS
     let key = first_key + (thread + i * THREADS) / 16u;
     loaded_values[i] = v_quad(key_row(seg.v, work, span, key), min(quad, VALUE_QUADS - 1u));
-    probe += loaded_values[i];
+    extremes = extremes_with(extremes, loaded_values[i]);
 #end
-    if !is_finite(probe) { atomicStore(&spoilt, 1u); }
+    if !were_finite(extremes) { atomicStore(&spoilt, 1u); }
 }
 
 // Stages the next chunk of `loaded_values`. Shifting the rest along keeps every index constant.

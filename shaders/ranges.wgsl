@@ -11,7 +11,7 @@ var<workgroup> found: array<atomic<u32>, 2>;
 
 fn range_of(x: vec4f) -> vec2u {
     let size = bitcast<vec4u>(x) & vec4u(0x7fffffffu);
-    let counts = (size != vec4u(0u)) & (size < vec4u(0x7f800000u));
+    let counts = (size != vec4u(0u)) & (size < vec4u(job.infinity));
     let exponent = size >> vec4u(23u);
     let high = select(vec4u(0u), exponent, counts);
     let low = select(vec4u(0u), 277u - exponent - countTrailingZeros(size | vec4u(0x800000u)), counts);

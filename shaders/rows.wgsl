@@ -20,6 +20,8 @@ struct Held {
 }
 
 var<private> held: array<Held, ROWS>;
+// Of the values in the tiles where one of this thread's rows has a hidden key.
+var<private> hidden_values: Extremes = Extremes();
 
 // Shifting lets a loop reach every register by a constant index. Unrolling the loops that load and
 // store rows instead would triple the time to compile.
@@ -52,8 +54,10 @@ fn add_tile(work: Work, span: Span, first_key: u32) {
 #end
 
     var factors = array<f32, ROWS>();
+    var lowest = vec4f(POISONED);
 #unroll r ROWS
     let logits = logits_of(held[r].row, keys, p[r], true);
+    lowest = min(lowest, logits);
     var state = held[r].state;
     factors[r] = raise_state(&state, max(state.m, largest(logits)), held[r].row.sharpness);
     p[r] = add_keys(&state, logits, keys, held[r].row.sharpness);
@@ -62,6 +66,11 @@ fn add_tile(work: Work, span: Span, first_key: u32) {
 
 #if VALUE_DIM
     let v_rows = key_rows(seg.v, work, span, keys);
+    for (var c = 0u; 4u * c < select(0u, seg.value_dim, any(lowest == vec4f(EMPTY))); c++) {
+#unroll j 4
+        hidden_values = extremes_with(hidden_values, v_quad(v_rows[j], c));
+#end
+    }
 #unroll c VALUE_QUADS
     // Always true. Without a branch LLVM does all the reads first, and spills them.
     if 4u * c < seg.value_dim {
@@ -82,12 +91,9 @@ fn add_tile(work: Work, span: Span, first_key: u32) {
 
 #if VALUE_DIM
 // 0 times a NaN in a hidden key's value is NaN. That is rare, so instead of guarding each product,
-// sums that came out wrong are made again from the visible keys alone.
+// a thread that has loaded one makes its sums again from the visible keys alone.
 fn redo_sums_if_spoilt(work: Work, span: Span) {
-    var finite = true;
-#unroll c VALUE_QUADS
-    finite &= is_finite(held[0].sums[c]);
-#end
+    let finite = were_finite(hidden_values);
     let begin = span.begin * TILE_KEYS;
     for (var step = begin; step < select(span.end * TILE_KEYS, 0u, finite); step++) {
         let key = first_key_of(span, step / TILE_KEYS) + step % TILE_KEYS;

@@ -39,11 +39,18 @@ fn scores_at(start: u32, keys: vec4u, offset: u32, last: u32) -> vec4f {
 fn main(
     @builtin(workgroup_id) id: vec3u,
     @builtin(num_workgroups) grid: vec3u,
-    me: Thread,
+#if SUBGROUPS
+    // Not in a struct, for which naga writes HLSL that DXC rejects.
+    @builtin(subgroup_invocation_id) in_subgroup: u32,
+    @builtin(subgroup_size) subgroup_size: u32,
+#end
+    @builtin(local_invocation_index) thread: u32,
 ) {
-    let thread = index_of(me);
     let group = group_index(id, grid);
     if group >= job.groups { return; }
+#if SUBGROUPS
+    check_subgroups(thread, in_subgroup, subgroup_size);
+#end
     let lanes = open_segment(group).lanes;
     let index = group - seg.first_group;
     let split = index % seg.splits;
@@ -89,7 +96,7 @@ fn main(
 #unroll i HELD_QUADS
     if first_key + i * step < seg.keys {
         if !AHEAD { held[i] = scores_at(start, keys, i * step, last); }
-        let hidden = select(hides(held[i]), held[i] == vec4f(EMPTY), AHEAD);
+        let hidden = select(hides(held[i]), bitcast<vec4u>(held[i]) == vec4u(bitcast<u32>(EMPTY)), AHEAD);
         held[i] = logits_of(row, keys + i * step, held[i], true);
         if may_hide { held[i] = select(held[i], vec4f(EMPTY), hidden); }
         own.m = max(own.m, largest(held[i]));
@@ -99,7 +106,7 @@ fn main(
     if first_key + i * step < seg.keys { held[i] = add_keys(&own, held[i], keys + i * step, row.sharpness); }
 #end
 
-    var state = merge_lanes(own, row.sharpness, me, lanes);
+    var state = merge_lanes(own, row.sharpness, thread, lanes);
     if !place.present { return; }
     if seg.mode == MODE_NORMALISE {
         let record = start_of(seg.stats, place.batch, place.head, place.query);

@@ -78,6 +78,9 @@ struct Job {
     // This dispatch takes the workgroups from `begin` up to `groups`. Others may take the rest.
     groups: u32,
     begin: u32,
+    // The bits of +inf. A compiler with fast math, such as Metal's, takes every float to be finite,
+    // and may fold away a test against this constant. It cannot if it does not know the value.
+    infinity: u32,
     segments: array<Segment, SEGMENTS>,
 }
 

@@ -15,7 +15,7 @@ fn totals_of(place: Place) -> vec2f {
 
 // Adds one row to the sums of four keys.
 fn with_row_added(sums: KeySums, row: Row, totals: vec2f, logits: vec4f, visible: vec4<bool>) -> KeySums {
-    let p = exp2(clamp((logits - totals.x) * row.sharpness, vec4f(LOWEST_POWER), vec4f(0.0))) * totals.y;
+    let p = exp2(powers_again(logits, totals.x, row.sharpness)) * totals.y;
     return KeySums(sums.mass + select(vec4f(0.0), p, visible), sums.viewers + vec4f(visible), sums.poisoned + vec4f(visible & vec4(totals.x == POISONED)));
 }
 

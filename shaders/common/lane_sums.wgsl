@@ -21,11 +21,7 @@ fn sum_lanes(own: vec4f, thread: u32, lanes: u32) -> vec4f {
     return combine_lanes(own, vec4(true), thread, lanes);
 }
 
-fn is_nan_bits(bits: u32) -> bool {
-    return (bits & 0x7fffffffu) > 0x7f800000u;
-}
-
 // A value, and 1 in place of a NaN, so that sums can count those.
 fn split_nan(bits: u32) -> vec2f {
-    return select(vec2f(bitcast<f32>(bits), 0.0), vec2f(0.0, 1.0), is_nan_bits(bits));
+    return select(vec2f(bitcast<f32>(bits), 0.0), vec2f(0.0, 1.0), (bits & 0x7fffffffu) > job.infinity);
 }

@@ -1,23 +1,23 @@
 // Sums over the `lanes` neighbouring threads that share a row. `lanes` is a power of two, and the
 // order of the sums is fixed, so results are the same on every run.
 
-struct Thread {
-#if SUBGROUPS
-    @builtin(subgroup_id) subgroup: u32,
-    @builtin(subgroup_size) subgroup_size: u32,
-    @builtin(subgroup_invocation_id) in_subgroup: u32,
-#else
-    @builtin(local_invocation_index) index: u32,
-#end
-}
+var<workgroup> lane_states: array<State, THREADS>;
 
 #if SUBGROUPS
-// No subgroup is narrower than 4.
-var<workgroup> lane_states: array<State, THREADS / 4u>;
+var<workgroup> is_irregular: atomic<u32>;
+// How many neighbouring threads can reach each other by shuffles.
+var<private> shuffle_width: u32;
 
-// Numbered by subgroup, so that neighbours share one.
-fn index_of(me: Thread) -> u32 {
-    return me.subgroup * me.subgroup_size + me.in_subgroup;
+// Nothing promises that subgroups are full, or hold neighbouring threads. Unless all of them are and
+// do, each thread counts as a subgroup of its own.
+fn check_subgroups(thread: u32, in_subgroup: u32, size: u32) {
+    if thread == 0u { atomicStore(&is_irregular, 0u); }
+    workgroupBarrier();
+    let present = subgroupAdd(1u);
+    let first = subgroupBroadcastFirst(thread);
+    if present != size || (first ^ thread) != in_subgroup { atomicStore(&is_irregular, 1u); }
+    workgroupBarrier();
+    shuffle_width = select(size, 1u, atomicLoad(&is_irregular) != 0u);
 }
 
 fn merge_in_subgroup(own: State, sharpness: f32, lanes: u32) -> State {
@@ -36,38 +36,34 @@ fn merge_in_subgroup(own: State, sharpness: f32, lanes: u32) -> State {
 }
 
 // Every lane gets the state of the whole row.
-fn merge_lanes(own: State, sharpness: f32, me: Thread, lanes: u32) -> State {
-    let width = me.subgroup_size;
+fn merge_lanes(own: State, sharpness: f32, thread: u32, lanes: u32) -> State {
+    let width = shuffle_width;
     var state = merge_in_subgroup(own, sharpness, min(lanes, width));
     if lanes <= width { return state; }
 
-    if me.in_subgroup == 0u { lane_states[me.subgroup] = state; }
+    let subgroup = thread >> countTrailingZeros(width);
+    let in_subgroup = thread & (width - 1u);
+    if in_subgroup == 0u { lane_states[subgroup] = state; }
     workgroupBarrier();
-    let count = lanes / width;
-    let first = (me.subgroup & ~(count - 1u)) + (me.in_subgroup & (count - 1u));
+    let count = lanes >> countTrailingZeros(width);
+    let first = (subgroup & ~(count - 1u)) + (in_subgroup & (count - 1u));
     state = lane_states[first];
     for (var i = width; i < count; i += width) { state = merge_states(state, lane_states[first + i], sharpness); }
     return merge_in_subgroup(state, sharpness, min(count, width));
 }
 #else
-var<workgroup> lane_states: array<State, THREADS>;
-
-fn index_of(me: Thread) -> u32 {
-    return me.index;
-}
-
-fn merge_lanes(own: State, sharpness: f32, me: Thread, lanes: u32) -> State {
-    let lane = me.index & (lanes - 1u);
+fn merge_lanes(own: State, sharpness: f32, thread: u32, lanes: u32) -> State {
+    let lane = thread & (lanes - 1u);
     var state = own;
-    lane_states[me.index] = state;
+    lane_states[thread] = state;
     for (var half = lanes / 2u; half > 0u; half /= 2u) {
         workgroupBarrier();
         if lane < half {
-            state = merge_states(state, lane_states[me.index + half], sharpness);
-            lane_states[me.index] = state;
+            state = merge_states(state, lane_states[thread + half], sharpness);
+            lane_states[thread] = state;
         }
     }
     workgroupBarrier();
-    return lane_states[me.index - lane];
+    return lane_states[thread - lane];
 }
 #end

@@ -16,19 +16,18 @@ fn tamed(x: vec4f) -> vec4f {
     return bitcast<vec4f>(min(bitcast<vec4u>(min(bitcast<vec4i>(x), vec4i(0x7f7fffff))), vec4u(0xff7fffffu)));
 }
 
-fn is_nan(x: vec4f) -> vec4<bool> {
-    return (bitcast<vec4u>(x) & vec4u(0x7fffffffu)) > vec4u(0x7f800000u);
-}
-
 // At or below -1e38. A NaN is not.
 fn hides(x: vec4f) -> vec4<bool> {
-    return bitcast<vec4u>(x) - 0xfe967699u <= vec4u(0xff800000u - 0xfe967699u);
+    return (job.infinity | 0x80000000u) - bitcast<vec4u>(x) <= vec4u(MINUS_INFINITY_BITS - bitcast<u32>(-1e38f));
 }
 
 // cap * tanh(z / cap). Drivers' own `tanh` can be NaN above 44, or good to only three digits.
-fn softcap(z: vec4f, cap: f32) -> vec4f {
+fn softcap(uncapped: vec4f, cap: f32) -> vec4f {
+    // At 16 caps tanh is 1, so this only keeps what follows in range.
+    let limit = vec4f(16.0 * min(cap, POISONED / 16.0));
+    let z = clamp(uncapped, -limit, limit);
     let x = z / cap;
-    let e = exp2(max(abs(x) * (-2.0 * LOG2_E), vec4f(LOWEST_POWER)));
+    let e = exp2(abs(x) * (-2.0 * LOG2_E));
     let far = cap * sign(x) * (1.0 - e) / (1.0 + e);
     let y = x * x;
     let near = z + z * y * (-1.0 / 3.0 + y * (2.0 / 15.0 + y * (-17.0 / 315.0 + y * (62.0 / 2835.0))));

@@ -38,40 +38,53 @@ const TILE_QUADS = TILE_KEYS / 4u;
 const PRODUCT_STRIDE = PAIR_QUADS + 1u;
 const SECOND_PRODUCTS_AT = PAIR_ROWS * PRODUCT_STRIDE;
 
+// Matrices must lie at multiples of 16 bytes, and a driver aligns a variable only to its elements. So
+// this is the only workgroup variable, it opens with a vector, and its arrays are multiples of 16
+// bytes long. Each kernel defines its own `Signals`, which has `last_visible_turn`.
+struct Memory {
+#if SCALAR_MEMORY
+    alignment: vec4f,
+    products: array<f32, 4u * PRODUCT_QUADS>,
+    operands: array<Element, 4u * OPERAND_QUADS>,
+#else
+    products: array<vec4f, PRODUCT_QUADS>,
+    operands: array<Operand, OPERAND_QUADS>,
+#end
+    signals: Signals,
+}
+
+var<workgroup> memory: Memory;
+
 // Metal loads matrices only through pointers to scalars.
 #if SCALAR_MEMORY
 const QUAD = 4u;
-var<workgroup> operands: array<Element, 4u * OPERAND_QUADS>;
-var<workgroup> products: array<f32, 4u * PRODUCT_QUADS>;
 
 fn operand_at(at: u32) -> Operand {
-    return Operand(operands[4u * at], operands[4u * at + 1u], operands[4u * at + 2u], operands[4u * at + 3u]);
+    return Operand(memory.operands[4u * at], memory.operands[4u * at + 1u], memory.operands[4u * at + 2u], memory.operands[4u * at + 3u]);
 }
 
 fn product_at(at: u32) -> vec4f {
-    return vec4f(products[4u * at], products[4u * at + 1u], products[4u * at + 2u], products[4u * at + 3u]);
+    return vec4f(memory.products[4u * at], memory.products[4u * at + 1u], memory.products[4u * at + 2u], memory.products[4u * at + 3u]);
 }
 
 fn set_operand(at: u32, value: Operand) {
 #unroll i 4
-    operands[4u * at + i] = value[i];
+    memory.operands[4u * at + i] = value[i];
 #end
 }
 
 fn set_product(at: u32, value: vec4f) {
 #unroll i 4
-    products[4u * at + i] = value[i];
+    memory.products[4u * at + i] = value[i];
 #end
 }
 #else
 const QUAD = 1u;
-var<workgroup> operands: array<Operand, OPERAND_QUADS>;
-var<workgroup> products: array<vec4f, PRODUCT_QUADS>;
 
-fn operand_at(at: u32) -> Operand { return operands[at]; }
-fn product_at(at: u32) -> vec4f { return products[at]; }
-fn set_operand(at: u32, value: Operand) { operands[at] = value; }
-fn set_product(at: u32, value: vec4f) { products[at] = value; }
+fn operand_at(at: u32) -> Operand { return memory.operands[at]; }
+fn product_at(at: u32) -> vec4f { return memory.products[at]; }
+fn set_operand(at: u32, value: Operand) { memory.operands[at] = value; }
+fn set_product(at: u32, value: vec4f) { memory.products[at] = value; }
 #end
 
 // The first held item of this subgroup's strip.
@@ -82,8 +95,16 @@ var<private> has_strip: bool;
 // The powers of two that bring `q`, `k` and `v` into f16's range.
 var<private> exponents: vec3i = vec3i(0);
 
+// Matrices need full subgroups, one for each strip, as Vulkan and Metal promise for a workgroup of
+// this size. On a driver that gives less, a kernel's results are NaN, so it fails its known problem.
+var<private> lacks_subgroups: bool;
+
+fn check_subgroups(count: u32, size: u32) {
+    lacks_subgroups = count * size != THREADS || count * SIZE < TILE_ROWS;
+}
+
 fn open_strip(subgroup: u32, s: Segment, batch: u32, kv_head: u32, thread: u32) {
-    if thread == 0u { atomicStore(&last_visible_turn, NONE); }
+    if thread == 0u { atomicStore(&memory.signals.last_visible_turn, NONE); }
     has_strip = !SPARE_SUBGROUPS || subgroup * SIZE < TILE_ROWS;
     // The launcher allows for the widest subgroups. Of narrower ones, several repeat each strip.
     strip = subgroup * SIZE % TILE_ROWS;
@@ -125,15 +146,12 @@ fn v_operand(loaded: v_Loaded) -> Operand {
 }
 #end
 
-fn is_not_finite(x: vec4f) -> vec4<bool> {
-    return (bitcast<vec4u>(x) & vec4u(0x7f800000u)) == vec4u(0x7f800000u);
-}
-
 #if BY_KEY
 alias Held = Right;
 alias FirstLoaded = q_Loaded;
 fn held_first(start: u32, quad: u32, part: u32) -> Operand { return k_operand(k_load(start, quad)); }
 fn load_first(start: u32, quad: u32) -> FirstLoaded { return q_load(start, quad); }
+fn widen_first(loaded: FirstLoaded) -> vec4f { return q_widen(loaded); }
 fn first_operand(loaded: FirstLoaded) -> Operand { return q_operand(loaded); }
 #if SECOND_QUADS
 alias SecondLoaded = stats_Loaded;
@@ -142,10 +160,10 @@ fn load_second(start: u32, quad: u32) -> SecondLoaded { return stats_load(start,
 fn second_operand(loaded: SecondLoaded) -> Operand { return Operand(stats_widen(loaded)); }
 #end
 
-fn held_block(at: u32, stride: u32) -> Held { return coopLoad<Right>(&operands[QUAD * at], QUAD * stride); }
+fn held_block(at: u32, stride: u32) -> Held { return coopLoad<Right>(&memory.operands[QUAD * at], QUAD * stride); }
 
 fn multiply_block(held: Held, at: u32, stride: u32, sum: Sum) -> Sum {
-    return coopMultiplyAdd(coopLoadT<Left>(&operands[QUAD * at], QUAD * stride), held, sum);
+    return coopMultiplyAdd(coopLoadT<Left>(&memory.operands[QUAD * at], QUAD * stride), held, sum);
 }
 
 fn pairs_at(walked: u32, stride: u32) -> u32 { return walked * stride + strip / 4u; }
@@ -163,6 +181,7 @@ fn held_first(start: u32, quad: u32, part: u32) -> Operand {
 fn held_first(start: u32, quad: u32, part: u32) -> Operand { return q_operand(q_load(start, quad)); }
 #end
 fn load_first(start: u32, quad: u32) -> FirstLoaded { return k_load(start, quad); }
+fn widen_first(loaded: FirstLoaded) -> vec4f { return k_widen(loaded); }
 fn first_operand(loaded: FirstLoaded) -> Operand { return k_operand(loaded); }
 #if SECOND_BLOCKS
 fn held_second(start: u32, quad: u32) -> Operand { return Operand(stats_quad(start, quad)); }
@@ -173,10 +192,10 @@ fn load_second(start: u32, quad: u32) -> SecondLoaded { return v_load(start, qua
 fn second_operand(loaded: SecondLoaded) -> Operand { return v_operand(loaded); }
 #end
 
-fn held_block(at: u32, stride: u32) -> Held { return coopLoadT<Left>(&operands[QUAD * at], QUAD * stride); }
+fn held_block(at: u32, stride: u32) -> Held { return coopLoadT<Left>(&memory.operands[QUAD * at], QUAD * stride); }
 
 fn multiply_block(held: Held, at: u32, stride: u32, sum: Sum) -> Sum {
-    return coopMultiplyAdd(held, coopLoad<Right>(&operands[QUAD * at], QUAD * stride), sum);
+    return coopMultiplyAdd(held, coopLoad<Right>(&memory.operands[QUAD * at], QUAD * stride), sum);
 }
 
 fn pairs_at(walked: u32, stride: u32) -> u32 { return strip * stride + walked / 4u; }
@@ -273,7 +292,18 @@ fn stage_block(block: array<Operand, 4>, quad: u32, at: u32, stride: u32, is_sum
 #end
 }
 
+fn fetched_first_are_finite() -> bool {
+    var extremes = Extremes();
+#unroll i FIRST_PASSES
+#unroll j 4
+    extremes = extremes_with(extremes, widen_first(first_fetched[i][j]));
+#end
+#end
+    return were_finite(extremes);
+}
+
 // A sum of the second vectors that this thread last staged, scaled so that it is finite if they are.
+// No hidden key depends on it: a tile that has one is searched element by element.
 var<private> staged_sum: Operand;
 
 fn stage_fetched(thread: u32) {
@@ -358,7 +388,7 @@ fn multiply_tile() {
 fn store_products(sum: Sum, at: u32, stride: u32) {
     let first = QUAD * at;
     let step = QUAD * stride;
-    coopStoreT(sum, &products[first], step);
+    coopStoreT(sum, &memory.products[first], step);
 }
 
 // Of the tile's keys, counted in quads, a thread's `i`-th.
@@ -378,8 +408,6 @@ fn pair_scores(thread: u32, i: u32) -> vec4f {
     return scaled(pair_products(0u, thread, i), -exponents.x - exponents.y) * select(1.0, 2.0, SPLITS_QUERIES);
 }
 
-var<workgroup> last_visible_turn: atomic<u32>;
-
 // Whether `mask` and `bias` leave nothing of this tile to compute.
 fn is_all_hidden(turn: u32, row: Row, first_key: u32, thread: u32) -> bool {
     if !MASK && !BIAS { return false; }
@@ -387,6 +415,6 @@ fn is_all_hidden(turn: u32, row: Row, first_key: u32, thread: u32) -> bool {
 #unroll i LANE_QUADS
     visible |= sees_any(row, pair_keys(first_key, thread, i));
 #end
-    if visible { atomicStore(&last_visible_turn, turn); }
-    return workgroupUniformLoad(&last_visible_turn) != turn;
+    if visible { atomicStore(&memory.signals.last_visible_turn, turn); }
+    return workgroupUniformLoad(&memory.signals.last_visible_turn) != turn;
 }

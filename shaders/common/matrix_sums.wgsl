@@ -35,14 +35,14 @@ fn add_tile() {
 
 fn held_multipliers(at: u32, stride: u32) -> Left {
 #if BY_KEY
-    return coopLoad<Left>(&operands[QUAD * at], QUAD * stride);
+    return coopLoad<Left>(&memory.operands[QUAD * at], QUAD * stride);
 #else
-    return coopLoadT<Left>(&operands[QUAD * at], QUAD * stride);
+    return coopLoadT<Left>(&memory.operands[QUAD * at], QUAD * stride);
 #end
 }
 
 fn summed_block(at: u32, stride: u32) -> Right {
-    return coopLoad<Right>(&operands[QUAD * at], QUAD * stride);
+    return coopLoad<Right>(&memory.operands[QUAD * at], QUAD * stride);
 }
 
 // Stores the first chunk of the sums, and shifts the rest along. That keeps the callers' loops over
@@ -69,7 +69,7 @@ fn return_chunk() {
     workgroupBarrier();
     for (var waiting = has_strip; waiting; waiting = false) {
 #unroll f CHUNK_BLOCKS
-        sums[PADDED_SUM_BLOCKS - CHUNK_BLOCKS + f] = coopLoadT<Sum>(&products[QUAD * (strip * CHUNK_STRIDE + f * BLOCK_QUADS)], QUAD * CHUNK_STRIDE);
+        sums[PADDED_SUM_BLOCKS - CHUNK_BLOCKS + f] = coopLoadT<Sum>(&memory.products[QUAD * (strip * CHUNK_STRIDE + f * BLOCK_QUADS)], QUAD * CHUNK_STRIDE);
 #end
     }
     workgroupBarrier();
@@ -86,7 +86,7 @@ const SUMMED_QUADS = SUM_BLOCKS * SIZE * TILE_QUADS;
 fn clear_non_finite(thread: u32) {
     for (var i = thread; i < SUMMED_QUADS; i += THREADS) {
         let x = vec4f(operand_at(summed_at(i)));
-        set_operand(summed_at(i), Operand(select(x, vec4f(0.0), is_not_finite(x))));
+        set_operand(summed_at(i), Operand(bitcast<vec4f>(select(bitcast<vec4u>(x), vec4u(0u), loaded_non_finite(x)))));
     }
 }
 #end

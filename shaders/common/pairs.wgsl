@@ -14,7 +14,7 @@ struct Pairs {
 // `terms` are m, factor, level and slope. A hidden key gets 0, whatever NaN the rest holds.
 fn pairs_of(row: Row, terms: vec4f, logits: vec4f, scores: vec4f, of_weights: vec4f) -> Pairs {
     let visible = logits != vec4f(EMPTY);
-    let d = clamp((logits - terms.x) * row.sharpness, vec4f(LOWEST_POWER), vec4f(0.0));
+    let d = powers_again(logits, terms.x, row.sharpness);
     let p = exp2(d) * terms.y;
     let of_logits = p * (fma(vec4f(terms.w), d, vec4f(terms.z)) + of_weights) * (row.sharpness * LN_2);
     var of_scores = of_logits * seg.scale;

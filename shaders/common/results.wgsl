@@ -31,14 +31,16 @@ fn end_row(place: Place, keys_alone: State, temperature: f32) -> Ending {
 
     let max_logit = state.m / temperature;
     var shift = max_logit;
-    var powers = vec2f(0.0, LOWEST_POWER);
+    var d = vec2f(0.0);
+    var weights = vec2f(1.0, 0.0);
     if has_sink {
         shift = max(max_logit, sink);
-        powers = clamp(vec2f(max_logit - sink, sink - max_logit) * LOG2_E, vec2f(LOWEST_POWER), vec2f(0.0));
+        let both = clamp(vec2f(max_logit, sink), vec2f(EMPTY), vec2f(POISONED));
+        d = powers(both.xyxy, max(both.x, both.y), LOG2_E).xy;
+        weights = exp2(d);
     }
-    let weights = exp2(powers);
     let l = weights.x * state.l + weights.y;
-    let t = weights.x * (state.t + powers.x * state.l) + weights.y * powers.y;
+    let t = weights.x * (state.t + d.x * state.l) + weights.y * d.y;
     let entropy = max(log2(l) - t / l, 0.0) * LN_2;
     let lse = shift + log2(l) * LN_2;
     return Ending(state, weights.x / l, entropy, bitcast<u32>(lse), bitcast<u32>(max_logit), weights.y / l);

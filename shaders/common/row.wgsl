@@ -25,9 +25,12 @@ struct Lengths {
     shift: i32,
 }
 
+// FXC takes the result of a function with an early return to differ between threads, and then
+// rejects any barrier in a loop that depends on it. So the functions that bound loops have one return.
 fn length_at(list: u32, batch: u32, most: u32) -> u32 {
-    if list == NONE { return most; }
-    return u32(clamp(bitcast<i32>(small_data[list + batch]), 0, i32(most)));
+    var length = most;
+    if list != NONE { length = u32(clamp(bitcast<i32>(small_data[list + batch]), 0, i32(most))); }
+    return length;
 }
 
 fn lengths_of(s: Segment, batch: u32) -> Lengths {
@@ -44,8 +47,8 @@ fn real_queries(s: Segment, lengths: Lengths) -> u32 {
 // Where a query's window starts, and where its keys end. Padding sees none.
 fn key_bounds(s: Segment, lengths: Lengths, query: u32) -> vec2u {
     let index = s.first_query + query;
-    if index >= lengths.queries { return vec2u(0u); }
-    let whole = clamp(i32(index) + lengths.shift + vec2i(s.behind, s.ahead), vec2i(0), vec2i(i32(lengths.keys)));
+    let keys = select(0u, lengths.keys, index < lengths.queries);
+    let whole = clamp(i32(index) + lengths.shift + vec2i(s.behind, s.ahead), vec2i(0), vec2i(i32(keys)));
     return vec2u(clamp(whole - i32(s.first_key), vec2i(0), vec2i(i32(s.keys))));
 }
 

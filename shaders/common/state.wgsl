@@ -15,9 +15,6 @@ const POISONED = 3.4e38f;
 const NAN_BITS = 0x7fc00000u;
 const MINUS_INFINITY_BITS = 0xff800000u;
 
-// exp2 of this is 0, and 0 times this is not NaN.
-const LOWEST_POWER = -200.0;
-
 struct State {
     // The largest logit.
     m: f32,
@@ -47,12 +44,68 @@ fn total(x: vec4f) -> f32 {
     return (x.x + x.y) + (x.z + x.w);
 }
 
+// These four are for computed values, whose NaN fast math need not keep. They may turn a row to NaN,
+// but whatever keeps a hidden key's NaN out of a row tests the bits that were loaded.
+fn size_bits(x: vec4f) -> vec4u {
+    return bitcast<vec4u>(x) & vec4u(0x7fffffffu);
+}
+
+fn is_nan(x: vec4f) -> vec4<bool> {
+    return size_bits(x) > vec4u(job.infinity);
+}
+
+fn is_not_finite(x: vec4f) -> vec4<bool> {
+    return size_bits(x) >= vec4u(job.infinity);
+}
+
 fn is_finite(x: vec4f) -> bool {
-    return all((bitcast<vec4u>(x) & vec4u(0x7f800000u)) != vec4u(0x7f800000u));
+    return !any(is_not_finite(x));
+}
+
+fn loaded_non_finite(loaded: vec4f) -> vec4<bool> {
+    return (bitcast<vec4u>(loaded) & vec4u(job.infinity)) == vec4u(job.infinity);
+}
+
+// The highest bits among some loaded floats, as signed and as unsigned numbers. That tells whether
+// all were finite, at one instruction each and with no arithmetic on what may be NaN.
+struct Extremes {
+    positive: i32,
+    negative: u32,
+}
+
+fn extremes_with(before: Extremes, loaded: vec4f) -> Extremes {
+    let p = bitcast<vec4i>(loaded);
+    let n = bitcast<vec4u>(loaded);
+    return Extremes(max(max(max(max(before.positive, p.x), p.y), p.z), p.w), max(max(max(max(before.negative, n.x), n.y), n.z), n.w));
+}
+
+fn were_finite(extremes: Extremes) -> bool {
+    return (u32(extremes.positive) < job.infinity) & (extremes.negative < (job.infinity | 0x80000000u));
+}
+
+// Half of `logits - m`, which cannot overflow even from EMPTY to POISONED.
+fn half_gaps(logits: vec4f, m: f32) -> vec4f {
+    return fma(logits, vec4f(0.5), vec4f(-0.5 * m));
+}
+
+// The half gap at which d is 256 to 288, so that a key weighs 0. It is made from the bits, since
+// a quotient by a sharpness near either end of f32 is not to be trusted.
+fn widest_half_gap(sharpness: f32) -> f32 {
+    return bitcast<f32>(min(0x82800000u - bitcast<u32>(sharpness), 0x7f7fffffu));
+}
+
+// Each logit's d. The gaps are limited before they are multiplied, so that nothing overflows.
+fn powers(logits: vec4f, m: f32, sharpness: f32) -> vec4f {
+    return max(half_gaps(logits, m), vec4f(-widest_half_gap(sharpness))) * (2.0 * sharpness);
+}
+
+// The same where `m` is from an earlier pass, so that no weight can exceed 1.
+fn powers_again(logits: vec4f, m: f32, sharpness: f32) -> vec4f {
+    return clamp(half_gaps(logits, m), vec4f(-widest_half_gap(sharpness)), vec4f(0.0)) * (2.0 * sharpness);
 }
 
 fn power(logit: f32, m: f32, sharpness: f32) -> f32 {
-    return max((logit - m) * sharpness, LOWEST_POWER);
+    return powers(vec4f(logit), m, sharpness).x;
 }
 
 // Makes the state relative to `m`, which is at least its own. Returns the factor that sums of
@@ -80,7 +133,7 @@ fn add_keys(state: ptr<function, State>, logits: vec4f, keys: vec4u, sharpness: 
 }
 
 fn add_visible_keys(state: ptr<function, State>, logits: vec4f, visible: vec4<bool>, keys: vec4u, sharpness: f32) -> vec4f {
-    let d = max((logits - (*state).m) * sharpness, vec4f(LOWEST_POWER));
+    let d = powers(logits, (*state).m, sharpness);
     let p = select(vec4f(0.0), exp2(d), visible);
     (*state).l += total(p);
     if ENTROPY { (*state).t += total(p * d); }

@@ -75,7 +75,7 @@ fn weigh_tile(span: Span, first_key: u32, thread: u32) {
 fn add_visible_values(sum: vec4f, weights: vec4u, values: mat4x4f) -> vec4f {
     var visible = mat4x4f();
 #unroll j 4
-    visible[j] = select(values[j], vec4f(0.0), weights[j] == HIDDEN_WEIGHT);
+    visible[j] = bitcast<vec4f>(select(bitcast<vec4u>(values[j]), vec4u(0u), weights[j] == HIDDEN_WEIGHT));
 #end
     return add_columns(sum, bitcast<vec4f>(weights), visible);
 }

@@ -11,7 +11,7 @@ fn narrow(bits: u32) -> u32 {
 #else
     let rounded = (size + 0x7fffu + ((size >> 16u) & 1u)) >> 16u;
 #end
-    return ((bits >> 16u) & 0x8000u) | select(rounded, 0x7fffu, size > 0x7f800000u);
+    return ((bits >> 16u) & 0x8000u) | select(rounded, 0x7fffu, size > job.infinity);
 }
 #end
 

@@ -129,7 +129,8 @@ pub fn most_segments(limits: &wgpu::Limits) -> usize {
 }
 
 pub fn write_job(segments: &[Segment], groups: &Range<u32>, bytes: &mut Vec<u8>) {
-    bytes.extend(bytemuck::bytes_of(&[segments.len() as u32, groups.end, groups.start, 0]));
+    let header = [segments.len() as u32, groups.end, groups.start, f32::INFINITY.to_bits()];
+    bytes.extend(bytemuck::bytes_of(&header));
     bytes.extend(bytemuck::cast_slice(segments));
 }
 

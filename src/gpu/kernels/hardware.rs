@@ -108,7 +108,7 @@ impl Hardware {
         }
     }
 
-    /// Whether a workgroup of `threads` can use subgroups, all of them full.
+    /// Whether subgroups are likely to be full, and so to help, in a workgroup of `threads`.
     pub fn has_subgroups(&self, threads: usize) -> bool {
         self.features.contains(Features::SUBGROUP) && threads.is_multiple_of(self.widest_subgroup)
     }

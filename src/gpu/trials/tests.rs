@@ -1,5 +1,7 @@
 //! Plants faults in shaders, and runs the matrix kernels as other devices would get them.
 
+mod compilers;
+
 use super::Trials;
 use crate::gpu::kernels::{Hardware, MatrixType};
 use crate::{Attention, DType, Error, Expected, Gpu, Inputs, Mask, Output, Stats, Tensor};
