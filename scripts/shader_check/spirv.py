@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 HEADER_WORDS = 5
 OP_DECORATE, OP_MEMBER_DECORATE = 71, 72
-ARRAY_STRIDE, BUILT_IN, OFFSET = 6, 11, 35
+ROW_MAJOR, COL_MAJOR, ARRAY_STRIDE, MATRIX_STRIDE, BUILT_IN, OFFSET = 4, 5, 6, 7, 11, 35
 WORKGROUP_ID = 26
 
 
@@ -25,7 +25,7 @@ def without_layouts(module: bytes) -> bytes:
     words = array("I", module)
     kept = words[:HEADER_WORDS]
     for decoration, place in instructions(words):
-        if decoration not in (ARRAY_STRIDE, OFFSET):
+        if decoration not in (ROW_MAJOR, COL_MAJOR, ARRAY_STRIDE, MATRIX_STRIDE, OFFSET):
             kept += words[place]
     return kept.tobytes()
 
