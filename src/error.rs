@@ -55,11 +55,11 @@ pub enum Error {
         /// The allocation that failed.
         what: String,
     },
-    /// The driver refused a call, or the device was lost.
+    /// The driver refused a call or dropped a job, or the device was lost.
     #[error("the GPU failed: {message}")]
     #[non_exhaustive]
     Device {
-        /// wgpu's own account.
+        /// wgpu's own account, if it gave one.
         message: String,
     },
 }

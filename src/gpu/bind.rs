@@ -122,7 +122,8 @@ impl Gpu {
             });
         }
         let extra_bytes = jobs.size() + own.values().sum::<u64>();
-        Ok(Bound { steps, extra_bytes, most_work: pace.usual, owner: self.shared.owner })
+        let (owner, ledger) = (self.shared.owner, self.ledger()?.clone());
+        Ok(Bound { steps, extra_bytes, most_work: pace.usual, owner, ledger })
     }
 
     /// Each step has a range of its own, since queue writes all land before a submission runs.
@@ -141,7 +142,7 @@ impl Gpu {
         let size = ranges.iter().map(|range| range.end).max().unwrap_or(0);
         let usage = BufferUsages::UNIFORM | BufferUsages::COPY_DST;
         let buffer = self.supply(supply, "the list of steps", size, usage)?;
-        self.catching("the list of steps", || self.queue().write_buffer(&buffer, 0, &bytes))?;
+        self.write_signed("the list of steps", || self.queue().write_buffer(&buffer, 0, &bytes))?;
         Ok((buffer, ranges))
     }
 }

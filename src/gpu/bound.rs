@@ -1,8 +1,10 @@
 //! A schedule with its pipelines and bind groups: all that recording needs.
 
+use super::ledger::Ledger;
 use super::owner::Owner;
 use crate::{Error, Result};
 use std::ops::Range;
+use std::sync::Arc;
 
 /// A [`Plan`](crate::Plan) bound to tensors, ready to record any number of times.
 ///
@@ -13,6 +15,7 @@ pub struct Bound {
     pub(super) extra_bytes: u64,
     pub(super) most_work: u64,
     pub(super) owner: Owner,
+    pub(super) ledger: Arc<Ledger>,
 }
 
 #[derive(Clone, Debug)]
@@ -27,9 +30,10 @@ impl Bound {
     /// Records every step. It makes no buffer, submits nothing and waits for nothing.
     ///
     /// For a job that may take a second or more, see [`Gpu::submit`](crate::Gpu::submit) and
-    /// [`submissions`](Self::submissions).
+    /// [`submissions`](Self::submissions). [`Gpu::check_jobs`](crate::Gpu::check_jobs) tells whether
+    /// it ran.
     pub fn record(&self, encoder: &mut wgpu::CommandEncoder) {
-        record(&self.steps, encoder);
+        record_for_caller(&self.steps, &self.ledger, encoder);
     }
 
     /// How many steps there are.
@@ -62,7 +66,7 @@ impl Bound {
         encoder: &mut wgpu::CommandEncoder,
     ) -> Result<()> {
         Error::check_range("steps", &steps, self.steps())?;
-        record(&self.steps[steps], encoder);
+        record_for_caller(&self.steps[steps], &self.ledger, encoder);
         Ok(())
     }
 
@@ -76,7 +80,16 @@ impl Bound {
     }
 }
 
-fn record(steps: &[Step], encoder: &mut wgpu::CommandEncoder) {
+pub(super) fn record_for_caller(
+    steps: &[Step],
+    ledger: &Ledger,
+    encoder: &mut wgpu::CommandEncoder,
+) {
+    record_signed(steps, ledger, encoder);
+    ledger.expect_from(encoder);
+}
+
+pub(super) fn record_signed(steps: &[Step], ledger: &Ledger, encoder: &mut wgpu::CommandEncoder) {
     let descriptor =
         wgpu::ComputePassDescriptor { label: Some("attnscope"), timestamp_writes: None };
     let mut pass = encoder.begin_compute_pass(&descriptor);
@@ -85,4 +98,5 @@ fn record(steps: &[Step], encoder: &mut wgpu::CommandEncoder) {
         pass.set_bind_group(0, bind_group, &[]);
         pass.dispatch_workgroups(grid[0], grid[1], 1);
     }
+    ledger.sign_pass(pass);
 }

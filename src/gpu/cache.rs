@@ -1,10 +1,12 @@
 //! A streaming key-value cache on the device.
 
 use super::bind::{Buffers, Workspace};
+use super::bound::record_for_caller;
 use super::outputs::{Goal, check_apart};
 use super::pool::Supply;
 use super::schedule;
 use super::slots::Slots;
+use super::submit::Job;
 use super::{Bound, DeviceTensor, Gpu, Kernel, Outputs};
 use crate::backend::{Pending, Streaming};
 use crate::spec::{Problem, Request};
@@ -89,6 +91,11 @@ impl KvCache {
         });
         let counters = gpu.zeros(Layout::new(DType::I32, &[config.batch, 1, 1, 4]))?;
         gpu.shared.hardware.check_binding("a cache's counters", counters.layout().bytes())?;
+        // wgpu would zero them where no signature can show that it did.
+        let zeros = vec![0; counters.layout().bytes() as usize];
+        gpu.write_signed("a cache's counters", || {
+            gpu.queue().write_buffer(counters.buffer(), 0, &zeros)
+        })?;
         Ok(Self {
             gpu: gpu.clone(),
             config: config.clone(),
@@ -141,7 +148,10 @@ impl KvCache {
         encoder: &mut wgpu::CommandEncoder,
     ) -> Result<()> {
         let tokens = step.problem.queries;
-        self.make_room(step, encoder, |_| tokens)?;
+        if self.make_room(step, encoder, |_| tokens)? {
+            step.bound.ledger.sign_copies(encoder);
+            step.bound.ledger.expect_from(encoder);
+        }
         step.bound.record(encoder);
         Ok(())
     }
@@ -151,9 +161,11 @@ impl KvCache {
     pub fn submit(&mut self, step: &mut CacheStep) -> Result<()> {
         let (gpu, tokens) = (self.gpu.clone(), step.problem.queries);
         self.undoing_on_error(|cache| {
-            gpu.submit_with(|encoder| {
-                cache.make_room(step, encoder, |_| tokens)?;
-                gpu.record_in_parts(&step.bound, encoder)
+            gpu.submit_with(|job| {
+                if cache.make_room(step, &mut job.encoder, |_| tokens)? {
+                    job.sign_copies();
+                }
+                job.record_in_parts(&step.bound)
             })
         })
         .map(drop)
@@ -166,12 +178,13 @@ impl KvCache {
     }
 
     /// Readies the cache and the step. `arrivals` gives the most tokens that a sequence gains.
+    /// Returns whether it recorded copies into larger slots.
     fn make_room(
         &mut self,
         step: &mut CacheStep,
         encoder: &mut wgpu::CommandEncoder,
         arrivals: impl Fn(usize) -> usize,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         if !Arc::ptr_eq(&step.identity, &self.identity) {
             return Err(Error::argument(
                 "step",
@@ -190,6 +203,7 @@ impl KvCache {
         if &step.keys != slots.k.buffer() {
             *step = self.bind_to(slots, step.problem.clone(), &step.inputs, &step.outputs)?;
         }
+        let has_grown = grown.is_some();
         if let Some(grown) = grown {
             self.slots.copy_to(&grown, encoder);
             self.slots = grown;
@@ -197,11 +211,24 @@ impl KvCache {
         for (sequence, most) in self.most_tokens.iter_mut().enumerate() {
             *most = after((sequence, most));
         }
-        Ok(())
+        Ok(has_grown)
     }
 
     /// Empties one sequence of the batch, at this point of the encoder.
     pub fn reset(&mut self, sequence: usize, encoder: &mut wgpu::CommandEncoder) -> Result<()> {
+        self.clear_counters(sequence, encoder)?;
+        let ledger = self.gpu.ledger()?;
+        ledger.sign_copies(encoder);
+        ledger.expect_from(encoder);
+        record_for_caller(&[], ledger, encoder);
+        Ok(())
+    }
+
+    fn clear_counters(
+        &mut self,
+        sequence: usize,
+        encoder: &mut wgpu::CommandEncoder,
+    ) -> Result<()> {
         self.config.check_sequence(sequence)?;
         encoder.clear_buffer(
             self.counters.buffer(),
@@ -302,11 +329,12 @@ impl Streaming for KvCache {
             self.workspace = own;
             let mut step = step?;
             let pending = self.undoing_on_error(|cache| {
-                let record = |encoder: &mut _| {
-                    cache
-                        .make_room(&mut step, encoder, |sequence| request.query_length(sequence))?;
-                    loan.clear(encoder);
-                    gpu.record_in_parts(&step.bound, encoder)
+                let record = |job: &mut Job<'_>| {
+                    let arrivals = |sequence| request.query_length(sequence);
+                    cache.make_room(&mut step, &mut job.encoder, arrivals)?;
+                    // Its signature serves for any copies into larger slots too.
+                    loan.clear(job);
+                    job.record_in_parts(&step.bound)
                 };
                 gpu.submit_and_read_outputs(record, &[outputs])
             })?;
@@ -322,6 +350,12 @@ impl Streaming for KvCache {
 
     fn reset(&mut self, sequence: usize) -> Result<()> {
         let gpu = self.gpu.clone();
-        gpu.submit_with(|encoder| KvCache::reset(self, sequence, encoder)).map(drop)
+        let record = |job: &mut Job<'_>| {
+            self.clear_counters(sequence, &mut job.encoder)?;
+            job.sign_copies();
+            job.record(&[]);
+            Ok(())
+        };
+        gpu.submit_with(record).map(drop)
     }
 }

@@ -2,6 +2,7 @@
 
 use super::bind::Workspace;
 use super::kernels::{Hardware, Kernel, MatrixType};
+use super::ledger::{Ledger, Signing};
 use super::owner::Owner;
 use super::pace::Pace;
 use super::pipelines::Pipelines;
@@ -23,6 +24,8 @@ pub struct Gpu {
     pub(super) forced: Option<Kernel>,
     pub(super) allows_matrices: bool,
     pub(super) tuning: Option<Arc<Tuning>>,
+    /// Of a host call or a stream.
+    pub(super) own_ledger: Option<Arc<Ledger>>,
 }
 
 pub(super) struct Shared {
@@ -44,6 +47,8 @@ pub(super) struct Shared {
     pub waiter: super::waiter::Waiter,
     pub submitting: Mutex<()>,
     pub late: Late,
+    pub ledger: OnceLock<Arc<Ledger>>,
+    pub signing: Arc<Signing>,
 }
 
 impl Gpu {
@@ -83,16 +88,17 @@ impl Gpu {
         Ok(Self::with_hardware(device, queue, owner, hardware, Trials::default()))
     }
 
-    /// The same device with only these features, all taken on trust. It shares no pipeline, lock or
-    /// error with this one, so it may run in the middle of a call.
+    /// The same device with only these features, all taken on trust. It shares no kernel, error or
+    /// lock that a call holds with this one, so it may run in the middle of a call.
     pub(super) fn on_trial(&self, features: wgpu::Features) -> Self {
         let mut hardware = self.shared.hardware.clone();
         hardware.features = features;
         let (device, queue, pace) = (self.device(), self.queue(), Pace::untimed(&hardware));
         let trials = Trials::waived();
-        let gpu =
+        let mut gpu =
             Self::with_hardware(device.clone(), queue.clone(), Owner::default(), hardware, trials);
-        gpu.shared.pace.get_or_init(|| pace);
+        let shared = Arc::get_mut(&mut gpu.shared).expect("it has no clone yet");
+        (shared.pace, shared.signing) = (pace.into(), self.shared.signing.clone());
         gpu
     }
 
@@ -120,9 +126,17 @@ impl Gpu {
             waiter: Default::default(),
             submitting: Mutex::default(),
             late: Late::default(),
+            ledger: OnceLock::new(),
+            signing: Arc::default(),
         };
         #[allow(clippy::arc_with_non_send_sync, reason = "it is both, outside a browser")]
-        Self { shared: Arc::new(shared), forced: None, allows_matrices: true, tuning: None }
+        Self {
+            shared: Arc::new(shared),
+            forced: None,
+            allows_matrices: true,
+            tuning: None,
+            own_ledger: None,
+        }
     }
 
     /// The wgpu device.

@@ -4,6 +4,7 @@ use super::bind::{Buffers, Workspace};
 use super::outputs::Goal;
 use super::pool::{Loan, Supply};
 use super::schedule;
+use super::submit::Job;
 use super::{Bound, DeviceTensor, Gpu, KvCache, Outputs, Plan};
 use crate::backend::{Execute, Pending, Private, Sealed, Streaming};
 use crate::error::try_filled;
@@ -17,31 +18,33 @@ type OnHost = Outputs<Tensor<'static>>;
 
 /// A call whose tensors are on the device.
 struct Prepared {
+    /// With the call's own ledger.
+    gpu: Gpu,
     bound: Bound,
     outputs: Vec<Outputs>,
     loan: Arc<Loan>,
 }
 
 impl Prepared {
-    fn run(&self, gpu: &Gpu) -> Result<Pending<Vec<OnHost>>> {
-        let record = |encoder: &mut _| {
-            self.loan.clear(encoder);
-            gpu.record_in_parts(&self.bound, encoder)
+    fn run(&self) -> Result<Pending<Vec<OnHost>>> {
+        let record = |job: &mut Job<'_>| {
+            self.loan.clear(job);
+            job.record_in_parts(&self.bound)
         };
-        gpu.submit_and_read_outputs(record, &self.outputs)
+        self.gpu.submit_and_read_outputs(record, &self.outputs)
     }
 
-    fn run_once(self, gpu: &Gpu) -> Result<Pending<Vec<OnHost>>> {
-        let pending = self.run(gpu)?;
+    fn run_once(self) -> Result<Pending<Vec<OnHost>>> {
+        let pending = self.run()?;
         Ok(self.loan.repay_after(pending))
     }
 
     /// Each run is one pass, and goes on from the last one's progress.
-    async fn search(mut self, gpu: Gpu) -> Result<ArrayD<f32>> {
+    async fn search(mut self) -> Result<ArrayD<f32>> {
         // The progress stays on the device.
         self.outputs[0].saved = None;
         for _ in 0..search::MOST_PASSES {
-            let solved = only_result(gpu.releasing_on_error(|| self.run(&gpu))?).await?;
+            let solved = only_result(self.gpu.releasing_on_error(|| self.run())?).await?;
             if solved.rows().into_iter().all(|row| row[search::RESULT_WORDS - 1] > 0.0) {
                 self.loan.repay();
                 return Ok(solved);
@@ -90,15 +93,14 @@ impl Execute for Gpu {
         let goal = Goal::Probe(probe.clone(), lengths);
         let requests = std::slice::from_ref(request);
         Ok(match probe {
-            Probe::Temperatures(_) => {
-                Box::pin(self.prepare(requests, goal)?.1.search(self.clone()))
-            }
+            Probe::Temperatures(_) => Box::pin(self.prepare(requests, goal)?.1.search()),
             _ => Box::pin(only_result(self.start(requests, goal)?.1)),
         })
     }
 
     fn stream(&self, config: &CacheConfig) -> Result<Box<dyn Streaming>> {
-        Ok(Box::new(KvCache::with_workspace(self, config, &self.shared.stream_workspace)?))
+        let gpu = self.with_own_ledger(Supply::New)?;
+        Ok(Box::new(KvCache::with_workspace(&gpu, config, &self.shared.stream_workspace)?))
     }
 
     fn partial(&self, request: &Request<'_>) -> Result<Pending<Vec<f32>>> {
@@ -120,7 +122,7 @@ impl Execute for Gpu {
 impl Gpu {
     fn start(&self, requests: &[Request<'_>], goal: Goal) -> Result<(Plan, Pending<Vec<OnHost>>)> {
         let (plan, call) = self.prepare(requests, goal)?;
-        Ok((plan, self.releasing_on_error(|| call.run_once(self))?))
+        Ok((plan, self.releasing_on_error(|| call.run_once())?))
     }
 
     fn prepare(&self, requests: &[Request<'_>], goal: Goal) -> Result<(Plan, Prepared)> {
@@ -131,12 +133,14 @@ impl Gpu {
         let (mut plan, loan) = (Plan::new(self, checked.collect(), goal)?, self.loan());
         plan.workspace = Workspace::on_loan(&loan).into();
         let outputs = self.outputs_from(Supply::Zeroed(&loan), &layouts)?;
+        plan.gpu = self.with_own_ledger(Supply::Overwritten(&loan))?;
+        let gpu = plan.gpu.clone();
         let bound = self.releasing_on_error(|| {
             let inputs =
-                self.upload_inputs(requests.iter().map(|request| &request.inputs), &loan)?;
+                gpu.upload_inputs(requests.iter().map(|request| &request.inputs), &loan)?;
             plan.bind_batch(&inputs, &outputs)
         })?;
-        Ok((plan, Prepared { bound, outputs, loan }))
+        Ok((plan, Prepared { gpu, bound, outputs, loan }))
     }
 
     fn start_merge(&self, parts: &[Partial], goal: Goal) -> Result<Pending<Vec<OnHost>>> {
@@ -155,8 +159,9 @@ impl Gpu {
         let shape = problem.result_shape(parts.len() * words);
         let records = ArrayD::from_shape_vec(shape, side_by_side).expect("sized from the shape");
         let loan = self.loan();
+        let gpu = self.with_own_ledger(Supply::Overwritten(&loan))?;
         let upload = |tensor| {
-            self.upload_all(&[("tensor", tensor)], Supply::Overwritten(&loan))
+            gpu.upload_all(&[("tensor", tensor)], Supply::Overwritten(&loan))
                 .map(|mut one| one.remove(0))
         };
         let records = upload(records.into())?;
@@ -175,8 +180,8 @@ impl Gpu {
             &placed,
             &goal,
         )?;
-        let bound = self.bind(&schedule, &buffers, &Workspace::on_loan(&loan))?;
-        Prepared { bound, outputs, loan }.run_once(self)
+        let bound = gpu.bind(&schedule, &buffers, &Workspace::on_loan(&loan))?;
+        Prepared { gpu, bound, outputs, loan }.run_once()
     }
 
     /// Tensors of one name lie together, so that one binding reaches those of many requests. The

@@ -11,6 +11,7 @@ mod choice;
 mod device;
 mod host;
 mod kernels;
+mod ledger;
 mod matrices;
 mod outputs;
 mod owner;

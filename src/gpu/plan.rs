@@ -39,7 +39,7 @@ use std::sync::Arc;
 /// ```
 #[derive(Clone, Debug)]
 pub struct Plan {
-    gpu: Gpu,
+    pub(super) gpu: Gpu,
     /// Never empty.
     pub(super) requests: Vec<Planned>,
     goal: Goal,

@@ -1,6 +1,8 @@
 //! Brings device tensors back to the host.
 
+use super::ledger::Proof;
 use super::pool::Supply;
+use super::submit::Job;
 use super::upload::pack;
 use super::{DeviceTensor, Gpu};
 use crate::backend::Pending;
@@ -27,10 +29,30 @@ impl Gpu {
         Ok(self.submit_and_read(|_| Ok(()), std::slice::from_ref(tensor))?.await?.remove(0))
     }
 
+    /// Waits for all that was submitted, and is an [`Error::Device`] unless all of this `Gpu`'s work
+    /// on device tensors ran: its uploads, and the steps that it submitted or you recorded.
+    ///
+    /// Metal can drop a job with no error. Every call that reads a result makes this check, so it is
+    /// needed only for results that you read or use yourself. An encoder that was never submitted
+    /// is no error. Once a job is lost, no device tensor of this `Gpu` can be read again.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn check_jobs(&self) -> Result<()> {
+        pollster::block_on(self.check_jobs_async())
+    }
+
+    /// [`check_jobs`](Self::check_jobs) without blocking.
+    pub async fn check_jobs_async(&self) -> Result<()> {
+        self.read_nothing()?.await.map(drop)
+    }
+
+    fn read_nothing(&self) -> Result<Pending<Vec<Tensor<'static>>>> {
+        self.submit_and_read(|_| Ok(()), &[])
+    }
+
     /// Submits what `record` records, and with it the copies that bring `tensors` back.
     pub(super) fn submit_and_read(
         &self,
-        record: impl FnOnce(&mut wgpu::CommandEncoder) -> Result<()>,
+        record: impl FnOnce(&mut Job<'_>) -> Result<()>,
         tensors: &[DeviceTensor],
     ) -> Result<Pending<Vec<Tensor<'static>>>> {
         self.check_owners(tensors.iter().map(|tensor| ("tensor", tensor)))?;
@@ -43,6 +65,8 @@ impl Gpu {
                 "COPY_SRC usage",
             ));
         }
+        let ledger = self.ledger()?.clone();
+        let tensors = &[tensors, std::slice::from_ref(&ledger.page)].concat();
         let words =
             |tensor: &DeviceTensor| tensor.offset() / 4 * 4..tensor.bytes().end.next_multiple_of(4);
         let size = |tensor: &DeviceTensor| words(tensor).end - words(tensor).start;
@@ -63,10 +87,10 @@ impl Gpu {
             staged.push((buffer, bytes.max(4), contents));
         }
 
-        let submission = self.submit_with(|encoder| {
-            record(encoder)?;
+        let (reading, submission, sent) = self.submit_with(|job| {
+            record(job)?;
             for (tensor, to, offset) in copies.iter().filter(|(tensor, ..)| size(tensor) > 0) {
-                encoder.copy_buffer_to_buffer(
+                job.encoder.copy_buffer_to_buffer(
                     tensor.buffer(),
                     words(tensor).start,
                     to,
@@ -74,7 +98,7 @@ impl Gpu {
                     size(tensor),
                 );
             }
-            Ok(())
+            Ok(ledger.start_reading(self.queue(), &job.encoder))
         })?;
         let map = |(buffer, used, _): &Staged| {
             let (sender, receiver) = oneshot_channel();
@@ -101,6 +125,11 @@ impl Gpu {
                 gpu.catching("a download", || buffer.unmap())?;
             }
             loan.repay();
+            let page = tensors.pop().expect("it was added above");
+            if let Proof::ReadAgain = ledger.check(&reading, sent, page)? {
+                let again = gpu.read_nothing()?;
+                again.await?;
+            }
             Ok(tensors)
         }))
     }
@@ -111,7 +140,7 @@ impl Gpu {
         call().inspect_err(|error| {
             self.shared.pool.yield_to(error);
             #[cfg(not(target_family = "wasm"))]
-            if let Ok(submission) = self.submit_with(|_| Ok(())) {
+            if let Ok(submission) = self.flush_uploads() {
                 drop(pollster::block_on(self.wait_for(submission)));
             }
         })
@@ -126,7 +155,14 @@ impl Gpu {
 
     #[cfg(target_family = "wasm")]
     fn wait_for(&self, _: wgpu::SubmissionIndex) -> Pending<()> {
-        self.late_errors()
+        let (errors, (sender, receiver)) = (self.late_errors(), oneshot_channel());
+        // A mapping may complete before the callbacks that count the caller's signatures.
+        self.queue().on_submitted_work_done(move || drop(sender.send(())));
+        Box::pin(async move {
+            errors.await?;
+            receiver.receive().await;
+            Ok(())
+        })
     }
 }
 

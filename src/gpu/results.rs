@@ -3,6 +3,7 @@
 use super::Gpu;
 use super::outputs::{NAMES, Outputs};
 use super::pool::Supply;
+use super::submit::Job;
 use crate::backend::Pending;
 use crate::{DType, Error, Layout, Output, PassedOver, Result, Stats, Tensor};
 use ndarray::Axis;
@@ -69,7 +70,7 @@ impl Gpu {
 
     pub(super) fn submit_and_read_outputs(
         &self,
-        record: impl FnOnce(&mut wgpu::CommandEncoder) -> Result<()>,
+        record: impl FnOnce(&mut Job<'_>) -> Result<()>,
         batch: &[Outputs],
     ) -> Result<Pending<Vec<Outputs<Tensor<'static>>>>> {
         let tensors: Vec<_> =

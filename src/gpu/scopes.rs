@@ -62,8 +62,11 @@ impl Gpu {
         let (verdicts, gpu) = (std::mem::take(&mut *self.shared.late.lock()), self.clone());
         Box::pin(async move {
             for verdict in verdicts {
-                // The pipeline that failed must fail again, and say why, when it is next needed.
-                verdict.await.inspect_err(|_| gpu.shared.pipelines.clear())?;
+                verdict.await.inspect_err(|_| {
+                    // The pipeline that failed must fail again, and say why, when it is next needed.
+                    gpu.shared.pipelines.clear();
+                    gpu.shared.ledger.get().inspect(|ledger| ledger.excuse());
+                })?;
             }
             Ok(())
         })

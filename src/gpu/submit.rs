@@ -1,9 +1,45 @@
 //! Sends work to the queue in submissions short enough for a desktop's GPU watchdog.
 
+use super::bound::{Step, record_signed};
+use super::ledger::Ledger;
 use super::{Bound, Gpu};
 use crate::Result;
 use std::sync::PoisonError;
 use wgpu::{CommandEncoder, SubmissionIndex};
+
+/// Work that the library submits itself.
+pub(super) struct Job<'a> {
+    gpu: &'a Gpu,
+    ledger: &'a Ledger,
+    /// The part that has yet to be submitted.
+    pub encoder: CommandEncoder,
+    signatures: u32,
+}
+
+impl Job<'_> {
+    /// For the copies and clears that were just recorded. Steps must follow.
+    pub fn sign_copies(&mut self) {
+        self.ledger.sign_copies(&mut self.encoder);
+        self.signatures += 1;
+    }
+
+    pub fn record(&mut self, steps: &[Step]) {
+        record_signed(steps, self.ledger, &mut self.encoder);
+        self.signatures += 1;
+    }
+
+    /// Submits all but the last part, which stays in `encoder`.
+    pub fn record_in_parts(&mut self, bound: &Bound) -> Result<()> {
+        for (index, steps) in bound.submissions().into_iter().enumerate() {
+            if index > 0 {
+                let part = std::mem::replace(&mut self.encoder, self.gpu.encoder());
+                self.gpu.send_signed(part, std::mem::take(&mut self.signatures))?;
+            }
+            self.record(&bound.steps[steps]);
+        }
+        Ok(())
+    }
+}
 
 impl Gpu {
     /// Submits a bound plan, and does not wait for it.
@@ -12,38 +48,26 @@ impl Gpu {
     /// Threads may share a plan this way, since the steps of two calls never interleave.
     pub fn submit(&self, bound: &Bound) -> Result<()> {
         self.check_owner("bound", bound.owner)?;
-        self.submit_with(|encoder| self.record_in_parts(bound, encoder)).map(drop)
+        self.submit_with(|job| job.record_in_parts(bound)).map(drop)
     }
 
-    pub(super) fn submit_with(
+    /// Returns what `record` does, the last submission, and the signatures sent up to that.
+    pub(super) fn submit_with<T>(
         &self,
-        record: impl FnOnce(&mut CommandEncoder) -> Result<()>,
-    ) -> Result<SubmissionIndex> {
+        record: impl FnOnce(&mut Job<'_>) -> Result<T>,
+    ) -> Result<(T, SubmissionIndex, u32)> {
         // Scratch memory holds a call's state from one of its submissions to the next.
         let _alone = self.shared.submitting.lock().unwrap_or_else(PoisonError::into_inner);
+        let ledger = self.ledger()?;
         self.catching("a submission", || {
-            let mut encoder = self.encoder();
-            record(&mut encoder)?;
-            Ok(self.queue().submit([encoder.finish()]))
+            let mut job = Job { gpu: self, ledger, encoder: self.encoder(), signatures: 0 };
+            let recorded = record(&mut job)?;
+            let (index, sent) = self.send_signed(job.encoder, job.signatures)?;
+            Ok((recorded, index, sent))
         })?
     }
 
-    /// Within `submit_with`: submits all but the last part, which stays in `encoder`.
-    pub(super) fn record_in_parts(
-        &self,
-        bound: &Bound,
-        encoder: &mut CommandEncoder,
-    ) -> Result<()> {
-        for (index, steps) in bound.submissions().into_iter().enumerate() {
-            if index > 0 {
-                self.queue().submit([std::mem::replace(encoder, self.encoder()).finish()]);
-            }
-            bound.record_steps(steps, encoder)?;
-        }
-        Ok(())
-    }
-
-    fn encoder(&self) -> CommandEncoder {
+    pub(super) fn encoder(&self) -> CommandEncoder {
         self.device().create_command_encoder(&Default::default())
     }
 }

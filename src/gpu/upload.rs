@@ -62,7 +62,7 @@ impl Gpu {
             Ok((*name, Layout::strided(tensor.dtype(), tensor.shape(), &strides)?))
         });
         let uploaded = self.allocate_from(supply, &layouts.collect::<Result<Vec<_>>>()?)?;
-        self.catching("an upload", || {
+        self.write_signed("an upload", || {
             for (tensor, to) in stored.iter().zip(&uploaded) {
                 let bytes: &[u8] = each_array!(&tensor.0, array => {
                     bytemuck::cast_slice(array.as_slice_memory_order().unwrap_or(&[]))

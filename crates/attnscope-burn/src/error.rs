@@ -9,7 +9,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The core crate refused the shapes or options, or the device has no room for the call.
+    /// The core crate refused the shapes or options, or the device lost a job or has no room.
     #[error(transparent)]
     Core(#[from] attnscope::Error),
     /// A tensor or setting breaks a rule of this crate.

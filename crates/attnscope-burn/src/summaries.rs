@@ -12,13 +12,15 @@ pub struct Summaries(pub(crate) Option<Tensor<2>>);
 impl Summaries {
     /// Waits for the call, and copies one summary a head to the host.
     ///
-    /// It is an error unless the input had `summarize(true)`.
+    /// It is an error unless the input had `summarize(true)`, or if the device has lost one of the
+    /// kernels' jobs.
     pub fn read(&self) -> Result<Vec<HeadSummary>> {
         let missing = || Error::argument("summaries", "none", "an input with `summarize(true)`");
         let table = self.0.as_ref().ok_or_else(missing)?;
         let values = table
             .try_to_vec_as::<f32>()
             .map_err(|error| Error::Read { reason: error.to_string() })?;
+        crate::gpu(&table.device())?.check_jobs()?;
         Ok(values.chunks(table.dims()[1]).map(summary).collect())
     }
 }

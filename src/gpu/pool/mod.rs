@@ -1,6 +1,7 @@
 //! Keeps the buffers of finished host calls for later ones.
 
 use super::Gpu;
+use super::submit::Job;
 use crate::backend::Pending;
 use crate::{Error, Result};
 use std::collections::VecDeque;
@@ -65,8 +66,12 @@ pub struct Loan {
 
 impl Loan {
     /// Records what makes the buffers that were asked for as [`Supply::Zeroed`] hold zeros.
-    pub fn clear(&self, encoder: &mut wgpu::CommandEncoder) {
-        lock(&self.to_clear).drain(..).for_each(|buffer| encoder.clear_buffer(&buffer, 0, None));
+    /// That includes new ones, which wgpu would clear where no signature can show that it did.
+    pub(super) fn clear(&self, job: &mut Job<'_>) {
+        lock(&self.to_clear)
+            .drain(..)
+            .for_each(|buffer| job.encoder.clear_buffer(&buffer, 0, None));
+        job.sign_copies();
     }
 
     /// The device must have finished with its buffers, and none may be mapped.
@@ -116,11 +121,10 @@ impl Gpu {
         };
         let (Supply::Zeroed(loan) | Supply::Overwritten(loan)) = supply else { return make(bytes) };
         let size = rounded(bytes).min(self.limits().max_buffer_size / 4 * 4).max(bytes);
-        let used = pool.take(size, usage);
+        let buffer = pool.take(size, usage).map_or_else(|| make(size), Ok)?;
         if matches!(supply, Supply::Zeroed(_)) {
-            lock(&loan.to_clear).extend(used.clone());
+            lock(&loan.to_clear).push(buffer.clone());
         }
-        let buffer = used.map_or_else(|| make(size), Ok)?;
         lock(&loan.buffers).push(buffer.clone());
         Ok(buffer)
     }

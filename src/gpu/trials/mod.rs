@@ -4,6 +4,7 @@ mod problems;
 
 use super::Gpu;
 use super::kernels::{Hardware, Kernel, has_few_rows};
+use super::ledger::lost_job;
 use super::outputs::Goal;
 use crate::spec::{Operation, Problem};
 use crate::{DType, Error, Expected, PassedOver, Result, Stats};
@@ -187,7 +188,7 @@ impl Gpu {
         })
     }
 
-    /// A lack of memory says nothing about the kernel, so it is an error and not an outcome.
+    /// A lack of memory or a lost job says nothing about the kernel, so it is an error and not an outcome.
     async fn run_trial(&self, trial: Trial) -> Result<()> {
         let features = match trial {
             Trial::Feature(feature) => feature,
@@ -202,6 +203,7 @@ impl Gpu {
                 wrong.map(|check| format!("it got a known problem wrong ({check})"))
             }
             Err(error @ Error::OutOfMemory { .. }) => return Err(error),
+            Err(error) if error == lost_job() => return Err(error),
             Err(error) => Some(error.to_string()),
         };
         let failure = reason.map(|reason| PassedOver { name: trial.to_string(), reason });

@@ -3,6 +3,7 @@
 use super::device::{self, catching};
 use anyhow::Result;
 use attnscope::{Gpu, wgpu};
+use std::cell::Cell;
 use std::time::{Duration, Instant};
 use wgpu::BufferUsages;
 
@@ -61,6 +62,7 @@ impl Clock {
             gpu.device().poll(wgpu::PollType::wait_indefinitely())?;
             Ok(start.elapsed())
         })?;
+        gpu.check_jobs()?;
         Ok(Timing { host, device: timestamps.map(|t| t.elapsed(gpu)).transpose()?.flatten() })
     }
 }
@@ -69,6 +71,7 @@ struct Timestamps {
     queries: wgpu::QuerySet,
     resolved: wgpu::Buffer,
     readable: wgpu::Buffer,
+    last_end: Cell<u64>,
 }
 
 impl Timestamps {
@@ -85,6 +88,7 @@ impl Timestamps {
             queries: device.create_query_set(&queries),
             resolved: buffer(BufferUsages::QUERY_RESOLVE | BufferUsages::COPY_SRC),
             readable: buffer(BufferUsages::MAP_READ | BufferUsages::COPY_DST),
+            last_end: Cell::new(0),
         }
     }
 
@@ -114,8 +118,8 @@ impl Timestamps {
         let [start, end]: [u64; 2] =
             bytemuck::pod_read_unaligned(&self.readable.get_mapped_range(..)?);
         self.readable.unmap();
-        // A driver may leave a timestamp unwritten, or reset its counter between the two.
-        if start == 0 || end <= start {
+        // A driver may leave a timestamp as it was, or reset its counter between the two.
+        if start == 0 || start < self.last_end.replace(end) || end <= start {
             return Ok(None);
         }
         let nanoseconds = (end - start) as f64 * f64::from(gpu.queue().get_timestamp_period());

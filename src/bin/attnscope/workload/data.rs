@@ -51,5 +51,23 @@ pub fn fill(gpu: &Gpu, buffer: &wgpu::Buffer, dtype: DType, random: &mut Random)
             encoder.copy_buffer_to_buffer(block.buffer(), block.offset(), buffer, at, bytes);
         }
     })?;
-    Ok(())
+    device::check_ran(first_word(gpu, buffer)? == first_word(gpu, block.buffer())?)
+}
+
+/// Runs `work`, which must leave the buffer's first word other than zero, and checks that it did.
+pub fn witnessed<T>(
+    gpu: &Gpu,
+    buffer: &wgpu::Buffer,
+    work: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    device::run(gpu, |encoder| encoder.clear_buffer(buffer, 0, Some(4)))?;
+    device::check_ran(first_word(gpu, buffer)? == 0)?;
+    let outcome = work()?;
+    device::check_ran(first_word(gpu, buffer)? != 0)?;
+    Ok(outcome)
+}
+
+fn first_word(gpu: &Gpu, buffer: &wgpu::Buffer) -> Result<i32> {
+    let word = DeviceTensor::new(buffer.clone(), 0, Layout::new(DType::I32, &[1]))?;
+    Ok(gpu.download(&word)?.as_array::<i32>()?[0])
 }

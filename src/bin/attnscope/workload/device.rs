@@ -1,6 +1,6 @@
 //! Runs commands on the device, with errors as values that tell a lack of room from a fault.
 
-use anyhow::{Error, Result, bail};
+use anyhow::{Error, Result, bail, ensure};
 use attnscope::{Gpu, wgpu};
 use std::time::{Duration, Instant};
 
@@ -29,6 +29,15 @@ pub fn catching<T>(gpu: &Gpu, calls: impl FnOnce() -> Result<T>) -> Result<T> {
         Some(error) => bail!("the GPU failed: {error}"),
         None => value,
     }
+}
+
+/// For commands of our own, which [`Gpu::check_jobs`] knows nothing of.
+pub fn check_ran(left_its_trace: bool) -> Result<()> {
+    ensure!(
+        left_its_trace,
+        "the GPU failed: a job did not run, though the driver reported no error"
+    );
+    Ok(())
 }
 
 /// Submits what `record` records, and waits for it. Returns the time from one to the other.

@@ -51,14 +51,14 @@ impl Probe<'_> {
     fn multiply_adds(&self) -> Result<f64> {
         let result = data::buffer(self.gpu, 4)?;
         let shader = Shader::new(self.gpu, wgpu::include_wgsl!("multiply_add.wgsl"), &[&result])?;
-        let time = |groups| self.clock.time(|encoder| shader.record(encoder, [groups, 1]));
+        let time = |groups| self.time(&result, |encoder| shader.record(encoder, [groups, 1]));
         // A driver may compile on first use, which would pass for a long run.
         time(1)?;
         let mut groups = 8;
-        while groups < MOST_GROUPS && time(groups)?.tightest() < LONG_RUN {
+        while groups < MOST_GROUPS && time(groups)? < LONG_RUN {
             groups *= 2;
         }
-        let fastest = self.fastest(|encoder| shader.record(encoder, [groups, 1]))?;
+        let fastest = self.fastest(&result, |encoder| shader.record(encoder, [groups, 1]))?;
         Ok(rate((u64::from(groups) * FLOPS_PER_GROUP) as f64, fastest))
     }
 
@@ -82,21 +82,34 @@ impl Probe<'_> {
         // Some devices compress zeros.
         data::fill(self.gpu, &from, DType::F32, &mut Random::new())?;
         let by_command =
-            self.fastest(|encoder| encoder.copy_buffer_to_buffer(&from, 0, &to, 0, bytes))?;
+            self.fastest(&to, |encoder| encoder.copy_buffer_to_buffer(&from, 0, &to, 0, bytes))?;
 
         let shader = Shader::new(self.gpu, wgpu::include_wgsl!("copy.wgsl"), &[&from, &to])?;
         let groups = bytes.div_ceil(16 * THREADS) as u32;
         let grid = [groups.min(MOST_GROUPS), groups.div_ceil(MOST_GROUPS)];
-        let by_shader = self.fastest(|encoder| shader.record(encoder, grid))?;
+        let by_shader = self.fastest(&to, |encoder| shader.record(encoder, grid))?;
         Ok(rate(2.0 * bytes as f64, by_command.min(by_shader)))
     }
 
+    /// A run that the driver dropped would pass for a very fast one.
+    fn time(
+        &self,
+        written: &wgpu::Buffer,
+        record: impl Fn(&mut wgpu::CommandEncoder),
+    ) -> Result<Duration> {
+        Ok(data::witnessed(self.gpu, written, || self.clock.time(record))?.tightest())
+    }
+
     /// Of at least two runs, since the first may also compile or touch new pages.
-    fn fastest(&self, record: impl Fn(&mut wgpu::CommandEncoder)) -> Result<Duration> {
-        let mut fastest = self.clock.time(&record)?.tightest();
+    fn fastest(
+        &self,
+        written: &wgpu::Buffer,
+        record: impl Fn(&mut wgpu::CommandEncoder),
+    ) -> Result<Duration> {
+        let mut fastest = self.time(written, &record)?;
         let start = Instant::now();
         loop {
-            fastest = fastest.min(self.clock.time(&record)?.tightest());
+            fastest = fastest.min(self.time(written, &record)?);
             if start.elapsed() >= self.budget {
                 return Ok(fastest);
             }

@@ -40,5 +40,8 @@ fn main(@builtin(local_invocation_index) thread: u32) {
     let sum = dot(x.a + x.b + x.c, vec4f(1.0));
     if sum > 100.0 {
         result = sum;
+    } else if thread == 0u {
+        // Shows the host that the dispatch ran.
+        result = 1.0;
     }
 }
