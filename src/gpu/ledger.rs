@@ -189,7 +189,7 @@ impl Gpu {
             return Ok(pipeline);
         }
         let pipeline = self.catching("the ledger", || {
-            let (label, text) = (Some("ledger"), include_str!("../../shaders/ledger.wgsl"));
+            let (label, text) = (Some("ledger"), include_str!("ledger.wgsl"));
             let source = wgpu::ShaderSource::Wgsl(text.into());
             device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
                 label,
