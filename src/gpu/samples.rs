@@ -229,14 +229,14 @@ fn of_matrices(on: &Hardware) -> Samples {
 /// Each shader once, by the first device and call that need it.
 fn samples() -> Vec<(String, Shader)> {
     use {Backend::*, DeviceType::*};
-    // wgpu offers no optional feature with FXC. Windows has a software adapter too, WARP.
+    // wgpu offers no optional feature with FXC. WARP, the software adapter, gets kernels of its
+    // own only with DXC.
     let (of_fxc, of_dxc) =
         (Features::empty(), Features::SUBGROUP | Features::SHADER_F16 | Features::SHADER_INT64);
     let portable = |on| of_portable_attention(&on).into_iter().chain(of_whole_rows(&on)).collect();
-    let by_device: [(_, Samples); 6] = [
+    let by_device: [(_, Samples); 5] = [
         ("fxc", portable(device(DiscreteGpu, Dx12, of_fxc, &[]))),
         ("dxc", portable(device(DiscreteGpu, Dx12, of_dxc, &[]))),
-        ("warp_fxc", of_software_drivers(&device(Cpu, Dx12, of_fxc, &[]))),
         ("warp_dxc", of_software_drivers(&device(Cpu, Dx12, of_dxc, &[]))),
         ("vulkan", of_matrices(&device(DiscreteGpu, Vulkan, of_dxc, &[16]))),
         ("metal", of_matrices(&device(IntegratedGpu, Metal, of_dxc, &[8]))),

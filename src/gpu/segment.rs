@@ -122,8 +122,8 @@ pub const fn job_bytes(segments: usize) -> u64 {
     (HEADER_BYTES + segments * size_of::<Segment>()) as u64
 }
 
-/// How many segments one dispatch of a batch may have.
-pub fn most_segments(limits: &wgpu::Limits) -> usize {
+/// In one uniform binding.
+pub fn segments_that_fit(limits: &wgpu::Limits) -> usize {
     let room = limits.max_uniform_buffer_binding_size.min(1 << 16) as usize;
     (room.saturating_sub(HEADER_BYTES) / size_of::<Segment>()).max(1)
 }

@@ -18,8 +18,9 @@ pub fn launcher(hardware: &Hardware, problem: &Problem, forward: &Launcher) -> L
 
 pub fn portable(hardware: &Hardware, problem: &Problem) -> Launcher {
     // As in `rows`, a software driver is fastest where all its lanes read the same memory.
-    let holds_keys =
-        hardware.is_software && problem.head_dim > 0 && rows::can_unroll(&[problem.head_dim; 2]);
+    let holds_keys = hardware.is_software
+        && problem.head_dim > 0
+        && rows::can_unroll(hardware, &[problem.head_dim; 2]);
     let threads = if holds_keys { KEY_LANES } else { 16 * KEY_LANES };
     let division = Division::Columns { keys: 4 * KEY_LANES };
     let launcher = Launcher::new(source!("columns"), division, 4 * KEY_LANES);

@@ -1,5 +1,6 @@
 //! What a device offers.
 
+use crate::gpu::segment::segments_that_fit;
 use crate::gpu::shader::Words;
 use crate::{DType, Error, Result};
 use wgpu::{AdapterInfo, Backend, DeviceType, Features};
@@ -8,6 +9,8 @@ use wgpu::{AdapterInfo, Backend, DeviceType, Features};
 #[derive(Clone, Debug)]
 pub struct Hardware {
     pub is_software: bool,
+    /// Whether shaders go through FXC, DirectX 12's older compiler, which is slow on large ones.
+    pub has_fxc: bool,
     pub limits: wgpu::Limits,
     /// The multiply-adds of the fewest workgroups that fill the device. Keys are split to stay under
     /// it. That changes the last bits of results, so it goes by the kind of device and not by timing.
@@ -55,6 +58,8 @@ impl Hardware {
         let is_apple = info.backend == Backend::Metal && info.name.starts_with("Apple");
         Ok(Self {
             is_software: crate::gpu::adapters::is_software(info),
+            // wgpu does not say which compiler it uses, but offers subgroups only with DXC.
+            has_fxc: info.backend == Backend::Dx12 && !features.contains(Features::SUBGROUP),
             most_work_when_full,
             limits,
             features,
@@ -71,6 +76,13 @@ impl Hardware {
             Features::SHADER_F16
         };
         self.features & (words | Features::SUBGROUP)
+    }
+
+    /// How many segments one dispatch of a batch may have.
+    pub fn most_segments(&self) -> usize {
+        // FXC's time grows with the length of their array.
+        let most = if self.has_fxc { 8 } else { usize::MAX };
+        segments_that_fit(&self.limits).min(most)
     }
 
     pub fn most_threads(&self) -> usize {

@@ -75,14 +75,16 @@ const DESIGNS: &[Design] = &[
         tiles: &[2, 4, 6],
         summary: "attention for software drivers, a thread per four rows",
         operation: Operation::Attention,
-        launcher: |_, problem, rows| rows::launcher(problem, rows.unwrap_or(4)),
+        launcher: |hardware, problem, rows| rows::launcher(hardware, problem, rows.unwrap_or(4)),
     },
     Design {
         name: "row",
         tiles: &[],
         summary: "attention for software drivers, a thread per row",
         operation: Operation::Attention,
-        launcher: |_, problem, tile| rows::launcher(problem, 1).filter(|_| tile.is_none()),
+        launcher: |hardware, problem, tile| {
+            rows::launcher(hardware, problem, 1).filter(|_| tile.is_none())
+        },
     },
     Design {
         name: "softmax",
@@ -172,7 +174,8 @@ impl Kernel {
 
     pub(super) fn is_offered(self, hardware: &Hardware) -> bool {
         let has = |size| hardware.matrices.iter().any(|offered| offered.size == size);
-        self.matrix_size().is_none_or(has)
+        let is_unrolled = ["rows", "row"].contains(&self.design().name);
+        self.matrix_size().is_none_or(has) && !(is_unrolled && hardware.has_fxc)
     }
 
     pub(super) fn launcher(self, hardware: &Hardware, problem: &Problem) -> Option<Launcher> {

@@ -13,7 +13,9 @@ pub fn launcher(
     problem: &Problem,
     tile_rows: Option<usize>,
 ) -> Option<Launcher> {
-    let heights = tile_rows.map_or(vec![64, 32, 16], |rows| vec![rows]);
+    // FXC's time grows much faster than the rows that a thread holds.
+    let usual = if hardware.has_fxc { vec![32, 16] } else { vec![64, 32, 16] };
+    let heights = tile_rows.map_or(usual, |rows| vec![rows]);
     let mut shapes = heights.into_iter().flat_map(|rows| [(rows, 32), (rows, 16)]);
     shapes.find_map(|(rows, chunk_keys)| with_tile(hardware, problem, rows, chunk_keys))
 }

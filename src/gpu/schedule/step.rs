@@ -4,7 +4,7 @@ use super::operand::{BufferId, Operand};
 use super::work::Work;
 use crate::DType;
 use crate::gpu::kernels::Hardware;
-use crate::gpu::segment::{Segment, View, most_segments};
+use crate::gpu::segment::{Segment, View};
 use crate::gpu::shader::Constant::{Count, Flag};
 use crate::gpu::shader::{Binding, Constants, Role, Shader, Source, Words};
 use std::ops::Range;
@@ -141,7 +141,7 @@ impl Step {
             writable: is_written(*buffer),
         };
         let bindings = operands.iter().zip(&ranges).map(binding).collect();
-        let capacity = if batched { most_segments(&hardware.limits) } else { 1 };
+        let capacity = if batched { hardware.most_segments() } else { 1 };
         constants.extend([("SEGMENTS", Count(capacity as u32)), ("BATCHED", Flag(batched))]);
         let shader = Shader { source, constants, bindings };
         Self {
