@@ -53,9 +53,7 @@ impl Gpu {
         let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
         // A debug build would otherwise hand each unrolled shader's source to the driver too.
         descriptor.flags = wgpu::InstanceFlags::empty();
-        let descriptor = descriptor.with_env();
-        let backends = descriptor.backends;
-        let mut adapters = wgpu::Instance::new(descriptor).enumerate_adapters(backends).await;
+        let mut adapters = enumerate(descriptor.with_env()).await;
 
         let wanted = std::env::var("WGPU_ADAPTER_NAME").unwrap_or_default().to_lowercase();
         adapters.retain(|adapter| {
@@ -120,6 +118,13 @@ impl Gpu {
         let matrices = if has_matrices { matrices::of_adapter(adapter) } else { Vec::new() };
         Self::on(device, queue, Owner::unique(), matrices)?.ready().await
     }
+}
+
+pub(super) async fn enumerate(descriptor: wgpu::InstanceDescriptor) -> Vec<Adapter> {
+    #[cfg(target_os = "linux")]
+    super::wayland::silence_without_desktop();
+    let backends = descriptor.backends;
+    wgpu::Instance::new(descriptor).enumerate_adapters(backends).await
 }
 
 /// If none opens, the error is the first one's.

@@ -58,8 +58,7 @@ pub fn of_borrowed(device: &wgpu::Device) -> Vec<MatrixType> {
     }
     let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
     (descriptor.backends, descriptor.flags) = (info.backend.into(), wgpu::InstanceFlags::empty());
-    let instance = wgpu::Instance::new(descriptor);
-    let adapters = pollster::block_on(instance.enumerate_adapters(info.backend.into()));
+    let adapters = pollster::block_on(super::adapters::enumerate(descriptor));
     let identity = |info: AdapterInfo| (info.name, info.vendor, info.device, info.driver_info);
     let own = adapters.iter().find(|other| identity(other.get_info()) == identity(info.clone()));
     own.map(of_adapter).unwrap_or_default()

@@ -35,6 +35,8 @@ mod tuning;
 mod upload;
 #[cfg(not(target_family = "wasm"))]
 mod waiter;
+#[cfg(target_os = "linux")]
+mod wayland;
 
 pub use bound::Bound;
 pub use cache::{CacheStep, KvCache};
