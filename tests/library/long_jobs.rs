@@ -1,10 +1,10 @@
 //! Jobs that would outlast a GPU watchdog go in several submissions.
 
 use crate::device::{prepare, upload};
-use crate::support::backends::gpu;
+use crate::support::backends::{adapter, gpu};
 use crate::support::inputs::{FEATURES, Shape, normal, plain};
 use crate::support::runs::assert_close;
-use attnscope::{Attention, Cpu, DType, Inputs, Layout, Mask, Stats};
+use attnscope::{Attention, Cpu, DType, Gpu, Inputs, Layout, Mask, Stats};
 
 /// The fewest multiply-adds of an attention call's products.
 fn products(shape: Shape) -> u64 {
@@ -18,17 +18,21 @@ fn most_work() -> u64 {
 
 #[test]
 fn submissions_grow_with_the_work_and_cover_every_step_in_order() {
+    // Once a long job has had it timed, a slow device cuts short jobs too.
+    let gpu = Gpu::from_adapter(&adapter()).unwrap();
     let submissions = |attn: &Attention, shape: Shape, with_gradients: bool| {
         let zeros =
-            |rows| gpu().zeros(Layout::new(DType::F32, &[1, shape.heads, rows, FEATURES])).unwrap();
+            |rows| gpu.zeros(Layout::new(DType::F32, &[1, shape.heads, rows, FEATURES])).unwrap();
         let mut inputs = Inputs::new(zeros(shape.queries), zeros(shape.keys), zeros(shape.keys));
         inputs.d_out = with_gradients.then(|| zeros(shape.queries));
-        let (.., bound) = prepare(gpu(), attn, &inputs);
+        let (.., bound) = prepare(&gpu, attn, &inputs);
         let runs = bound.submissions();
         assert!(runs.iter().cloned().flatten().eq(0..bound.steps()), "{runs:?}");
         runs.len() as u64
     };
     assert_eq!(submissions(&plain(), Shape::new(1024, 1024).heads(8, 8), false), 1);
+    let windowed = plain().mask(Mask::causal().window(64));
+    assert_eq!(submissions(&windowed, Shape::new(1 << 17, 1 << 17), false), 1);
     for shape in [
         Shape::new(1 << 17, 1 << 17),
         Shape::new(1 << 13, 1 << 21),
@@ -40,8 +44,6 @@ fn submissions_grow_with_the_work_and_cover_every_step_in_order() {
             "{shape:?}"
         );
     }
-    let windowed = plain().mask(Mask::causal().window(64));
-    assert_eq!(submissions(&windowed, Shape::new(1 << 17, 1 << 17), false), 1);
 }
 
 /// It is too long for the reference, so the CPU backend stands in.

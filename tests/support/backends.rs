@@ -1,7 +1,7 @@
 //! The one list of what runs a call: the reference, the CPU at each SIMD level, and every
 //! kernel able to.
 
-use attnscope::{Attention, Backend, Cpu, Gpu, Inputs, Reference, Tensor, wgpu};
+use attnscope::{Attention, Backend, Cpu, Gpu, Inputs, Kernel, Reference, Tensor, wgpu};
 use std::sync::Mutex;
 
 /// A GPU that no other running test has, since lavapipe compiles on one thread a device. It is
@@ -54,10 +54,18 @@ fn borrow(descriptor: wgpu::DeviceDescriptor<'_>) -> Gpu {
 
 /// `gpu` pinned to each kernel that can run the call, with that kernel's name.
 pub fn kernels(gpu: &Gpu, attn: &Attention, inputs: &Inputs<Tensor<'_>>) -> Vec<(String, Gpu)> {
-    let kernels = gpu.kernels_for(attn, &inputs.map(Tensor::layout)).unwrap();
+    let mut kernels = gpu.kernels_for(attn, &inputs.map(Tensor::layout)).unwrap();
     assert_eq!(gpu.passed_over(), [], "these would go untested");
     assert!(!kernels.is_empty(), "no kernel runs {}", describe(attn, inputs));
+    let default = kernels[0];
+    kernels.retain(|&kernel| kernel == default || !is_tested_elsewhere(kernel));
     kernels.into_iter().map(|kernel| (format!("{kernel:?}"), gpu.with_kernel(kernel))).collect()
+}
+
+/// CI runs the tests on a software driver and as hardware, and forces each kernel in only one of them.
+fn is_tested_elsewhere(kernel: Kernel) -> bool {
+    let names = std::env::var("ATTNSCOPE_TESTED_ELSEWHERE").unwrap_or_default();
+    names.split_terminator(',').any(|name| name.parse::<Kernel>().unwrap() == kernel)
 }
 
 /// Every way to run a valid call, by name. The reference comes first.
