@@ -22,6 +22,8 @@ mod pool;
 mod readback;
 mod results;
 #[cfg(test)]
+mod reversed_threads;
+#[cfg(test)]
 mod samples;
 mod schedule;
 mod scopes;

@@ -85,6 +85,8 @@ unsafe fn unchecked_module(gpu: &Gpu, shader: &Shader) -> Result<wgpu::ShaderMod
     let (label, wgsl) = (Some(shader.source.name), shader.wgsl());
     #[cfg(test)]
     let wgsl = super::trials::tests::with_planted_fault(wgsl);
+    #[cfg(test)]
+    let wgsl = super::reversed_threads::rewrite(shader, wgsl);
     #[cfg(not(target_family = "wasm"))]
     if shader.source.has_matrices() && gpu.info().backend == wgpu::Backend::Vulkan {
         let entry = wgpu::PassthroughShaderEntryPoint {

@@ -19,7 +19,7 @@ pub fn with_planted_fault(wgsl: String) -> String {
     FAULT.get().map_or(wgsl.clone(), |[right, wrong]| wgsl.replace(right, wrong))
 }
 
-fn posing(change: impl FnOnce(&mut Hardware)) -> Gpu {
+pub fn posing(change: impl FnOnce(&mut Hardware)) -> Gpu {
     let gpu = Gpu::new().unwrap();
     let mut hardware = gpu.shared.hardware.clone();
     change(&mut hardware);
