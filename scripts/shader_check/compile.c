@@ -1,6 +1,6 @@
 // usage: compile.exe fxc|dxc LIBRARY.dll FILE.hlsl
 // Compiles a compute shader with the calls and flags of wgpu's DirectX 12 backend.
-// Prints the seconds of CPU time that it took, and then the compiler's errors, if any.
+// Prints the seconds of CPU time that it took, or else the compiler's errors.
 
 #define COBJMACROS
 #include <windows.h>
@@ -116,8 +116,9 @@ int main(int count, char **arguments) {
     ID3DBlob *errors = NULL;
     double start = cpu_seconds();
     bool compiled = (strcmp(arguments[1], "fxc") == 0 ? fxc : dxc)(library, source, &errors);
-    printf("%.2f\n", cpu_seconds() - start);
-    if (!compiled && errors) {
+    if (compiled) {
+        printf("%.2f\n", cpu_seconds() - start);
+    } else if (errors) {
         printf("%.*s\n", (int)ID3D10Blob_GetBufferSize(errors),
                (char *)ID3D10Blob_GetBufferPointer(errors));
     }

@@ -32,6 +32,8 @@ fn the_levels_are_those_that_the_processor_reports() {
     ] {
         assert_eq!(names.iter().any(|known| known == name), is_there, "{name} in {names:?}");
     }
+    #[cfg(target_arch = "aarch64")]
+    assert_eq!(names, ["neon", "scalar"]);
     for (name, level) in names.iter().zip(Cpu::levels()) {
         assert_eq!(name.parse(), Ok(level));
     }
