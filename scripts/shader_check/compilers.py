@@ -46,7 +46,8 @@ class Compilers:
         for spirv in (Path(f"{stem}.spv"), shader.with_suffix(".spv")):
             if spirv.exists():
                 yield "SPIR-V", partial(self.validate, spirv.read_bytes())
-        for name in self.libraries:
+        # A sample is named after the first device that needs it, and FXC's comes first.
+        for name in ["dxc"] if "dxc-" in shader.stem else self.libraries:
             if (hlsl := Path(f"{stem}.{name}.hlsl")).exists():
                 yield name.upper(), partial(self.compile, name, hlsl)
 
