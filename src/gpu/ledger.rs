@@ -7,9 +7,10 @@ use super::pool::Supply;
 use super::{DeviceTensor, Gpu};
 use crate::{DType, Error, Layout, Result, Tensor};
 use bytemuck::{Pod, Zeroable};
+use parking_lot::{ReentrantMutex, ReentrantMutexGuard};
 use std::mem::offset_of;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use wgpu::{CommandEncoder, ComputePass, SubmissionIndex};
 
 const MARKS: usize = 64;
@@ -34,7 +35,8 @@ struct Page {
 pub struct Signing {
     pipeline: OnceLock<wgpu::ComputePipeline>,
     /// A submission takes along all the uploads so far, so it must not part one from its marks.
-    queueing: Mutex<()>,
+    /// Re-entrant, since a submission runs the caller's callbacks, which may upload.
+    queueing: ReentrantMutex<()>,
 }
 
 /// The record of some work whose results stand or fall together. Its counts wrap.
@@ -242,20 +244,23 @@ impl Gpu {
 
     fn send_in_turn(
         &self,
-        _turn: &MutexGuard<'_, ()>,
+        _turn: &ReentrantMutexGuard<'_, ()>,
         encoder: CommandEncoder,
         signatures: u32,
     ) -> Result<(SubmissionIndex, u32)> {
         let ledger = self.ledger()?;
-        let index = self.catching("a submission", || self.queue().submit([encoder.finish()]))?;
-        if signatures > 0 {
-            // Its pass counts the marks, which frees them.
-            ledger.marks_used.store(0, SeqCst);
+        // Counted first, ahead of any upload by a callback. A signed pass frees the marks.
+        let marks = if signatures > 0 { ledger.marks_used.swap(0, SeqCst) } else { 0 };
+        let sent = ledger.sent.fetch_add(signatures, SeqCst).wrapping_add(signatures);
+        let index = self.catching("a submission", || self.queue().submit([encoder.finish()]));
+        if index.is_err() {
+            ledger.marks_used.fetch_max(marks, SeqCst);
+            ledger.sent.fetch_sub(signatures, SeqCst);
         }
-        Ok((index, ledger.sent.fetch_add(signatures, SeqCst).wrapping_add(signatures)))
+        Ok((index?, sent))
     }
 
-    fn queueing(&self) -> MutexGuard<'_, ()> {
-        self.shared.signing.queueing.lock().unwrap_or_else(PoisonError::into_inner)
+    fn queueing(&self) -> ReentrantMutexGuard<'_, ()> {
+        self.shared.signing.queueing.lock()
     }
 }

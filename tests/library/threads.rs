@@ -80,3 +80,22 @@ fn one_plan_serves_each_threads_tensors() {
         assert_passes(&format!("thread {thread}"), &plan.read(&outputs).unwrap(), &expected);
     });
 }
+
+/// wgpu runs callbacks inside whichever submission comes next, the library's own included.
+#[test]
+fn a_callback_may_upload() {
+    let (gpu, (sender, receiver)) = (gpu(), std::sync::mpsc::channel());
+    let attn = plain();
+    let (_, _, bound) = prepare(gpu, &attn, &upload(gpu, &Shape::new(3, 5).qkv()));
+    gpu.submit(&bound).unwrap();
+    gpu.queue()
+        .on_submitted_work_done(move || sender.send(gpu.upload(vec![1.0f32]).is_ok()).unwrap());
+    let uploaded = loop {
+        gpu.submit(&bound).unwrap();
+        if let Ok(uploaded) = receiver.try_recv() {
+            break uploaded;
+        }
+    };
+    assert!(uploaded);
+    gpu.check_jobs().unwrap();
+}
