@@ -20,7 +20,7 @@ fn keys_at(row: Row, terms: vec4f, keys: vec4u) -> Keys {
     let place = row.place;
     let read = min(keys, vec4u(seg.keys - 1u));
     let scores = bitcast<vec4f>(q_gather(start_of(seg.q, place.batch, place.head, place.query) + read * seg.q.strides.w));
-    let logits = select(logits_of(row, keys, scores, true), vec4f(EMPTY), hides(scores));
+    let logits = select(logits_of(row, keys, scores, true), vec4f(EMPTY), hides(scores, q_F16));
     var of_weights = vec4f(0.0);
 #if D_WEIGHTS
     let bits = v_gather(start_of(seg.v, place.batch, place.head, place.query) + read * seg.v.strides.w);

@@ -141,7 +141,7 @@ fn main(
 #unroll i 4
         let logits = logits_of(rows[i], keys, scores[i], true);
         var visible = (logits != vec4f(EMPTY)) & vec4(first + i < end);
-        if KEY_QUADS == 0u { visible &= !hides(scores[i]); }
+        if KEY_QUADS == 0u { visible &= !hides(scores[i], q_F16); }
         fresh = with_row_added(fresh, rows[i], totals[i], logits, visible);
 #end
         sums = KeySums(sums.mass + fresh.mass, fresh.viewers, fresh.poisoned);

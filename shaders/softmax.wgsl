@@ -14,6 +14,12 @@
 // would take too many registers.
 const AHEAD = LOADS_AHEAD && (out_WIDE || HELD_QUADS <= 8u);
 
+#if IN_PLACE
+const HAS_F16 = false;
+#else
+const HAS_F16 = q_F16;
+#end
+
 // The scores of `keys + offset`. Those past `last` are not read, and come out as anything. The offset
 // is added last, or a compiler would keep all the keys in registers for later.
 fn scores_at(start: u32, keys: vec4u, offset: u32, last: u32) -> vec4f {
@@ -85,10 +91,10 @@ fn main(
         let bits = bitcast<vec4u>(held[i]);
         highest = max(max(max(highest, bits.x), max(bits.y, bits.z)), bits.w);
 #end
-        may_hide &= highest >= bitcast<u32>(-1e38f);
+        may_hide &= highest >= bitcast<u32>(hiding_value(HAS_F16));
         if may_hide {
 #unroll i HELD_QUADS
-            held[i] = select(held[i], vec4f(EMPTY), hides(held[i]));
+            held[i] = select(held[i], vec4f(EMPTY), hides(held[i], HAS_F16));
 #end
         }
     }
@@ -96,7 +102,7 @@ fn main(
 #unroll i HELD_QUADS
     if first_key + i * step < seg.keys {
         if !AHEAD { held[i] = scores_at(start, keys, i * step, last); }
-        let hidden = select(hides(held[i]), bitcast<vec4u>(held[i]) == vec4u(bitcast<u32>(EMPTY)), AHEAD);
+        let hidden = select(hides(held[i], HAS_F16), bitcast<vec4u>(held[i]) == vec4u(bitcast<u32>(EMPTY)), AHEAD);
         held[i] = logits_of(row, keys + i * step, held[i], true);
         if may_hide { held[i] = select(held[i], vec4f(EMPTY), hidden); }
         own.m = max(own.m, largest(held[i]));

@@ -10,6 +10,20 @@ fn statistic(row: u32, bit: u32) -> u32 {
     return q_bits(row + countOneBits(seg.stat_bits & ((1u << bit) - 1u)) * seg.q.strides.w);
 }
 
+fn sees_no_key(batch: u32, head: u32, query: u32) -> bool {
+    return statistic(start_of(seg.q, batch, head, query), 7u) == 0u;
+}
+
+// Queries that stand in the left padding, and see no key, take no position.
+fn first_position(batch: u32, head: u32) -> u32 {
+    let lengths = lengths_of(seg, batch);
+    let padding = left_padding(seg, batch);
+    let in_padding = u32(clamp(i32(padding) - lengths.shift - seg.query_offset, 0, i32(lengths.queries)));
+    var first = 0u;
+    if padding > 0u && in_padding > 0u && sees_no_key(batch, head, in_padding - 1u) { first = in_padding; }
+    return first;
+}
+
 @compute @workgroup_size(THREADS)
 fn main(
     @builtin(workgroup_id) id: vec3u,
@@ -32,8 +46,9 @@ fn main(
     // Of minus the entropy, and of the logit.
     var maxima = vec4f(EMPTY);
     for (var i = thread % lanes; i < select(0u, seg.batch * queries, present); i += lanes) {
-        let place = Place(true, i / queries, head, item % positions + i % queries);
-        if place.query >= lengths_of(seg, place.batch).queries { continue; }
+        var place = Place(true, i / queries, head, item % positions + i % queries);
+        if BY_POSITION { place.query += first_position(place.batch, head); }
+        if place.query >= seg.queries || sees_no_key(place.batch, head, place.query) { continue; }
         let row = start_of(seg.q, place.batch, head, place.query);
         let entropy = split_nan(statistic(row, 0u));
         sums += vec4f(1.0, entropy.y, exp2(entropy.x * LOG2_E), entropy.x);

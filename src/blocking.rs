@@ -89,7 +89,7 @@ impl Attention {
     }
 
     /// The masked softmax of given scores, `[..., Nq, Nk]` or one row, as
-    /// [`Output::weights`]. A score at or below -1e38 hides its key.
+    /// [`Output::weights`]. A score of -1e8 or less, or the lowest of its type, hides its key.
     ///
     /// ```
     /// use attnscope::{Attention, Gpu, Stats};

@@ -27,6 +27,8 @@ struct Segment {
     d_entropy: View,
     d_lse: View,
     ranges: View,
+    floors: View,
+    keys_after_padding: View,
     first_group: u32,
     batch: u32,
     kv_heads: u32,

@@ -16,9 +16,40 @@ fn tamed(x: vec4f) -> vec4f {
     return bitcast<vec4f>(min(bitcast<vec4u>(min(bitcast<vec4i>(x), vec4i(0x7f7fffff))), vec4u(0xff7fffffu)));
 }
 
-// At or below -1e38. A NaN is not.
-fn hides(x: vec4f) -> vec4<bool> {
-    return (job.infinity | 0x80000000u) - bitcast<vec4u>(x) <= vec4u(MINUS_INFINITY_BITS - bitcast<u32>(-1e38f));
+// Floats in order as unsigned numbers, from 0 for -inf. Every NaN ranks above +inf.
+fn ranks(x: vec4f) -> vec4u {
+    let flips = bitcast<vec4u>(bitcast<vec4i>(x) >> vec4u(31u)) | vec4u(0x80000000u);
+    return (bitcast<vec4u>(x) ^ flips) - 0x007fffffu;
+}
+
+// A bias or a given score at or below this hides its key, whatever the others are.
+fn hiding_value(is_f16: bool) -> f32 {
+    return select(-1e8f, -65504.0, is_f16);
+}
+
+// Whether given scores hide their keys. A NaN does not.
+fn hides(x: vec4f, is_f16: bool) -> vec4<bool> {
+    return (job.infinity | 0x80000000u) - bitcast<vec4u>(x) <= vec4u(MINUS_INFINITY_BITS - bitcast<u32>(hiding_value(is_f16)));
+}
+
+fn is_masked(place: Place, keys: vec4u) -> vec4<bool> {
+#if MASK
+    return mask_gather(start_of(seg.mask, place.batch, place.head, place.query) + keys * seg.mask.strides.w) == vec4u(0u);
+#else
+    return vec4(false);
+#end
+}
+
+fn bias_of(place: Place, keys: vec4u) -> vec4f {
+#if BIAS
+    return bitcast<vec4f>(bias_gather(start_of(seg.bias, place.batch, place.head, place.query) + keys * seg.bias.strides.w));
+#else
+    return vec4f(0.0);
+#end
+}
+
+fn is_too_low(row: Row, bias: vec4f) -> vec4<bool> {
+    return vec4(BIAS) & (ranks(bias) <= vec4u(row.floor));
 }
 
 // cap * tanh(z / cap). Drivers' own `tanh` can be NaN above 44, or good to only three digits.
@@ -47,23 +78,13 @@ fn raw_logits(row: Row, keys: vec4u, scores: vec4f, bias: vec4f) -> vec4f {
 // any of the keys.
 fn logits_of(row: Row, keys: vec4u, scores: vec4f, on_edge: bool) -> vec4f {
     var hidden = vec4(false);
-    var bias = vec4f(0.0);
     if on_edge {
-        hidden = (keys >= vec4u(row.end)) | ((keys < vec4u(row.window_start)) & (keys >= vec4u(seg.keep_first)));
+        hidden = (keys >= vec4u(row.end)) | ((keys < vec4u(row.window_start)) & (keys >= vec4u(kept_keys)));
     }
 
-    let place = row.place;
     let columns = min(keys, vec4u(seg.keys - 1u));
-#if MASK
-    let mask_row = start_of(seg.mask, place.batch, place.head, place.query);
-    hidden |= mask_gather(mask_row + columns * seg.mask.strides.w) == vec4u(0u);
-#end
-#if BIAS
-    let bias_row = start_of(seg.bias, place.batch, place.head, place.query);
-    bias = bitcast<vec4f>(bias_gather(bias_row + columns * seg.bias.strides.w));
-    hidden |= hides(bias);
-#end
-
+    let bias = bias_of(row.place, columns);
+    if MASK || BIAS { hidden |= is_masked(row.place, columns) | is_too_low(row, bias); }
     let z = raw_logits(row, keys, scores, bias);
     return select(select(clamp(z, vec4f(EMPTY), vec4f(POISONED)), vec4f(POISONED), is_nan(z)), vec4f(EMPTY), hidden);
 }

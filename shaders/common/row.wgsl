@@ -23,6 +23,8 @@ struct Lengths {
     keys: u32,
     // What the default alignment adds to a query's index.
     shift: i32,
+    // Where the keys that are exempt from the window end, among the segment's.
+    kept: u32,
 }
 
 // FXC takes the result of a function with an early return to differ between threads, and then
@@ -36,7 +38,20 @@ fn length_at(list: u32, batch: u32, most: u32) -> u32 {
 fn lengths_of(s: Segment, batch: u32) -> Lengths {
     let queries = length_at(s.query_lengths, batch, s.total_queries);
     let keys = length_at(s.key_lengths, batch, s.total_keys);
-    return Lengths(queries, keys, select(0, i32(keys) - i32(queries), s.bottom_right != 0u));
+    return Lengths(queries, keys, select(0, i32(keys) - i32(queries), s.bottom_right != 0u), end_of_first(s, batch, s.keep_first));
+}
+
+fn left_padding(s: Segment, batch: u32) -> u32 {
+    var padding = 0u;
+    if s.keys_after_padding.offset != NONE { padding = s.total_keys - small_data[start_of(s.keys_after_padding, batch, 0u, 0u)]; }
+    return padding;
+}
+
+// Where a sequence's first `count` keys after its left padding end, among the segment's keys.
+fn end_of_first(s: Segment, batch: u32, count: u32) -> u32 {
+    var end = count;
+    if HIDING && count > 0u { end += left_padding(s, batch); }
+    return end - min(end, s.first_key);
 }
 
 // How many of the segment's queries are not padding.
@@ -67,7 +82,7 @@ fn first_query_past(s: Segment, lengths: Lengths, count: u32, side: u32, key: u3
 fn queries_that_see(s: Segment, lengths: Lengths, first_key: u32, count: u32) -> vec2u {
     let real = real_queries(s, lengths);
     let begin = first_query_past(s, lengths, real, 1u, first_key);
-    let end = select(first_query_past(s, lengths, real, 0u, first_key + count - 1u), real, first_key < s.keep_first);
+    let end = select(first_query_past(s, lengths, real, 0u, first_key + count - 1u), real, first_key < lengths.kept);
     return vec2u(begin, max(begin, end));
 }
 
@@ -100,7 +115,12 @@ struct Row {
     position: i32,
     slope: f32,
     sharpness: f32,
+    // The rank of the highest bias that hides a key.
+    floor: u32,
 }
+
+// The `kept` of this thread's sequence. `row_at` sets it.
+var<private> kept_keys: u32;
 
 fn row_at(place: Place) -> Row {
     let lengths = lengths_of(seg, place.batch);
@@ -110,5 +130,9 @@ fn row_at(place: Place) -> Row {
     if RING && seg.rings == NONE { position = min(position, i32(seg.last_slot)); }
     var slope = 0.0;
     if ALIBI { slope = bitcast<f32>(small_data[seg.slopes + place.head]); }
-    return Row(place, bounds.x, bounds.y, position, slope, LOG2_E / temperature_of(place));
+    var floor = 0u;
+    if HIDING && seg.floors.offset != NONE { floor = small_data[start_of(seg.floors, place.batch, place.head, place.query)]; }
+    kept_keys = lengths.kept;
+    prefix_keys = end_of_first(seg, place.batch, seg.prefix);
+    return Row(place, bounds.x, bounds.y, position, slope, LOG2_E / temperature_of(place), floor);
 }

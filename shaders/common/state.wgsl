@@ -31,6 +31,8 @@ struct State {
 
 // How many tokens a streaming cache has dropped before these keys.
 var<private> evicted_tokens: u32 = 0u;
+// Where the prefix ends among the segment's keys, before any eviction. `row_at` sets it.
+var<private> prefix_keys: u32;
 
 fn empty_state() -> State {
     return State(EMPTY, 0.0, 0.0, 0.0, NONE, 0.0);
@@ -137,7 +139,7 @@ fn add_visible_keys(state: ptr<function, State>, logits: vec4f, visible: vec4<bo
     let p = select(vec4f(0.0), exp2(d), visible);
     (*state).l += total(p);
     if ENTROPY { (*state).t += total(p * d); }
-    if PREFIX_MASS { (*state).prefix += total(select(vec4f(0.0), p, keys < vec4u(seg.prefix - min(seg.prefix, evicted_tokens)))); }
+    if PREFIX_MASS { (*state).prefix += total(select(vec4f(0.0), p, keys < vec4u(prefix_keys - min(prefix_keys, evicted_tokens)))); }
     if VISIBLE_KEYS { (*state).count += total(vec4f(visible)); }
     if ARGMAX { (*state).argmax = min((*state).argmax, first_key_with((*state).m, logits, keys)); }
     return p;

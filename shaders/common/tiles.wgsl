@@ -55,13 +55,13 @@ fn span_of(s: Segment, work: Work) -> Span {
     let first = key_bounds(s, lengths, first_query);
     let last = key_bounds(s, lengths, max(first_query, last_query));
 
-    let kept = div_ceil(min(s.keep_first, last.y), TILE_KEYS);
+    let kept = div_ceil(min(lengths.kept, last.y), TILE_KEYS);
     let end = div_ceil(last.y, TILE_KEYS);
     let skipped = clamp(first.x / TILE_KEYS, kept, end) - kept;
     let visits = end - skipped;
     let share = div_ceil(visits, s.splits);
     let begin = min(work.split * share, visits);
-    return Span(begin, min(begin + share, visits), kept, skipped, last.x, first.y, s.keep_first, max(last.y, 1u) - 1u);
+    return Span(begin, min(begin + share, visits), kept, skipped, last.x, first.y, lengths.kept, max(last.y, 1u) - 1u);
 }
 
 fn first_key_of(span: Span, visit: u32) -> u32 {

@@ -2,6 +2,7 @@
 
 use super::buffer::Buffer;
 use super::grid::Grid;
+use super::hiding::Hiding;
 use super::simd::Arithmetic;
 use super::view::View;
 use crate::spec::{Problem, Request};
@@ -23,6 +24,7 @@ pub struct Call<'a> {
     pub arithmetic: &'static dyn Arithmetic,
     pub problem: &'a Problem,
     pub inputs: &'a Inputs<Tensor<'a>>,
+    pub hiding: Hiding,
     request: &'a Request<'a>,
 }
 
@@ -36,12 +38,23 @@ pub struct Sight {
 
 impl<'a> Call<'a> {
     pub fn new(arithmetic: &'static dyn Arithmetic, request: &'a Request<'a>) -> Self {
-        Self { arithmetic, problem: &request.problem, inputs: &request.inputs, request }
+        Self::of_problem(arithmetic, request, &request.problem)
+    }
+
+    fn of_problem(
+        arithmetic: &'static dyn Arithmetic,
+        request: &'a Request<'a>,
+        problem: &'a Problem,
+    ) -> Self {
+        let hiding = Hiding::default();
+        let mut call = Self { arithmetic, problem, inputs: &request.inputs, hiding, request };
+        Hiding::find(&mut call);
+        call
     }
 
     /// The same tensors under other options.
     pub fn with_problem(&self, problem: &'a Problem) -> Self {
-        Self { problem, ..*self }
+        Self::of_problem(self.arithmetic, self.request, problem)
     }
 
     /// The query heads of a KV head share tiles, and so their reads of its keys and values.
@@ -100,6 +113,16 @@ impl<'a> Call<'a> {
         self.request.query_length(batch)
     }
 
+    /// Where a sequence's first `count` keys after its left padding end.
+    pub fn end_of_first(&self, batch: usize, count: usize) -> usize {
+        if count == 0 { 0 } else { count.saturating_add(self.hiding.left_padding(batch)) }
+    }
+
+    /// Where the keys that are exempt from the window end.
+    pub fn kept_keys(&self, batch: usize) -> usize {
+        self.end_of_first(batch, self.problem.options.mask.keep_first)
+    }
+
     /// What each query of a sequence sees.
     pub fn sights(&self, batch: usize) -> impl Fn(usize) -> Sight {
         let rule = self.problem.options.mask;
@@ -129,7 +152,7 @@ impl<'a> Call<'a> {
             }
             left.start
         };
-        let is_kept = keys.start < self.problem.options.mask.keep_first;
+        let is_kept = keys.start < self.kept_keys(batch);
         first_where(&|sight| sight.end > keys.start)..first_where(&|sight| {
             sight.window_start >= keys.end && !is_kept
         })
@@ -138,6 +161,7 @@ impl<'a> Call<'a> {
     /// Of `keys`, the kept ones and the window's that any of these sees.
     pub fn seen(
         &self,
+        batch: usize,
         sights: impl IntoIterator<Item = Sight>,
         keys: &Range<usize>,
     ) -> [Range<usize>; 2] {
@@ -145,7 +169,7 @@ impl<'a> Call<'a> {
         let (start, end) = real.fold((usize::MAX, 0), |(start, end), sight| {
             (sight.window_start.min(start), sight.end.max(end))
         });
-        let kept = self.problem.options.mask.keep_first.min(end);
+        let kept = self.kept_keys(batch).min(end);
         let ranges = if start <= kept { [0..0, 0..end] } else { [0..kept, start.min(end)..end] };
         ranges.map(|range| {
             range.start.clamp(keys.start, keys.end)..range.end.clamp(keys.start, keys.end)

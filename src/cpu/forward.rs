@@ -121,7 +121,7 @@ fn add_keys(tile: &Tile<'_>, strip: &mut Strip<'_>, states: &mut [State]) -> [f3
     let (arithmetic, problem) = (tile.call.arithmetic, tile.call.problem);
     let (wanted, first_row) = (problem.stats(), strip.rows.start);
     let first_token = strip.keys.start as u64 + tile.keys.evicted;
-    let in_prefix = (problem.options.prefix as u64)
+    let in_prefix = (tile.call.end_of_first(tile.batch, problem.options.prefix) as u64)
         .saturating_sub(first_token)
         .min(strip.keys.len() as u64) as usize;
 

@@ -10,6 +10,7 @@ mod entropy;
 mod forward;
 mod gradients;
 mod grid;
+mod hiding;
 mod level;
 mod partial;
 mod probes;

@@ -12,25 +12,32 @@ pub fn summarise(call: &Call<'_>, per_row: &[Table]) -> Result<Vec<Table>> {
     let mut tables = results::tables(call.problem, false, call.problem.stats() & Stats::SUMMARIES)?;
     let column =
         |name| per_row.iter().find(|table| table.name == name).expect("implied").as_floats();
-    let lengths = || (0..call.problem.batch()).map(|batch| (batch, call.query_length(batch)));
+    let row_at = |batch, head, query| (batch * heads + head) * queries + query;
     for table in &mut tables {
-        let entropies = column("entropy");
+        let (entropies, visible_keys) = (column("entropy"), column("visible_keys"));
+        let sees_a_key = |row: &usize| visible_keys[*row] != 0.0;
         if table.name == "width_by_position" {
-            for (index, width) in table.as_floats_mut().iter_mut().enumerate() {
-                let sequences = lengths().filter(|&(_, len)| index % queries < len);
-                *width = mean(
-                    sequences.map(|(batch, _)| entropies[batch * heads * queries + index].exp()),
-                );
+            for (head, widths) in table.as_floats_mut().chunks_mut(queries.max(1)).enumerate() {
+                // Queries that stand in the left padding, and see no key, take no position.
+                let rows_of = |batch| {
+                    let [first, end] = [0, queries].map(|query| row_at(batch, head, query));
+                    let after = first + queries_in_padding(call, batch);
+                    (if after > first && sees_a_key(&(after - 1)) { first } else { after })..end
+                };
+                let sequences: Vec<_> = (0..call.problem.batch()).map(rows_of).collect();
+                for (position, width) in widths.iter_mut().enumerate() {
+                    let rows = sequences.iter().filter_map(|rows| rows.clone().nth(position));
+                    *width = mean(rows.filter(sees_a_key).map(|row| entropies[row].exp()));
+                }
             }
             continue;
         }
         for (head, to) in table.as_floats_mut().chunks_mut(HeadSummary::FIELDS).enumerate() {
-            let of_sequence = move |(batch, len)| {
-                (0..len).map(move |query| (batch * heads + head) * queries + query)
-            };
+            let of_sequence = |batch| row_at(batch, head, 0)..row_at(batch, head, queries);
             let real = |name| {
-                let values = column(name);
-                lengths().flat_map(of_sequence).map(|row| values[row])
+                let (values, rows) =
+                    (column(name), (0..call.problem.batch()).flat_map(of_sequence));
+                rows.filter(sees_a_key).map(|row| values[row])
             };
             let sink = f32::from(call.sinks()(head).is_finite());
             let with_a_choice =
@@ -51,6 +58,12 @@ pub fn summarise(call: &Call<'_>, per_row: &[Table]) -> Result<Vec<Table>> {
         }
     }
     Ok(tables)
+}
+
+fn queries_in_padding(call: &Call<'_>, batch: usize) -> usize {
+    let (padding, real) = (call.hiding.left_padding(batch) as i64, call.query_length(batch) as i64);
+    let first_position = call.sights(batch)(0).position;
+    if padding == 0 { 0 } else { (padding - first_position).clamp(0, real) as usize }
 }
 
 /// 0 of nothing.

@@ -8,7 +8,7 @@ use super::call::{Call, Sight};
 use super::grid::Place;
 use super::simd::{Joining, LANES, Product, Shaping, padded};
 use super::view::View;
-use crate::spec::HIDING_VALUE;
+use crate::spec::hiding_value;
 use std::f32::consts::LOG2_E;
 use std::ops::Range;
 
@@ -23,6 +23,8 @@ pub struct Row {
     pub temperature: f32,
     pub sink: f32,
     slope: f32,
+    /// The highest bias that hides a key.
+    floor: f32,
 }
 
 impl Row {
@@ -58,6 +60,7 @@ pub struct Tile<'a> {
     pub rows: Vec<Row>,
     pub q: Buffer,
     pub keys: Keys<'a>,
+    kept_keys: usize,
     scores: Option<View<'a>>,
     mask: Option<View<'a>>,
     bias: Option<View<'a>>,
@@ -91,7 +94,8 @@ impl<'a> Tile<'a> {
             (call.sights(batch), call.sinks(), call.per_head(&inputs.alibi, 0.0));
         let row = |(head, query)| {
             let (sight, temperature) = (sights(query), temperatures(head, query));
-            Row { head, query, sight, temperature, sink: sinks(head), slope: slopes(head) }
+            let floor = call.hiding.floor(batch, head, query);
+            Row { head, query, sight, temperature, sink: sinks(head), slope: slopes(head), floor }
         };
         let rows: Vec<_> = place.each_row().map(row).collect();
 
@@ -107,6 +111,7 @@ impl<'a> Tile<'a> {
                 held: problem.held_keys.clone(),
                 evicted: 0,
             },
+            kept_keys: call.kept_keys(batch),
             scores: call.view(&inputs.scores, batch),
             mask: call.view(&inputs.mask, batch),
             bias: call.view(&inputs.bias, batch),
@@ -218,7 +223,7 @@ impl<'a> Tile<'a> {
     }
 
     fn seen(&self, rows: Range<usize>, keys: &Range<usize>) -> [Range<usize>; 2] {
-        self.call.seen(self.rows[rows].iter().map(|row| row.sight), keys)
+        self.call.seen(self.batch, self.rows[rows].iter().map(|row| row.sight), keys)
     }
 
     /// Joins the mask to the bias, and says whether they leave any key visible.
@@ -236,8 +241,10 @@ impl<'a> Tile<'a> {
                 *bias = if mask == 0.0 { HIDDEN } else { *bias };
             }
         }
-        !(0..rows.len())
-            .all(|row| bias.row(row)[..keys.len()].iter().all(|&bias| bias <= HIDING_VALUE))
+        !self.rows[rows.clone()]
+            .iter()
+            .enumerate()
+            .all(|(index, row)| bias.row(index)[..keys.len()].iter().all(|&bias| bias <= row.floor))
     }
 
     fn shape(
@@ -252,20 +259,24 @@ impl<'a> Tile<'a> {
         let shaping = Shaping {
             given_scale: self.scores.map(|_| problem.scale() as f32),
             softcap: problem.options.softcap,
+            lowest_score: hiding_value(problem.dtype),
             bias,
+            floor: row.floor,
             alibi: inputs
                 .alibi
                 .as_ref()
                 .map(|_| (row.slope, (row.sight.position - keys.start as i64) as i32)),
         };
-        if !matches!(shaping, Shaping { given_scale: None, softcap: None, bias: None, alibi: None })
-        {
+        if !matches!(
+            shaping,
+            Shaping { given_scale: None, softcap: None, bias: None, alibi: None, .. }
+        ) {
             arithmetic.shape(&shaping, logits, slopes);
         }
         let column = |key: usize| key.clamp(keys.start, keys.end) - keys.start;
         let window_start = column(row.sight.window_start);
         let [behind, ahead] = [
-            column(problem.options.mask.keep_first).min(window_start)..window_start,
+            column(self.kept_keys).min(window_start)..window_start,
             column(row.sight.end)..logits.len(),
         ];
         logits[behind].fill(HIDDEN);

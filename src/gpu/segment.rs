@@ -38,6 +38,9 @@ pub struct Segment {
     pub d_lse: View,
     /// Of each KV head's bf16 tensors.
     pub ranges: View,
+    // See `schedule::hiding`.
+    pub floors: View,
+    pub keys_after_padding: View,
     /// The first of the dispatch's workgroups that works on this segment.
     pub first_group: u32,
 
@@ -76,7 +79,7 @@ pub struct Segment {
     /// From a query's index to the start of its window.
     pub behind: i32,
 
-    // Counted from `first_key`.
+    // Counted from the end of the left padding.
     pub keep_first: u32,
     pub prefix: u32,
 
@@ -156,7 +159,7 @@ mod tests {
         macro_rules! fields {
             ($($field:ident)*) => { on_host.extend([$((stringify!($field), offset_of!(Segment, $field))),*]) };
         }
-        fields!(temperatures d_entropy d_lse ranges first_group batch kv_heads group queries keys first_query first_key total_queries
+        fields!(temperatures d_entropy d_lse ranges floors keys_after_padding first_group batch kv_heads group queries keys first_query first_key total_queries
             total_keys splits lanes mode stat_bits key_lengths query_lengths sinks slopes bottom_right
             query_offset ahead behind keep_first prefix scale softcap temperature sink slack head_dim value_dim
             accumulates cells_down cells_across first_cell_down first_cell_across own_cells_down

@@ -44,7 +44,7 @@ pub fn of_row(row: &Row<'_>, problem: &Problem) -> State {
                 state.count += 1.0;
                 state.l += d.exp();
                 state.t += d.exp() * d;
-                state.prefix += if key.index < problem.options.prefix { d.exp() } else { 0.0 };
+                state.prefix += if key.index < row.prefix_end { d.exp() } else { 0.0 };
                 for (sum, &value) in state.values.iter_mut().zip(key.value.iter().flatten()) {
                     *sum += d.exp() * f64::from(value);
                 }

@@ -9,6 +9,7 @@ mod rows;
 mod softmax;
 mod stream;
 mod summary;
+mod visibility;
 
 pub(crate) use precision::Precision;
 pub(crate) use results::Results;

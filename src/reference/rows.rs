@@ -2,8 +2,9 @@
 
 use super::Precision;
 use super::gradients::Incoming;
-use crate::spec::{HIDING_VALUE, Operation, Problem, Request};
-use crate::{Inputs, Tensor};
+use super::visibility::Visibility;
+use crate::spec::{Problem, Request};
+use crate::{DType, Inputs, Tensor};
 use ndarray::{ArrayD, ArrayView1, ArrayView2, ArrayViewD, Axis};
 
 pub struct Row<'a> {
@@ -11,6 +12,8 @@ pub struct Row<'a> {
     pub temperature: f64,
     /// -inf without a sink.
     pub sink: f64,
+    /// The keys before this one count towards `prefix_mass`.
+    pub prefix_end: usize,
 }
 
 pub struct Key<'a> {
@@ -28,6 +31,9 @@ pub struct Rows<'a> {
     inputs: Inputs<(ArrayD<f32>, Vec<usize>)>,
     key_lengths: Vec<i64>,
     query_lengths: Vec<i64>,
+    bias_type: Option<DType>,
+    /// Of each sequence, or empty without `mask` and `bias`.
+    left_paddings: Vec<usize>,
     precision: Precision,
 }
 
@@ -69,7 +75,8 @@ impl Shaping<'_> {
     pub fn row<'k>(&self, keys: impl Iterator<Item = Key<'k>>) -> Row<'k> {
         // A logit of -inf weighs nothing, even as the only one.
         let visible = keys.filter(|key| key.logit as f32 != f32::NEG_INFINITY).collect();
-        Row { visible, temperature: self.temperature, sink: self.sink }
+        let prefix_end = self.problem.options.prefix;
+        Row { visible, temperature: self.temperature, sink: self.sink, prefix_end }
     }
 }
 
@@ -86,14 +93,20 @@ impl<'a> Rows<'a> {
             }
             None => Vec::new(),
         };
-        Self {
+        let mut rows = Self {
             problem,
             inputs: inputs
                 .map(|tensor| (tensor.without_repeats().to_f32(), tensor.shape().to_vec())),
             key_lengths: lengths(&inputs.key_lengths),
             query_lengths: lengths(&inputs.query_lengths),
+            bias_type: inputs.bias.as_ref().map(Tensor::dtype),
+            left_paddings: Vec::new(),
             precision,
+        };
+        if (inputs.mask.is_some() || inputs.bias.is_some()) && problem.keys > 0 {
+            rows.left_paddings = (0..problem.batch()).map(|b| rows.find_left_padding(b)).collect();
         }
+        rows
     }
 
     /// Row `index` of `q`, `scores` or `weights`.
@@ -125,16 +138,61 @@ impl<'a> Rows<'a> {
         }
     }
 
+    pub fn left_padding(&self, batch: usize) -> usize {
+        self.left_paddings.get(batch).map_or(0, |&keys| keys)
+    }
+
+    /// The first keys that `mask` or `bias` hides from all of a sequence's queries.
+    fn find_left_padding(&self, batch: usize) -> usize {
+        let rows = self.problem.heads * self.problem.queries;
+        let real = (batch * rows..(batch + 1) * rows).map(|index| self.visibility(index, 0));
+        let first_keys = real.filter(|row| row.is_real).filter_map(|row| row.first_unmasked_key());
+        first_keys.min().unwrap_or(self.problem.keys)
+    }
+
+    /// Where the row's query stands among the keys.
+    pub fn position(&self, index: usize) -> i64 {
+        let (query, [query_length, key_length]) =
+            (index % self.problem.queries, self.lengths(index));
+        query as i64 + self.problem.options.mask.query_offset.unwrap_or(key_length - query_length)
+    }
+
+    fn batch_of(&self, index: usize) -> usize {
+        index / (self.problem.heads * self.problem.queries)
+    }
+
+    /// Of the queries and the keys of the row's sequence.
+    fn lengths(&self, index: usize) -> [i64; 2] {
+        [(&self.query_lengths, self.problem.queries), (&self.key_lengths, self.problem.keys)]
+            .map(|(given, all)| given.get(self.batch_of(index)).map_or(all as i64, |&n| n))
+    }
+
+    /// With the keys before `kept` exempt from the window.
+    fn visibility(&self, index: usize, kept: usize) -> Visibility {
+        let (Self { problem, inputs, .. }, place) = (self, self.place(index));
+        let lane = |tensor: &Option<_>| {
+            tensor.as_ref().map(|tensor| select(tensor, &place, 1).iter().copied().collect())
+        };
+        let [query_length, key_length] = self.lengths(index);
+        Visibility {
+            rule: problem.options.mask.keep_first(kept),
+            is_real: ((index % problem.queries) as i64) < query_length,
+            position: self.position(index),
+            keys: problem.keys,
+            key_length: key_length as usize,
+            mask: lane(&inputs.mask),
+            bias: lane(&inputs.bias).zip(self.bias_type),
+            scores: lane(&inputs.scores).map(|scores| (scores, problem.dtype)),
+        }
+    }
+
     pub fn row(&self, index: usize) -> Row<'_> {
         let Self { problem, inputs, precision, .. } = self;
-        let rule = &problem.options.mask;
         let place = self.place(index);
-        let (batch_axes, &[head, query]) = place.split_last_chunk().expect("two axes");
-        let batch = index / (problem.heads * problem.queries);
-
-        let key_length = self.key_lengths.get(batch).map_or(problem.keys as i64, |&n| n);
-        let query_length = self.query_lengths.get(batch).map_or(problem.queries as i64, |&n| n);
-        let position = query as i64 + rule.query_offset.unwrap_or(key_length - query_length);
+        let (batch_axes, &[head, _]) = place.split_last_chunk().expect("two axes");
+        let padding = self.left_padding(self.batch_of(index));
+        let after_padding = |keys: usize| if keys == 0 { 0 } else { keys.saturating_add(padding) };
+        let visibility = self.visibility(index, after_padding(problem.options.mask.keep_first));
 
         let kv_place = [batch_axes, &[head / problem.group()]].concat();
         let [k, v] = [&inputs.k, &inputs.v].map(|tensor| {
@@ -143,25 +201,9 @@ impl<'a> Rows<'a> {
                 matrix.into_dimensionality().expect("rank 2")
             })
         });
-        let [mask, bias] = [&inputs.mask, &inputs.bias].map(|tensor| {
-            let lane = tensor.as_ref().map(|tensor| select(tensor, &place, 1));
-            lane.map(|lane| lane.iter().copied().collect::<Vec<_>>())
-        });
-        let of_key =
-            |lane: &Option<Vec<f32>>, j: usize| lane.as_ref().map(|lane| lane[j % lane.len()]);
         let shaping = self.shaping(index);
         let first = self.first_input(index);
 
-        let is_visible = |j: usize| {
-            let behind = i128::from(position) - j as i128;
-            (query as i64) < query_length
-                && (j as i64) < key_length
-                && rule.lookahead.is_none_or(|keys| -behind <= keys as i128)
-                && rule.window.is_none_or(|keys| behind < keys as i128 || j < rule.keep_first)
-                && of_key(&mask, j) != Some(0.0)
-                && !of_key(&bias, j).is_some_and(|bias| bias <= HIDING_VALUE)
-                && !(problem.operation == Operation::Softmax && first[j] <= HIDING_VALUE.into())
-        };
         let key = |j: usize| {
             let held = j - problem.held_keys.start;
             let score = match &k {
@@ -170,11 +212,12 @@ impl<'a> Rows<'a> {
                 }
                 None => first[j],
             };
-            let distance = (position - j as i64).abs() as f64;
+            let distance = (visibility.position - j as i64).abs() as f64;
             let value = v.map(|v| v.index_axis_move(Axis(0), held));
-            shaping.key(j, score, of_key(&bias, j), distance, value)
+            shaping.key(j, score, visibility.bias(j), distance, value)
         };
-        shaping.row(problem.held_keys.clone().filter(|&j| is_visible(j)).map(key))
+        let visible = visibility.visible_among(problem.held_keys.clone());
+        Row { prefix_end: after_padding(problem.options.prefix), ..shaping.row(visible.map(key)) }
     }
 
     pub fn shaping(&self, index: usize) -> Shaping<'a> {

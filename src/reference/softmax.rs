@@ -46,7 +46,7 @@ pub fn attend(row: &Row<'_>, problem: &Problem, precision: Precision) -> RowResu
     }
     result.max_weight = best.map_or(0.0, |best| weights[best]);
     result.argmax = best.map(|best| keys[best].index);
-    let in_prefix = weighted().filter(|(key, _)| key.index < problem.options.prefix);
+    let in_prefix = weighted().filter(|(key, _)| key.index < row.prefix_end);
     result.prefix_mass = precision.sum(in_prefix.map(|(_, &p)| p));
     for (key, &p) in weighted() {
         if let Some(weight) = result.weights.get_mut(key.index) {

@@ -18,20 +18,32 @@ pub fn summarise(request: &Request<'_>, rows: &Rows<'_>, results: &mut Results) 
     let (mut summaries, mut widths) = (Vec::new(), Vec::new());
 
     for head in (0..problem.heads).filter(|_| problem.stats().intersects(Stats::SUMMARIES)) {
-        let at_position = |query| {
-            (0..problem.batch())
-                .map(move |batch| row_at(batch, head, query))
-                .filter(|&row| !request.is_padding(row))
+        let sees_a_key = |row: &usize| of("visible_keys", *row) != 0.0;
+        // Queries that stand in the left padding, and see no key, take no position.
+        let with_a_position = |batch| {
+            let mut all: Vec<_> = (0..problem.queries).map(|at| row_at(batch, head, at)).collect();
+            let padding = rows.left_padding(batch) as i64;
+            let in_padding = |row: &&usize| {
+                padding > 0 && rows.position(**row) < padding && !request.is_padding(**row)
+            };
+            let count = all.iter().take_while(in_padding).count();
+            if !all[..count].last().is_some_and(sees_a_key) {
+                all.drain(..count);
+            }
+            all
         };
+        let sequences: Vec<_> = (0..problem.batch()).map(with_a_position).collect();
         let width = |row| of("entropy", row).exp();
-        widths.extend(
-            (0..problem.queries).map(|query| mean(at_position(query).map(width).collect())),
-        );
+        for position in 0..problem.queries {
+            let at_position = sequences.iter().filter_map(|rows| rows.get(position).copied());
+            widths.push(mean(at_position.filter(sees_a_key).map(width).collect()));
+        }
         if !problem.stats().contains(Stats::HEAD_SUMMARY) {
             continue;
         }
 
-        let real: Vec<_> = (0..problem.queries).flat_map(at_position).collect();
+        let of_sequence = |batch| row_at(batch, head, 0)..row_at(batch, head, problem.queries);
+        let real: Vec<_> = (0..problem.batch()).flat_map(of_sequence).filter(sees_a_key).collect();
         let all = |name| real.iter().map(|&row| of(name, row)).collect::<Vec<_>>();
         let sink = f64::from(rows.sink_of(head) > f64::NEG_INFINITY);
         let with_a_choice = real.iter().filter(|&&row| of("visible_keys", row) >= 2.0);

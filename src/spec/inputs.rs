@@ -95,7 +95,8 @@ inputs! {
     /// Which keys each query may see; **true is visible**. It broadcasts to `[B, H, Nq, Nk]`, and
     /// is bool, or i32 with 0 for hidden.
     mask,
-    /// Added to the scores. It broadcasts to `[B, H, Nq, Nk]`; -1e38 or below hides the key.
+    /// Added to the scores. It broadcasts to `[B, H, Nq, Nk]`. It hides a key if it is -1e8 or
+    /// less, the lowest number of its type, or 9,000 below the largest that the query otherwise sees.
     bias,
     /// Temperatures above 0 that broadcast to `[B, H, Nq]`: one per head is `[H, 1]`.
     temperature,

@@ -44,7 +44,8 @@ impl Mask {
         Self { window: Some(keys), ..self }
     }
 
-    /// Exempts the first `keys` keys from the window.
+    /// Exempts the first `keys` keys from the window. They count from the end of any left padding:
+    /// the keys at a sequence's start that `mask` or `bias` hides from all its queries.
     pub fn keep_first(self, keys: usize) -> Self {
         Self { keep_first: keys, ..self }
     }

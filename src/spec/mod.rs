@@ -39,5 +39,10 @@ pub(crate) use problem::{Operation, Problem};
 pub(crate) use tensor::{Data, each_array};
 pub(crate) use values::Request;
 
-/// A bias or a given score at or below this hides its key.
-pub(crate) const HIDING_VALUE: f32 = -1e38;
+/// A bias this far below the largest that its query otherwise sees hides its key.
+pub(crate) const HIDING_GAP: f32 = 9000.0;
+
+/// A bias or a given score of this type hides its key at or below this, whatever the others are.
+pub(crate) fn hiding_value(dtype: DType) -> f32 {
+    if dtype == DType::F16 { half::f16::MIN.to_f32() } else { -1e8 }
+}

@@ -128,6 +128,16 @@ impl Problem {
         self.options.stats
     }
 
+    /// Whether some first keys are exempt from a window.
+    pub fn keeps_first_keys(&self) -> bool {
+        self.options.mask.window.is_some() && self.options.mask.keep_first > 0
+    }
+
+    /// Whether any result depends on where a sequence's left padding ends.
+    pub fn counts_from_first_key(&self) -> bool {
+        self.keeps_first_keys() || self.stats().intersects(Stats::PREFIX_MASS | Stats::SUMMARIES)
+    }
+
     pub fn scale(&self) -> f64 {
         self.options.scale.map_or(1.0 / (self.head_dim.max(1) as f64).sqrt(), f64::from)
     }

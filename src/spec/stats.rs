@@ -81,10 +81,10 @@ impl Stats {
     /// With those that its summaries are made from.
     pub(crate) fn with_ingredients(mut self) -> Self {
         if self.intersects(Self::SUMMARIES) {
-            self |= Self::ENTROPY;
+            self |= Self::ENTROPY | Self::VISIBLE_KEYS;
         }
         if self.contains(Self::HEAD_SUMMARY) {
-            self |= Self::MAX_LOGIT | Self::SINK_MASS | Self::PREFIX_MASS | Self::VISIBLE_KEYS;
+            self |= Self::MAX_LOGIT | Self::SINK_MASS | Self::PREFIX_MASS;
         }
         self
     }

@@ -2,8 +2,8 @@
 
 use ndarray::ArrayViewD;
 
-/// One head's rows over the whole batch, padded queries left out, from
-/// [`Stats::HEAD_SUMMARY`](crate::Stats::HEAD_SUMMARY).
+/// One head's rows over the whole batch, from [`Stats::HEAD_SUMMARY`](crate::Stats::HEAD_SUMMARY).
+/// Rows that see no key, such as padded queries, are left out.
 ///
 /// One NaN row makes every field but `queries` NaN. With no queries, every field is 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -24,7 +24,8 @@ pub struct HeadSummary {
     pub max_logit: f32,
     /// The mean weight on the sink.
     pub sink_mass: f32,
-    /// The mean weight on the first [`prefix`](crate::Attention::prefix) keys.
+    /// The mean weight on the first [`prefix`](crate::Attention::prefix) keys after any left
+    /// padding.
     pub prefix_mass: f32,
 }
 

@@ -133,10 +133,10 @@ fn logits_of_180_000_keep_entropy_and_weights_exact() {
 }
 
 #[test]
-fn a_given_score_at_or_below_minus_1e38_hides_its_key_before_any_softcap() {
+fn a_given_score_at_or_below_minus_1e8_hides_its_key_before_any_softcap() {
     for (queries, keys) in LENGTHS.into_iter().chain([(1, 2)]) {
         for attn in [Attention::new(), Attention::new().softcap(50.0)] {
-            for score in [-INFINITY, -1e38] {
+            for score in [-INFINITY, -1e8] {
                 let inputs = Inputs::from_scores(Array2::from_elem((queries, keys), score));
                 assert_no_key_is_seen(
                     &run_everywhere(&attn.clone().stats(WITH_WEIGHTS), &inputs),

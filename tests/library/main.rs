@@ -15,6 +15,7 @@ mod edge_cases;
 mod engine;
 mod errors;
 mod faults;
+mod finite_masks;
 mod gradients;
 mod independent_values;
 mod long_jobs;

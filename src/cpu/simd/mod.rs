@@ -56,6 +56,10 @@ pub struct Shaping<'a> {
     pub softcap: Option<f32>,
     /// With -inf for a hidden key.
     pub bias: Option<&'a [f32]>,
+    /// A bias at or below this hides its key.
+    pub floor: f32,
+    /// So does a given score at or below this.
+    pub lowest_score: f32,
     /// The slope, and the query's position less the first key's.
     pub alibi: Option<(f32, i32)>,
 }

@@ -2,7 +2,6 @@
 
 use super::functions::{bounded, exp2, ln, tanh};
 use super::{Differentiation, Shaping, Weighing};
-use crate::spec::HIDING_VALUE;
 use fearless_simd::prelude::*;
 
 const HIDDEN: f32 = f32::NEG_INFINITY;
@@ -34,9 +33,9 @@ pub fn shape<S: Simd>(simd: S, shaping: &Shaping<'_>, scores: &mut [f32], slopes
             let distance = in_vector + (vector * lanes) as i32 - position;
             z -= distance.to_float::<S::f32s>().abs() * slope;
         }
-        z = bias.simd_le(HIDING_VALUE).select(hidden, z);
+        z = bias.simd_le(shaping.floor).select(hidden, z);
         if shaping.given_scale.is_some() {
-            z = score.simd_le(HIDING_VALUE).select(hidden, z);
+            z = score.simd_le(shaping.lowest_score).select(hidden, z);
         }
         z.store_slice(place);
     }

@@ -142,7 +142,7 @@ impl<'a> Backward<'a> {
             block.rows(),
             call.problem.keys,
         );
-        dispatch.constants.retain(|(name, _)| *name != "ALIBI");
+        dispatch.constants.retain(|(name, _)| !["ALIBI", "HIDING"].contains(name));
         dispatch.constants.extend(call.option_constants());
         dispatch.constants.push(("D_WEIGHTS", Flag(d_weights.is_some())));
         dispatch

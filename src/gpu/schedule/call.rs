@@ -2,6 +2,7 @@
 
 use super::block::Block;
 use super::cache::Ring;
+use super::hiding::Hiding;
 use super::operand::{BufferId, Operand, Placed};
 use super::step::{Dispatch, Slot};
 use crate::gpu::Outputs;
@@ -36,6 +37,7 @@ pub struct Call<'a> {
     pub ring: Option<Ring>,
     /// `[batch, kv_heads, 1, 6]`, where bf16 runs on f16 matrices.
     pub ranges: Option<Operand>,
+    pub hiding: Hiding,
     /// 0 where no values are summed.
     pub value_dim: usize,
     /// What to keep track of. The in-place softmax after attention needs none.
@@ -79,6 +81,7 @@ impl<'a> Call<'a> {
             keeps_record: false,
             ring: None,
             ranges: None,
+            hiding: Hiding::default(),
             totals: None,
             first: per_query(inputs.first().map(|(_, first)| first), None),
             k: per_key(inputs.k.as_ref(), problem.head_dim),
@@ -201,6 +204,7 @@ impl<'a> Call<'a> {
         let mut constants = merged.state_constants();
         constants.extend([
             ("ALIBI", Flag(false)),
+            ("HIDING", Flag(false)),
             ("SUBGROUPS", Flag(false)),
             ("THREADS", Count(merge::THREADS as u32)),
         ]);
@@ -232,7 +236,8 @@ impl<'a> Call<'a> {
         const THREADS: usize = 256;
         let lanes = terms.div_ceil(16).next_power_of_two().min(THREADS);
         let mut constants = self.without_results().state_constants();
-        constants.extend([("ALIBI", Flag(false)), ("THREADS", Count(THREADS as u32))]);
+        constants.extend(["ALIBI", "HIDING"].map(|name| (name, Flag(false))));
+        constants.push(("THREADS", Count(THREADS as u32)));
         operands.push(self.small_slot());
         let segment =
             Segment { lanes: lanes as u32, ..self.segment(block, &self.problem.held_keys) };
@@ -259,10 +264,12 @@ impl<'a> Call<'a> {
     }
 
     /// Offsets count from the buffer's start, so it is bound from there.
-    fn small_slot(&self) -> Slot {
+    pub fn small_slot(&self) -> Slot {
         let lists =
             self.small.iter().map(|(_, list)| *list).chain(self.ring.and_then(|ring| ring.starts));
-        let bytes = lists.chain(self.ranges).map(|list| list.start + list.bytes()).max();
+        let found = [self.ranges, self.hiding.floors, self.hiding.keys_after_padding];
+        let bytes =
+            lists.chain(found.into_iter().flatten()).map(|list| list.start + list.bytes()).max();
         Slot::of_rows(
             Role::Small,
             Operand::dense(BufferId::Small, 0, [1, 1, 1, bytes.unwrap_or(0) as usize / 4]),
@@ -275,12 +282,13 @@ impl<'a> Call<'a> {
             ("SOFTCAP", Flag(self.problem.options.softcap.is_some())),
             ("MASK", Flag(self.mask.is_some())),
             ("BIAS", Flag(self.bias.is_some())),
+            ("HIDING", Flag(self.hiding.floors.or(self.hiding.keys_after_padding).is_some())),
             ("IN_PLACE", Flag(self.first.is_none())),
             ("KEY_QUADS", Count(self.k.map_or(0, |k| k.shape[3].div_ceil(4) as u32))),
         ]
     }
 
-    fn state_constants(&self) -> Constants {
+    pub fn state_constants(&self) -> Constants {
         vec![
             ("ENTROPY", Flag(self.wanted.contains(Stats::ENTROPY))),
             ("ARGMAX", Flag(self.wanted.contains(Stats::ARGMAX))),

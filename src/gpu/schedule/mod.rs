@@ -7,6 +7,7 @@ mod call;
 mod columns;
 mod fit;
 mod forward;
+mod hiding;
 mod operand;
 mod options;
 mod passes;
@@ -90,6 +91,10 @@ pub fn lower(hardware: &Hardware, tasks: &[Task<'_>], goal: &Goal) -> Result<Sch
             };
             calls.push(Placement { call, task, outer, saved });
         }
+    }
+    queue.end_wave();
+    for Placement { call, .. } in &mut calls {
+        hiding::find(&mut queue, call)?;
     }
     queue.end_wave();
 

@@ -35,6 +35,8 @@ pub enum Kept {
     Terms,
     /// Of the sink's and the temperature's gradients.
     Shares,
+    /// Of `hiding`, on their way to the small inputs.
+    Findings,
 }
 
 /// One of the caller's tensors.

@@ -16,7 +16,8 @@ impl Call<'_> {
         let offset = |list| view(list).map_or(NONE, |view| view.offset);
         let absent = View { offset: NONE, ..View::default() };
         let per_row = |small| view(small).unwrap_or(absent);
-        let from_first_key = |key: usize| key.saturating_sub(keys.start).min(keys.len()) as u32;
+        // With room for the left padding to be added.
+        let first_keys = |count: usize| count.min(3 << 30) as u32;
         let (behind, ahead) = reach_from_query(problem);
         Segment {
             temperatures: per_row(small.temperature),
@@ -24,6 +25,8 @@ impl Call<'_> {
             d_lse: per_row(small.d_lse),
             ranges: (self.ranges)
                 .map_or(absent, |ranges| view_of(&ranges.part(block.key_rows(0..1, 6)), 0)),
+            floors: per_row(self.hiding.floors),
+            keys_after_padding: per_row(self.hiding.keys_after_padding),
             batch: block.batch.len() as u32,
             kv_heads: block.kv_heads().len() as u32,
             group: block.heads.len().min(block.group) as u32,
@@ -42,8 +45,8 @@ impl Call<'_> {
             query_offset: rule.query_offset.unwrap_or(0) as i32,
             ahead,
             behind,
-            keep_first: from_first_key(rule.keep_first),
-            prefix: options.prefix.saturating_sub(keys.start).min(u32::MAX as usize) as u32,
+            keep_first: first_keys(rule.keep_first),
+            prefix: first_keys(options.prefix),
             scale: problem.scale() as f32,
             softcap: options.softcap.unwrap_or(1.0),
             temperature: options.temperature.unwrap_or(1.0),

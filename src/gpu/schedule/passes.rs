@@ -175,7 +175,8 @@ pub fn weights_in_ranges(
 fn with_scores<'a>(queue: &mut Queue<'_>, calls: &[Call<'a>]) -> Result<Vec<Call<'a>>> {
     let calls = calls.iter().filter(|call| call.problem.keys > 0);
     for call in calls.clone().filter(|call| call.k.is_some()) {
-        let products = Call { mask: None, bias: None, ..call.clone() };
+        let mut products = Call { mask: None, bias: None, ..call.clone() };
+        products.hiding.floors = None;
         each_pair(queue, &products, &softmax::scores_launcher(), None)?;
     }
     queue.end_wave();

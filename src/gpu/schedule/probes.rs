@@ -7,7 +7,7 @@ use super::operand::{BufferId, Kept, Operand, STRIP_BYTES};
 use super::queue::Queue;
 use super::step::{Dispatch, Slot};
 use super::strip::{Lengths, StripKeys};
-use super::{Task, passes, search};
+use super::{Task, hiding, passes, search};
 use crate::gpu::shader::{Role, source};
 use crate::spec::{Probe, record};
 use crate::{Error, Result};
@@ -40,7 +40,10 @@ pub fn lower(
             })
         }
         Probe::Variation(other) => {
-            let calls = [&call, &Call { problem: other, ..call.clone() }];
+            let mut other = Call { problem: other, ..call.clone() };
+            hiding::find(queue, &mut other)?;
+            queue.end_wave();
+            let calls = [&call, &other];
             let per_row = result.operand(&[], call.block.shape(1));
             in_strips(queue, calls, lengths, |block, keys, [a, b]| {
                 let slots = [(Role::Q, a), (Role::K, b), (Role::Out, block.rows_of(per_row))];
@@ -84,11 +87,12 @@ fn in_strips<const N: usize>(
     lengths: &[Lengths],
     consume: impl Fn(&Block, &StripKeys, [Operand; N]) -> Vec<Dispatch>,
 ) -> Result<()> {
-    let (hardware, problems) = (queue.hardware, calls.map(|call| call.problem));
+    let (hardware, total) = (queue.hardware, calls[0].problem.keys);
+    let rules = calls.map(|call| call.problem.options.mask.keep_first(call.most_kept_keys()));
     let room = STRIP_BYTES.min(hardware.binding_bytes() - hardware.alignment());
-    let row_bytes = 4 * problems[0].keys as u64;
+    let row_bytes = 4 * total as u64;
     Error::check_limit("a row of weights, in bytes,", row_bytes, "strip_bytes", room)?;
-    let keys_of = |block: &Block| StripKeys::seen_by(block, &problems, lengths);
+    let keys_of = |block: &Block| StripKeys::seen_by(block, total, &rules, lengths);
     let pairs = |block: &Block| block.rows() as u64 * keys_of(block).columns().max(1) as u64;
     let strips = |block: &Block, keys: &StripKeys| {
         let shape = block.shape(keys.columns());

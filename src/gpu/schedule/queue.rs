@@ -16,7 +16,7 @@ pub struct Queue<'a> {
     stages: Vec<Vec<Step>>,
     in_use: [u64; 2],
     small_bytes: u64,
-    kept_bytes: [u64; 4],
+    kept_bytes: [u64; 5],
     schedule: Schedule,
 }
 
@@ -36,7 +36,7 @@ impl<'a> Queue<'a> {
             stages: Vec::new(),
             in_use: [0; 2],
             small_bytes: 0,
-            kept_bytes: [0; 4],
+            kept_bytes: [0; 5],
             schedule,
         }
     }

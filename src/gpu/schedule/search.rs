@@ -28,7 +28,7 @@ pub fn lower(queue: &mut Queue<'_>, call: &Call<'_>, task: &Task<'_>, target: f3
         let slots = [(Role::Q, records), (Role::Out, out), (Role::Stats, stats)];
         let slots = slots.map(|(role, operand)| Slot::of_rows(role, block.rows_of(operand)));
         // It reads no small input, and binding those would overlap the temperatures.
-        let bare = Call { small: Default::default(), ..call.clone() };
+        let bare = Call { small: Default::default(), hiding: Default::default(), ..call.clone() };
         let mut dispatch = bare.reduction(source!("search"), block, slots.into(), block.rows(), 1);
         let millionths = |x: f32| Count((x * 1e6).round() as u32);
         dispatch.constants.extend([

@@ -46,7 +46,7 @@ pub fn gather(
     Ok(gathered)
 }
 
-fn copy(from: Operand, to: Operand) -> Dispatch {
+pub fn copy(from: Operand, to: Operand) -> Dispatch {
     let [batch, kv_heads, queries, _] = from.shape.map(|len| len as u32);
     Dispatch {
         source: source!("gather"),

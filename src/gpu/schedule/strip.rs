@@ -2,7 +2,7 @@
 
 use super::block::Block;
 use super::operand::Operand;
-use crate::spec::Problem;
+use crate::Mask;
 use std::ops::Range;
 
 /// Ranges start and end on multiples of this where they can, so that rows are read in fours.
@@ -21,13 +21,12 @@ pub struct StripKeys {
 pub type Lengths = [usize; 2];
 
 impl StripKeys {
-    /// For these problems together. `lengths` has an entry for each sequence.
-    pub fn seen_by(block: &Block, problems: &[&Problem], lengths: &[Lengths]) -> Self {
-        let total = problems[0].keys;
+    /// Of `total` keys, under these rules together. `lengths` has an entry for each sequence.
+    pub fn seen_by(block: &Block, total: usize, rules: &[Mask], lengths: &[Lengths]) -> Self {
         let (mut kept, mut start, mut end) = (0, total, 0);
         for &[queries, keys] in &lengths[block.batch.clone()] {
             let real = block.queries.start..block.queries.end.min(queries);
-            for rule in problems.iter().map(|p| &p.options.mask).filter(|_| !real.is_empty()) {
+            for rule in rules.iter().filter(|_| !real.is_empty()) {
                 let offset = rule.query_offset.map_or(keys as i128 - queries as i128, i128::from);
                 let key = |from_query: i128| (offset + from_query).clamp(0, keys as i128) as usize;
                 let first = rule.window.map_or(0, |w| key(real.start as i128 + 1 - w as i128));
@@ -60,11 +59,9 @@ impl StripKeys {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Attention, DType, Inputs, Layout, Mask};
 
     #[test]
     fn a_strip_has_the_keys_that_its_rows_see_and_few_others() {
-        let scores = Inputs::from_scores(Layout::new(DType::F32, &[1, 1, 8192, 8192]));
         let block = Block { batch: 0..1, heads: 0..1, queries: 4096..4352, group: 1 };
         let streaming = Mask::causal().window(129).keep_first(3);
         for (masks, lengths, kept, band) in [
@@ -77,9 +74,7 @@ mod tests {
             (&[streaming], [4200, 5200], 4, 4968..5200),
             (&[Mask::none()], [4096, 8192], 0, 0..4),
         ] {
-            let problem = |mask: &Mask| Problem::new(&Attention::new().mask(*mask), &scores);
-            let problems: Vec<_> = masks.iter().map(|mask| problem(mask).unwrap()).collect();
-            let found = StripKeys::seen_by(&block, &Vec::from_iter(&problems), &[lengths]);
+            let found = StripKeys::seen_by(&block, 8192, masks, &[lengths]);
             assert_eq!(found, StripKeys { kept, band }, "{masks:?}, {lengths:?}");
         }
     }

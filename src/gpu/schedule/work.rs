@@ -26,9 +26,18 @@ impl Call<'_> {
     pub fn keys_in_reach(&self, keys: usize, [rows, tile]: [usize; 2]) -> usize {
         let rule = &self.problem.options.mask;
         let band = rule.window.zip(rule.lookahead).map_or(keys, |(window, ahead)| {
-            [ahead, rule.keep_first, rows, 3 * tile].into_iter().fold(window, usize::saturating_add)
+            [ahead, self.most_kept_keys(), rows, 3 * tile]
+                .into_iter()
+                .fold(window, usize::saturating_add)
         });
         keys.min(band)
+    }
+
+    /// How far the keys that are exempt from the window may reach. Only the device knows the padding.
+    pub fn most_kept_keys(&self) -> usize {
+        let may_be_padded =
+            self.problem.keeps_first_keys() && self.hiding.keys_after_padding.is_some();
+        if may_be_padded { self.problem.keys } else { self.problem.options.mask.keep_first }
     }
 
     pub fn work_of_a_pair(&self) -> u64 {

@@ -22,8 +22,8 @@ const BAR_CELLS: usize = 48;
 /// Take the masked softmax of given scores
 ///
 /// The input holds scores [..., Nq, Nk], or one row; a lone .npy file needs no name. A score at or
-/// below -1e38 hides its key. The input may also hold mask (true is visible), bias, temperature,
-/// sink, alibi, key_lengths and query_lengths.
+/// below -1e8, or the lowest of its type, hides its key. The input may also hold mask (true is
+/// visible), bias, temperature, sink, alibi, key_lengths and query_lengths.
 ///
 /// With d_weights, d_entropy or d_lse, a loss's gradients for those results, it also gives d_scores,
 /// and d_sink and d_temperature if the input holds those tensors.

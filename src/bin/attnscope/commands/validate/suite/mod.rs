@@ -74,7 +74,14 @@ impl Suite {
         let [batch, heads, queries, keys] = EVERY_OPTION_SHAPE;
         let mut mask = self.random.normal(&[batch, 1, queries, keys])?.mapv(|x| x > -1.0);
         mask.index_axis_mut(Axis(2), 9).fill(false);
-        let hide_some = |x: f32| if x < -1.5 { f32::NEG_INFINITY } else { x };
+        // Left padding.
+        mask.slice_mut(s![0, .., .., ..5]).fill(false);
+        let hide_some = |x: f32| match x {
+            ..-1.8 => f32::NEG_INFINITY,
+            ..-1.5 => -1e9,
+            2.0.. => -1e4,
+            _ => x,
+        };
         let bias = Tensor::from(self.random.normal(&[heads, 1, keys])?.mapv(hide_some));
         Ok(inputs
             .mask(mask)
