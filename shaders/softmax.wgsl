@@ -119,7 +119,7 @@ fn main(
         state.m = bitcast<f32>(stats_data[record]);
         state.l = bitcast<f32>(stats_data[record + 1u]);
     }
-    let to = destination_of(place, split, state, temperature_of(place));
+    let to = destination_of(place, split, state, row.temperature);
     if lane == 0u && seg.mode != MODE_NORMALISE { store_state(to); }
     if seg.mode == MODE_PARTIAL { return; }
 

@@ -114,6 +114,7 @@ struct Row {
     end: u32,
     position: i32,
     slope: f32,
+    temperature: f32,
     sharpness: f32,
     // The rank of the highest bias that hides a key.
     floor: u32,
@@ -134,5 +135,6 @@ fn row_at(place: Place) -> Row {
     if HIDING && seg.floors.offset != NONE { floor = small_data[start_of(seg.floors, place.batch, place.head, place.query)]; }
     kept_keys = lengths.kept;
     prefix_keys = end_of_first(seg, place.batch, seg.prefix);
-    return Row(place, bounds.x, bounds.y, position, slope, LOG2_E / temperature_of(place), floor);
+    let temperature = temperature_of(place);
+    return Row(place, bounds.x, bounds.y, position, slope, temperature, LOG2_E / temperature, floor);
 }
