@@ -14,15 +14,19 @@ fn main(
     @builtin(num_workgroups) grid: vec3u,
 #if SUBGROUPS
     // Not in a struct, for which naga writes HLSL that DXC rejects.
+    @builtin(subgroup_id) subgroup: u32,
+    @builtin(num_subgroups) subgroups: u32,
     @builtin(subgroup_invocation_id) in_subgroup: u32,
     @builtin(subgroup_size) subgroup_size: u32,
 #end
-    @builtin(local_invocation_index) thread: u32,
+    @builtin(local_invocation_index) local_index: u32,
 ) {
     let group = group_index(id, grid);
     if group >= job.groups { return; }
 #if SUBGROUPS
-    check_subgroups(thread, in_subgroup, subgroup_size);
+    let thread = open_subgroups(local_index, subgroup, subgroups, in_subgroup, subgroup_size);
+#else
+    let thread = local_index;
 #end
     let lanes = open_segment(group).lanes;
     let index = group - seg.first_group;

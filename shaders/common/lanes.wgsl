@@ -4,21 +4,32 @@
 var<workgroup> lane_states: array<State, THREADS>;
 
 #if SUBGROUPS
-var<workgroup> is_irregular: atomic<u32>;
-// How many neighbouring threads can reach each other by shuffles.
+// How many neighbouring threads can reach each other by shuffles. Nothing promises that subgroups are
+// full. Unless all of them are, each thread counts as a subgroup of its own.
 var<private> shuffle_width: u32;
 
-// Nothing promises that subgroups are full, or hold neighbouring threads. Unless all of them are and
-// do, each thread counts as a subgroup of its own.
-fn check_subgroups(thread: u32, in_subgroup: u32, size: u32) {
-    if thread == 0u { atomicStore(&is_irregular, 0u); }
+#if NUMBERED_SUBGROUPS
+// Returns this thread's number, which its neighbours in the subgroup are next to.
+fn open_subgroups(index: u32, subgroup: u32, count: u32, in_subgroup: u32, size: u32) -> u32 {
+    let are_full = count * size == THREADS;
+    shuffle_width = select(1u, size, are_full);
+    return select(index, subgroup * size + in_subgroup, are_full);
+}
+#else
+var<workgroup> is_irregular: atomic<u32>;
+
+// The driver does not number or count its subgroups, so each looks at which threads it holds.
+fn open_subgroups(index: u32, subgroup: u32, count: u32, in_subgroup: u32, size: u32) -> u32 {
+    if index == 0u { atomicStore(&is_irregular, 0u); }
     workgroupBarrier();
     let present = subgroupAdd(1u);
-    let first = subgroupBroadcastFirst(thread);
-    if present != size || (first ^ thread) != in_subgroup { atomicStore(&is_irregular, 1u); }
+    let first = subgroupBroadcastFirst(index);
+    if present != size || (first ^ index) != in_subgroup { atomicStore(&is_irregular, 1u); }
     workgroupBarrier();
     shuffle_width = select(size, 1u, atomicLoad(&is_irregular) != 0u);
+    return index;
 }
+#end
 
 fn merge_in_subgroup(own: State, sharpness: f32, lanes: u32) -> State {
     var state = own;

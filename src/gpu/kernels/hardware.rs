@@ -18,6 +18,9 @@ pub struct Hardware {
     /// Those that the portable kernels may use.
     pub features: Features,
     pub widest_subgroup: usize,
+    /// Whether a shader can ask the driver how many subgroups it has, and which one it is in. On
+    /// DirectX naga works those out, by taking all subgroups to be full.
+    pub numbers_subgroups: bool,
     pub matrices: Vec<MatrixType>,
 }
 
@@ -64,6 +67,7 @@ impl Hardware {
             limits,
             features,
             widest_subgroup: if is_apple { 32 } else { info.subgroup_max_size as usize },
+            numbers_subgroups: info.backend != Backend::Dx12,
             matrices,
         })
     }

@@ -26,6 +26,7 @@ pub fn launcher(
     let division = Division::Lanes { threads, held, neighbours };
     let launcher = Launcher::new(source!("softmax"), division, threads * held)
         .with_flag("SUBGROUPS", hardware.has_subgroups(threads))
+        .with_flag("NUMBERED_SUBGROUPS", hardware.numbers_subgroups)
         .with_flag("LOADS_AHEAD", !suits_software);
     (fits && threads.is_power_of_two() && threads >= 32).then(|| {
         launcher.with([("THREADS", threads), ("NEIGHBOURS", neighbours), ("HELD_QUADS", held / 4)])

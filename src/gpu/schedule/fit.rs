@@ -151,8 +151,10 @@ impl Call<'_> {
             return keys.div_ceil(most_keys).max(1);
         };
         let visited = self.keys_in_reach(keys, [rows, tile]);
+        // Left padding is visited, but makes no work to share.
+        let seen = self.keys_in_band(keys, self.problem.options.mask.keep_first, [rows, tile]);
         // A split's record grows with its rows.
         let fewest_keys = (4 * rows).clamp(hardware.fewest_keys_in_a_split(), 256);
-        visited.div_ceil(most_keys).max(to_fill.min(visited / fewest_keys)).max(1)
+        visited.div_ceil(most_keys).max(to_fill.min(seen / fewest_keys)).max(1)
     }
 }

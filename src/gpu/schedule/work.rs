@@ -23,12 +23,15 @@ pub struct Work {
 
 impl Call<'_> {
     /// The most of `keys` that a tile of so many rows visits.
-    pub fn keys_in_reach(&self, keys: usize, [rows, tile]: [usize; 2]) -> usize {
+    pub fn keys_in_reach(&self, keys: usize, tile: [usize; 2]) -> usize {
+        self.keys_in_band(keys, self.most_kept_keys(), tile)
+    }
+
+    /// The same, where `kept` keys are exempt from the window.
+    pub fn keys_in_band(&self, keys: usize, kept: usize, [rows, tile]: [usize; 2]) -> usize {
         let rule = &self.problem.options.mask;
         let band = rule.window.zip(rule.lookahead).map_or(keys, |(window, ahead)| {
-            [ahead, self.most_kept_keys(), rows, 3 * tile]
-                .into_iter()
-                .fold(window, usize::saturating_add)
+            [ahead, kept, rows, 3 * tile].into_iter().fold(window, usize::saturating_add)
         });
         keys.min(band)
     }

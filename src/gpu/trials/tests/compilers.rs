@@ -51,11 +51,17 @@ fn what_padding_holds_stays_out_when_tests_of_computed_values_are_folded() {
 #[test]
 fn subgroups_may_be_part_full_or_hold_any_threads() {
     let half_full = ["in_subgroup, subgroup_size);", "in_subgroup, 2u * subgroup_size);"];
-    let out_of_line = ["thread: u32,\n) {", "given: u32) { let thread = (given + 3u) % THREADS;"];
+    let out_of_line =
+        ["open_subgroups(local_index,", "open_subgroups((local_index + 3u) % THREADS,"];
+    let as_they_are = ["open_subgroups("; 2];
     let scores = Array2::from_shape_fn((5, 3000), |(row, key)| ((row + key * key) as f32).sin());
-    for fault in [half_full, out_of_line] {
+    for (numbered, fault) in
+        [(true, half_full), (false, half_full), (false, out_of_line), (false, as_they_are)]
+    {
         FAULT.set(Some(fault));
-        let gpu = posing(|hardware| hardware.is_software = false);
+        let gpu = posing(|hardware| {
+            (hardware.is_software, hardware.numbers_subgroups) = (false, numbered)
+        });
         for keys in [100, 3000] {
             let inputs = Inputs::from_scores(scores.slice(s![.., ..keys]).to_owned());
             let has_subgroups = gpu.device().features().contains(wgpu::Features::SUBGROUP);
