@@ -9,8 +9,8 @@
 from __future__ import annotations
 
 import argparse
-import codecs
 import importlib
+import io
 import json
 import math
 import os
@@ -35,7 +35,7 @@ LAYER_FILES = "layer_*.safetensors"
 # The most scores or mask elements of a layer that are held at once.
 BLOCK_ELEMENTS = 1 << 24
 # An additive mask hides a key at or below this, as attnscope's `bias` does.
-HIDDEN = -1e38
+HIDDEN = -1e8
 
 
 class CaptureError(Exception):
@@ -72,17 +72,16 @@ def read_text(path: Path) -> str:
     """The file's text, without a byte-order mark and with LF line ends."""
     with explained(f"cannot read {path}"):
         data = path.read_bytes()
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     not_text = CaptureError(f"{path} is not UTF-8 text; save it as that, or use --image")
     try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
+        text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
     except UnicodeDecodeError:
         raise not_text from None
     if "\0" in text:
         raise not_text
     if not text.strip():
         raise CaptureError(f"{path} is empty; there is no text to run the model on")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return text
 
 
 def read_image(path: Path) -> Any:
@@ -113,6 +112,11 @@ def on_signal(tidy: Callable[[], None]) -> Iterator[None]:
             signal.signal(each, handler)
 
 
+def refuse_to_replace(out: Path) -> None:
+    if any(out.glob(LAYER_FILES)):
+        raise CaptureError(f"{out} already holds a capture; remove it or choose another --out")
+
+
 @contextmanager
 def staged(out: Path) -> Iterator[Path]:
     """A folder whose files move to `out` only if the block finishes."""
@@ -121,8 +125,7 @@ def staged(out: Path) -> Iterator[Path]:
         nearest = missing[-1].parent if missing else out
         if not nearest.is_dir():
             raise CaptureError(f"cannot write to {out}: {nearest} is not a folder")
-        if any(out.glob(LAYER_FILES)):
-            raise CaptureError(f"{out} already holds a capture; remove it or choose another --out")
+        refuse_to_replace(out)
     # On the same file system as `out`, so that moving is renaming.
     stage = nearest / f".capture-{uuid.uuid4().hex}"
     moved: list[Path] = []
@@ -139,6 +142,8 @@ def staged(out: Path) -> Iterator[Path]:
                 stage.mkdir()
             yield stage
             with explained(f"cannot write to {out}"):
+                # Another capture may have finished while the model ran.
+                refuse_to_replace(out)
                 out.mkdir(parents=True, exist_ok=True)
                 for file in sorted(stage.iterdir()):
                     moved.append(out / file.name)

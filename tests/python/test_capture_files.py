@@ -46,7 +46,7 @@ class Files(unittest.TestCase):
             (b"", "text.txt is empty"),
             (b"\xef\xbb\xbf \r\n", "text.txt is empty"),
             (b"caf\xe9", "text.txt is not UTF-8"),
-            (b"a\0b\0", "text.txt is not UTF-8"),
+            (b"GIF89a\0\0", "text.txt is not UTF-8"),
         ]:
             self.text.write_bytes(data)
             self.assert_refused(message, "--text", "text.txt", "--out", "out")
@@ -60,6 +60,14 @@ class Files(unittest.TestCase):
         (self.folder / "layer_000.safetensors").touch()
         self.assert_refused("already holds a capture", "--text", "text.txt", "--out", ".")
         self.assert_refused("is not a folder", "--text", "text.txt", "--out", "text.txt/out")
+
+    def test_a_capture_that_finishes_first_is_kept(self) -> None:
+        first = self.folder / "layer_000.safetensors"
+        with self.assertRaises(capture.CaptureError), capture.staged(self.folder) as stage:
+            (stage / first.name).write_text("second")
+            first.write_text("first")
+        self.assertEqual(first.read_text(), "first")
+        self.assertEqual(self.names(), [first.name, "text.txt"])
 
     def test_layers_appear_only_when_all_are_written(self) -> None:
         out = self.folder / "a" / "b"
