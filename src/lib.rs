@@ -53,7 +53,7 @@ pub use backend::Backend;
 #[cfg(not(target_family = "wasm"))]
 pub use blocking::{attention, finish, merge, row_entropy};
 pub use calls::{finish_async, merge_async};
-pub use cpu::{Cpu, SimdLevel};
+pub use cpu::{Cpu, Padding, SimdLevel};
 pub use error::{Error, Result};
 pub use gpu::{Bound, CacheStep, DeviceTensor, Gpu, Kernel, KvCache, Outputs, Plan, Tuning};
 pub use reference::Reference;

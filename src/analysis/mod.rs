@@ -11,6 +11,7 @@ mod collapse;
 mod floor;
 mod sinks;
 mod temperature;
+mod viewers;
 
 pub use collapse::{Alert, AlertKind, CollapseMonitor, CollapseRule, Span};
 pub use floor::entropy_floor;

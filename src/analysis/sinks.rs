@@ -1,7 +1,12 @@
 //! Finds the keys that take much of a head's weight.
 
 use super::check_fraction;
+use super::viewers::Viewers;
 use crate::{Error, Output, Result};
+use ndarray::ArrayView1;
+
+/// A sink takes this share, at least, of the weight that uniform attention gives to other keys.
+const LEAD_OVER_UNIFORM: f64 = 0.2;
 
 /// A key that draws much of a head's weight. This is a real key, not the extra logit of
 /// [`Inputs::sink`](crate::Inputs::sink()).
@@ -10,7 +15,7 @@ use crate::{Error, Output, Result};
 pub struct Sink {
     /// The query head.
     pub head: usize,
-    /// The key's index.
+    /// The key's index, counted from the first key after any left padding.
     pub key: usize,
     /// The mean weight that the key gets from the queries that see it, or NaN.
     pub mean_weight: f32,
@@ -24,6 +29,7 @@ pub struct Sink {
 pub struct SinkRule {
     threshold: f32,
     fewest_queries: Option<usize>,
+    left_padding: Option<Vec<usize>>,
 }
 
 impl Default for SinkRule {
@@ -38,10 +44,13 @@ impl SinkRule {
 
     /// The default rule.
     pub fn new() -> Self {
-        Self { threshold: Self::DEFAULT_THRESHOLD, fewest_queries: None }
+        Self { threshold: Self::DEFAULT_THRESHOLD, fewest_queries: None, left_padding: None }
     }
 
     /// Sets the mean weight that a sink must exceed, from 0 to 1.
+    ///
+    /// A sink must also exceed `u + 0.2 (1 - u)`, where `u` is what uniform attention gives its key.
+    /// A threshold under the default asks for weak keys too, and so applies alone.
     pub fn threshold(self, threshold: f32) -> Self {
         Self { threshold, ..self }
     }
@@ -56,6 +65,15 @@ impl SinkRule {
         Self { fewest_queries: Some(queries), ..self }
     }
 
+    /// Gives each sequence's left padding, as [`Attention::padding`](crate::Attention::padding)
+    /// finds it.
+    ///
+    /// By default it is the first keys that no query sees, unless they end as a window's edge does.
+    /// So give it for padded calls that decode: one query looks the same behind either.
+    pub fn left_padding(self, keys: impl Into<Vec<usize>>) -> Self {
+        Self { left_padding: Some(keys.into()), ..self }
+    }
+
     fn check(&self) -> Result<()> {
         if self.fewest_queries == Some(0) {
             return Err(Error::argument("fewest_queries", 0, "at least 1"));
@@ -67,10 +85,18 @@ impl SinkRule {
         let outvote_one = (self.threshold.recip() + 1.0) as usize;
         self.fewest_queries.unwrap_or((most / 2).min(16).max(outvote_one).min(most))
     }
+
+    fn is_met(&self, total: &Total) -> bool {
+        let (weight, uniform) = (total.mean(total.mass), total.mean(total.uniform_mass));
+        // Where every query sees one key, rounding alone would decide.
+        let stands_out = weight - uniform > (LEAD_OVER_UNIFORM * (1.0 - uniform)).max(1e-3);
+        weight as f32 > self.threshold && (stands_out || self.threshold < Self::DEFAULT_THRESHOLD)
+    }
 }
 
-/// The heads whose mean weight on the first key is above `threshold`, strongest first. Gu et al.,
-/// 2024, use [0.3](SinkRule::DEFAULT_THRESHOLD).
+/// The heads whose first key after any left padding is a sink by this
+/// [`threshold`](SinkRule::threshold), strongest first. Gu et al., 2024, use
+/// [0.3](SinkRule::DEFAULT_THRESHOLD).
 ///
 /// `output` must hold `Stats::KEY_MASS | Stats::VISIBLE_QUERIES`. A head whose mean is NaN is
 /// listed too, ahead of the rest.
@@ -105,12 +131,15 @@ fn among_first_keys(keys: usize, output: &Output, rule: &SinkRule) -> Result<Vec
     rule.check()?;
     let mut sinks = Vec::new();
     for (head, totals) in pool(keys, output, rule)?.into_iter().enumerate() {
-        let means = totals.iter().enumerate().map(|(key, total)| {
-            let mean_weight = (total.mass / total.queries.max(1) as f64) as f32;
-            Sink { head, key, mean_weight, queries: total.queries }
-        });
-        sinks.extend(means.clone().find(|sink| sink.mean_weight.is_nan()));
-        sinks.extend(means.filter(|sink| sink.mean_weight > rule.threshold));
+        let sink = |(key, total): (usize, &Total)| Sink {
+            head,
+            key,
+            mean_weight: total.mean(total.mass) as f32,
+            queries: total.queries,
+        };
+        let keys = totals.iter().enumerate();
+        sinks.extend(keys.clone().find(|(_, total)| total.mass.is_nan()).map(sink));
+        sinks.extend(keys.filter(|(_, total)| rule.is_met(total)).map(sink));
     }
     // A NaN may have either sign, and `total_cmp` ranks only the positive ones above all numbers.
     sinks.sort_by(|a, b| b.mean_weight.abs().total_cmp(&a.mean_weight.abs()));
@@ -120,26 +149,71 @@ fn among_first_keys(keys: usize, output: &Output, rule: &SinkRule) -> Result<Vec
 #[derive(Clone, Copy, Default)]
 struct Total {
     mass: f64,
+    uniform_mass: f64,
     queries: usize,
 }
 
-/// Sums over the batch, by head and key.
+impl Total {
+    fn mean(&self, mass: f64) -> f64 {
+        mass / self.queries.max(1) as f64
+    }
+}
+
+/// Sums over the batch, by head and by key after the padding.
 fn pool(keys: usize, output: &Output, rule: &SinkRule) -> Result<Vec<Vec<Total>>> {
-    let (mass, queries) = (output.key_mass()?, output.visible_queries()?);
-    if mass.is_empty() {
+    let (mass, viewers) = (output.key_mass()?, viewers_of_each_head(output)?);
+    if viewers.is_empty() {
         return Ok(Vec::new());
     }
     let mut lengths = mass.shape().iter().rev().copied();
     let (keys, heads) = (lengths.next().unwrap_or(1).min(keys), lengths.next().unwrap_or(1));
+    let paddings = left_paddings(&viewers, heads, rule)?;
     let mut totals = vec![vec![Total::default(); keys]; heads];
-    for (index, (mass, queries)) in mass.rows().into_iter().zip(queries.rows()).enumerate() {
-        let fewest = rule.fewest_of(queries.fold(0, |most, &count| most.max(count as usize)));
-        for ((total, &mass), &queries) in totals[index % heads].iter_mut().zip(mass).zip(queries) {
-            if queries as usize >= fewest || mass.is_nan() {
-                total.mass += f64::from(mass);
-                total.queries += queries as usize;
+    for (index, (mass, viewers)) in mass.rows().into_iter().zip(&viewers).enumerate() {
+        let fewest = rule.fewest_of(viewers.of_key.iter().copied().fold(0, usize::max));
+        let uniform_mass = viewers.uniform_mass();
+        let real_keys = paddings[index / heads]..mass.len();
+        for (total, key) in totals[index % heads].iter_mut().zip(real_keys) {
+            if viewers.of_key[key] >= fewest || mass[key].is_nan() {
+                total.mass += f64::from(mass[key]);
+                total.uniform_mass += uniform_mass[key];
+                total.queries += viewers.of_key[key];
             }
         }
     }
     Ok(totals)
+}
+
+/// Sequence by sequence.
+fn viewers_of_each_head(output: &Output) -> Result<Vec<Viewers>> {
+    let (mass, queries) = (output.key_mass()?, output.visible_queries()?);
+    if mass.is_empty() {
+        return Ok(Vec::new());
+    }
+    // A row that sees a key gives out a weight of 1, less what a sink logit takes.
+    let by_weight =
+        |mass: ArrayView1<'_, f32>| mass.fold(0.5, |sum, &x| sum + f64::from(x)) as usize;
+    let by_count = |keys: ArrayView1<'_, f32>| keys.iter().filter(|&&keys| keys != 0.0).count();
+    let rows: Vec<_> = match output.visible_keys() {
+        Ok(keys) if keys.ndim() > 0 => keys.rows().into_iter().map(by_count).collect(),
+        _ => mass.rows().into_iter().map(by_weight).collect(),
+    };
+    Ok(queries.rows().into_iter().zip(rows).map(|(keys, rows)| Viewers::new(keys, rows)).collect())
+}
+
+fn left_paddings(viewers: &[Viewers], heads: usize, rule: &SinkRule) -> Result<Vec<usize>> {
+    let (sequences, widest) =
+        (viewers.chunks(heads), viewers.iter().map(|head| head.seen.len()).fold(0, usize::max));
+    let of_sequence = |heads: &[Viewers]| {
+        heads.iter().filter_map(|head| head.left_padding(widest)).min().unwrap_or(0)
+    };
+    match &rule.left_padding {
+        None => Ok(sequences.map(of_sequence).collect()),
+        Some(given) if given.len() == sequences.len() => Ok(given.clone()),
+        Some(given) => Err(Error::argument(
+            "left_padding",
+            format!("{} values", given.len()),
+            format!("{}, one per sequence", sequences.len()),
+        )),
+    }
 }

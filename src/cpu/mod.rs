@@ -12,6 +12,7 @@ mod gradients;
 mod grid;
 mod hiding;
 mod level;
+mod padding;
 mod partial;
 mod probes;
 mod results;
@@ -29,6 +30,7 @@ mod tile;
 mod view;
 
 pub use level::SimdLevel;
+pub use padding::Padding;
 
 use crate::backend::{Execute, Pending, Private, Sealed, Streaming, at_once};
 use crate::spec::{Probe, Request};

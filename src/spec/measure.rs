@@ -62,7 +62,7 @@ pub struct Temperatures {
     pub temperature: ArrayD<f32>,
     /// The entropy of each row's keys alone, at that temperature.
     pub entropy: ArrayD<f32>,
-    /// How many rows, padding aside, are over 1e-3 from the target.
+    /// How many of the rows that see a key are over 1e-3 from the target.
     pub unreached: usize,
     /// How many passes over its keys the slowest row took.
     pub passes: usize,
@@ -178,8 +178,8 @@ impl Temperatures {
         let is_reached = |entropy: f32| (entropy - target).abs() <= ENTROPY_TOLERANCE;
         let unreached = entropy
             .iter()
-            .enumerate()
-            .filter(|&(row, &h)| !request.is_padding(row) && !is_reached(h))
+            .zip(request.padding().sees_a_key)
+            .filter(|&(&entropy, sees_a_key)| sees_a_key && !is_reached(entropy))
             .count();
         let passes = passes.fold(0, |most, &passes| most.max(passes as usize));
         Self { temperature, entropy, unreached, passes }

@@ -232,7 +232,7 @@ fn empty_inputs_give_empty_or_zero_results() {
             );
             assert_eq!(
                 attn.solve_temperature(&*backend, &inputs, 1.0).unwrap().unreached,
-                q.nrows(),
+                0,
                 "{name}"
             );
         }

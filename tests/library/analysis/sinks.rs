@@ -99,6 +99,88 @@ fn short_texts_still_show_their_sinks() {
 }
 
 #[test]
+fn uniform_attention_has_no_sink() {
+    let causal = Mask::causal();
+    let short = (1..=9).flat_map(|keys| {
+        [
+            causal.window(keys),
+            causal.window(keys).keep_first(1),
+            Mask::none().window(keys).lookahead(1),
+        ]
+    });
+    let per_key = Stats::KEY_MASS | Stats::VISIBLE_QUERIES;
+    for mask in short.chain([causal, Mask::none()]) {
+        for keys in (1..=12).chain([40]) {
+            for queries in [1, keys / 2, keys] {
+                let attention = attention(mask);
+                for attention in [attention.clone().stats(per_key), attention.softmax_1()] {
+                    let scores = Array2::<f32>::zeros((queries, keys));
+                    let output = attention.softmax(&Reference, scores).unwrap();
+                    let found = [sink_heads(&output, 0.3), find_sinks(&output, &SinkRule::new())];
+                    assert_eq!(found.map(listed), [[]; 2], "{queries} x {keys}, {attention:?}");
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn a_sink_stands_out_under_a_short_window() {
+    // Key 0 gets 1 from the first query, 3/4 from the second, and 3/5 from the other 38.
+    let mut scores = Array2::<f32>::zeros((40, 40));
+    scores.column_mut(0).fill(3f32.ln());
+    let output = softmax(Mask::causal().window(2).keep_first(1), scores);
+    assert_eq!(listed(sink_heads(&output, 0.3)), [(0, 0, 614, 40)]);
+}
+
+/// Sequences of 30 keys with these many of padding. Head 0 looks at the first real key, and head 1
+/// at the third.
+fn left_padded(queries: usize, paddings: [usize; 2]) -> Inputs<Tensor<'static>> {
+    let score = |(sequence, head, _, key): (usize, usize, usize, usize)| {
+        if key == paddings[sequence] + 2 * head { 50f32 } else { 0.0 }
+    };
+    let mask =
+        Array4::from_shape_fn((2, 1, 1, 30), |(sequence, .., key)| key >= paddings[sequence]);
+    Inputs::from_scores(Array4::from_shape_fn((2, 2, queries, 30), score)).mask(mask)
+}
+
+#[test]
+fn keys_count_from_the_end_of_each_sequences_padding() {
+    for (queries, paddings, viewers) in
+        [(30, [3, 10], [47, 43]), (4, [3, 10], [8, 8]), (1, [0, 10], [2, 2])]
+    {
+        let inputs = left_padded(queries, paddings);
+        let output = attention(Mask::causal()).run(&Reference, &inputs).unwrap();
+        let expected = [(0, 0, 1000, viewers[0]), (1, 2, 1000, viewers[1])];
+        assert_eq!(listed(sink_heads(&output, 0.3)), expected[..1]);
+        assert_eq!(listed(find_sinks(&output, &SinkRule::new())), expected);
+    }
+}
+
+#[test]
+fn keys_behind_a_window_are_not_padding() {
+    for queries in [1, 4] {
+        let mut scores = Array2::<f32>::zeros((queries, 30));
+        scores.column_mut(25).fill(50.0);
+        scores[[0, 23 - queries]] = 49.0;
+        let output = softmax(Mask::causal().window(8), scores);
+        assert_eq!(listed(sink_heads(&output, 0.2)), []);
+        assert_eq!(find_sinks(&output, &SinkRule::new()).unwrap()[0].key, 25);
+    }
+}
+
+#[test]
+fn a_rule_takes_the_padding_of_a_call() {
+    let (attention, inputs) = (attention(Mask::causal()), left_padded(1, [3, 10]));
+    let padding = attention.padding(&inputs).unwrap();
+    assert_eq!(padding.left, [3, 10]);
+    let output = attention.run(&Reference, &inputs).unwrap();
+    let rule = SinkRule::new().left_padding(padding.left);
+    assert_eq!(listed(find_sinks(&output, &rule)), [(0, 0, 1000, 2), (1, 2, 1000, 2)]);
+    assert_refused(find_sinks(&output, &SinkRule::new().left_padding([3])), "left_padding");
+}
+
+#[test]
 fn a_head_with_nan_comes_first_and_once() {
     let mut scores = Array3::<f32>::zeros((2, 40, 40));
     scores.slice_mut(s![0, .., 0]).fill(50.0);
