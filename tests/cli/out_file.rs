@@ -72,6 +72,27 @@ fn unusable_destinations_are_refused() {
 }
 
 #[test]
+fn no_command_replaces_a_file_of_inputs() {
+    let (sandbox, x) = (Sandbox::with_qkv(&[]), Tensor::f32(&[1, 1], [0.0]));
+    sandbox.save("layer.npz", &[("Query", x.clone()), ("key", x.clone())]);
+    sandbox.save("scores.safetensors", &[("scores", x.clone())]);
+    sandbox.save("array.npy", &[("", x)]);
+    let tensor_files = ["layer.npz", "scores.safetensors"];
+    for (command, targets) in [
+        ("run qkv.safetensors", &tensor_files[..]),
+        ("stream qkv.safetensors", &tensor_files),
+        ("softmax --values 1,2", &tensor_files),
+        ("report qkv.safetensors", &["layer.npz", "array.npy"]),
+    ] {
+        for target in targets {
+            let before = fs::read(sandbox.path(target)).unwrap();
+            sandbox.refuses(&format!("{command} --out {target}"), &[target, "would be lost"]);
+            assert_eq!(fs::read(sandbox.path(target)).unwrap(), before);
+        }
+    }
+}
+
+#[test]
 fn bf16_cannot_go_to_npz() {
     let sandbox = Sandbox::new();
     let one = Tensor::new(Dtype::BF16, &[1, 1], [1.0]);

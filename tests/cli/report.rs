@@ -15,7 +15,7 @@ fn html(sandbox: &Sandbox) -> String {
     fs::read_to_string(sandbox.path("report.html")).unwrap()
 }
 
-fn data(sandbox: &Sandbox) -> Value {
+pub fn data(sandbox: &Sandbox) -> Value {
     let html = html(sandbox);
     let (_, rest) = html.split_once(r#"type="application/json">"#).unwrap();
     serde_json::from_str(rest.split_once("</script>").unwrap().0).unwrap()
@@ -29,8 +29,10 @@ fn of_layers(sandbox: &Sandbox, field: &str) -> Value {
 fn the_strongest_sink_of_a_gpt2_layer_is_the_one_pytorch_found() {
     let sandbox = Sandbox::with_copy_of("assets/gpt2_layer5.safetensors");
     let stored = sandbox.load("input.safetensors");
-    let printed = sandbox.on_gpu("report input.safetensors --causal");
-    let line = format!("layer 0, head 1: {:.3} on key 0", stored["key_mass"].values[128] / 128.0);
+    let printed = sandbox.on_gpu("report input.safetensors");
+    let line =
+        format!("layer 5, head 1: {:.3} on key 0 \"The\"", stored["key_mass"].values[128] / 128.0);
+    assert_mentions(&printed.stdout, &["mask: causal\n", "Heads with a sink: 12 of 12."]);
     assert_mentions(&printed.stdout, &["backend gpu", &format!(" 1. {line}"), "Wrote report.html"]);
     assert_mentions(&html(&sandbox), &[&format!(">{line}</a>")]);
 
@@ -75,7 +77,8 @@ fn layers_go_in_natural_order_and_keep_their_own_numbers_and_rules() {
     fs::write(sandbox.path("model/notes.txt"), "no layer").unwrap();
     fs::write(sandbox.path("model/._2.safetensors"), "no layer").unwrap();
 
-    sandbox.exits(0, "report model --window 5 --backend reference");
+    let printed = sandbox.exits(0, "report model --window 5 --backend reference");
+    assert_mentions(&printed.stdout, &["mask: causal in 1 layer; causal, window 3 in 1 layer"]);
     assert_eq!(of_layers(&sandbox, "number"), json!([2, 10]));
     assert_eq!(of_layers(&sandbox, "rule"), json!(["causal", "causal, window 3"]));
     assert_eq!(of_layers(&sandbox, "cache"), json!(["a window of 5 keys", "a window of 3 keys"]));
@@ -83,8 +86,27 @@ fn layers_go_in_natural_order_and_keep_their_own_numbers_and_rules() {
     let files = "model/10.safetensors model/2.safetensors";
     sandbox.exits(0, &format!("report {files} --window 5 --ignore-metadata --backend reference"));
     assert_eq!(of_layers(&sandbox, "number"), json!([0, 1]));
-    assert_eq!(of_layers(&sandbox, "file")[0], "model/2.safetensors");
+    assert_eq!(of_layers(&sandbox, "file")[0], "2.safetensors");
     assert_eq!(of_layers(&sandbox, "cache")[1], "a band of 5 keys around each query");
+}
+
+#[test]
+fn the_page_names_no_folder() {
+    let (sandbox, [q, k]) = (Sandbox::new(), layer(&[&[0.0; 2]]));
+    sandbox.save_capture("private/q.safetensors", &[q], &[("model", "/home/private/tuned/")]);
+    sandbox.save("private/k.npy", &[k]);
+    sandbox.on_cpu(1, "report private k=private/k.npy");
+    assert_eq!(of_layers(&sandbox, "file")[0], "q.safetensors k=k.npy");
+    assert_mentions(&html(&sandbox), &["<h1>Attention in tuned</h1>"]);
+    assert!(!html(&sandbox).contains("private"));
+}
+
+#[test]
+fn uniform_attention_on_a_short_text_has_no_sink() {
+    let sandbox = Sandbox::new();
+    sandbox.save("layer.npz", &layer(&[&[0.0; 9]]));
+    let printed = sandbox.on_cpu(1, "report layer.npz --causal");
+    assert_mentions(&printed.stdout, &["Heads with a sink: 0 of 1."]);
 }
 
 #[test]
@@ -132,7 +154,8 @@ fn bad_inputs_and_outputs_are_refused() {
         ("short.safetensors", "2 keys, but the metadata list 1"),
         ("layer.npz --window 0", "at least 1"),
         ("layer.npz --out layer.npz", "also an input"),
-        ("layer.npz --out empty.npz", "a report is HTML"),
+        ("layer.npz --out empty.npz", "it holds `q`"),
+        ("layer.npz --out new.npz", "a report is HTML"),
         ("layer.npz --out nowhere/report.html", "no folder"),
     ] {
         sandbox.refuses(&format!("report {line} --backend reference"), &[phrase]);

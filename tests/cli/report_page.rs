@@ -32,7 +32,12 @@ fn the_pictures_show_the_chosen_heads_numbers() {
             all("#head")[0].value = 0;
             all("#head")[0].dispatchEvent(new Event("change"));
         });
-        return { opened, clicked, flagged, selected: text("#chosen") };
+        const selected = text("#chosen");
+        pointAt("#heatmap", 0.5 / 8, last);
+        const tooltipIsHidden = [all("#tooltip")[0].hidden];
+        await choosing(() => history.back());
+        tooltipIsHidden.push(all("#tooltip")[0].hidden);
+        return { opened, clicked, flagged, selected, tooltipIsHidden };
     "##;
     // The last row's weights are 9/16 and seven of 1/16. A window keeps 2/16, or 11/16 with key 0.
     let query = r#"query 7 "h""#;
@@ -56,6 +61,7 @@ fn the_pictures_show_the_chosen_heads_numbers() {
         "clicked": ["Layer 1, head 0", "effective width: 8"],
         "flagged": ["Layer 0, head 1", "weight: no number"],
         "selected": "Layer 0, head 0",
+        "tooltipIsHidden": [false, true],
     });
     assert_eq!(ask(&sandbox, "report.html", "", questions), expected);
 }
@@ -95,7 +101,7 @@ fn hostile_tokens_and_names_stay_text() {
         "<img src=x onerror=window.ran=1>",
         "\"'&amp;{{data}}\\",
     ];
-    let model = "</title><script>window.ran=1</script>";
+    let model = "</title><img src=x onerror=window.ran=1>";
     let file = "<img src=x onerror=window.ran=1>.safetensors";
     let heads =
         [0, 1, 2, 3].map(|head| [0, 1, 2, 3].map(|key| if key == head { 30.0 } else { 0.0 }));
@@ -128,7 +134,7 @@ fn hostile_tokens_and_names_stay_text() {
         "scripts": 3,
         "images": 0,
         "title": [title, title],
-        "source": format!("model/{file}: not causal"),
+        "source": format!("{file}: not causal"),
         "sinks": ([0, 1, 2, 3].map(|head| format!("layer 0, head {head}: 1.000 on {}", keys[head]))),
         "keys": keys,
     });

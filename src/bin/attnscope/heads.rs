@@ -4,8 +4,8 @@ use crate::gradients::is_gradient;
 use crate::rows::Rows;
 use crate::table::{count, number, table};
 use anyhow::Result;
-use attnscope::ndarray::{Array3, Axis};
-use attnscope::{Inputs, Output, Tensor};
+use attnscope::ndarray::{Array1, Array3, Axis, s};
+use attnscope::{Attention, Inputs, Output, Tensor};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
@@ -14,8 +14,13 @@ const MOST_LINES: usize = 1024;
 /// A title, and a cell for each head.
 type Column = (String, Vec<String>);
 
-pub fn head_table(inputs: &Inputs<Tensor<'_>>, output: &Output) -> Result<String> {
-    tabulate(inputs, output.iter().filter(|(name, _)| !is_gradient(name)).collect(), Some(output))
+pub fn head_table(
+    attention: &Attention,
+    inputs: &Inputs<Tensor<'_>>,
+    output: &Output,
+) -> Result<String> {
+    let results = output.iter().filter(|(name, _)| !is_gradient(name)).collect();
+    tabulate(Rows::under(attention, inputs)?, results, Some(output))
 }
 
 /// [`head_table`] for `out` and per-row statistics that no single call gave.
@@ -23,16 +28,16 @@ pub fn per_row_table(
     inputs: &Inputs<Tensor<'_>>,
     results: &[(&str, Tensor<'_>)],
 ) -> Result<String> {
-    tabulate(inputs, results.iter().map(|(name, tensor)| (*name, tensor.view())).collect(), None)
+    let results = results.iter().map(|(name, tensor)| (*name, tensor.view())).collect();
+    tabulate(Rows::of(inputs)?, results, None)
 }
 
 fn tabulate(
-    inputs: &Inputs<Tensor<'_>>,
+    rows: Rows,
     mut results: Vec<(&str, Tensor<'_>)>,
     output: Option<&Output>,
 ) -> Result<String> {
-    let rows = Rows::of(inputs)?;
-    if rows.heads == 0 || rows.per_head() == 0 {
+    if rows.heads == 0 || (0..rows.sequences).all(|sequence| rows.length(sequence) == 0) {
         return Ok("There are no queries to sum up.".into());
     }
     if results.is_empty() {
@@ -41,10 +46,14 @@ fn tabulate(
     if results.iter().all(|(_, tensor)| tensor.shape().contains(&0)) {
         return Ok("There are no keys, and so no weights to sum up.".into());
     }
+    if rows.counted() == 0 {
+        return Ok("No query sees a key, so there are no weights to sum up.".into());
+    }
     // The statistics are what people read, so they come first.
     results.sort_by_key(|(name, _)| matches!(*name, "out" | "weights"));
 
-    let mut columns = vec![column("head", &rows, |head| head.to_string())];
+    let shown = rows.heads.min(MOST_LINES);
+    let mut columns = vec![("head".into(), (0..shown).map(|head| head.to_string()).collect())];
     let mut is_nan = vec![false; rows.total()];
     for (name, tensor) in &results {
         if let Some(output) = output
@@ -65,17 +74,22 @@ fn tabulate(
         columns.push(column("NaN rows", &rows, |head| nan_rows(head).to_string()));
     }
     let header = columns.iter().map(|(title, _)| title);
-    let shown = rows.heads.min(MOST_LINES);
     let lines = (0..shown).map(|head| columns.iter().map(move |(_, cells)| &cells[head]));
-    let summed = count(rows.per_head(), "query", "queries");
+    let counts = Vec::from_iter((0..shown).map(|head| rows.of_head(head).count()));
+    let most = counts.iter().copied().fold(0, usize::max);
+    let up_to = if counts.iter().all(|&count| count == most) { "" } else { "up to " };
+    let summed = format!("{up_to}{}", count(most, "query", "queries"));
+    let is_padded = (0..rows.sequences).any(|sequence| rows.left_padding(sequence) > 0);
+    let padding = if is_padded { " Keys count from the end of the left padding." } else { "" };
     let rest = match rows.heads - shown {
         0 => String::new(),
         rest => format!(" The table leaves out {}.", count(rest, "more head", "more heads")),
     };
-    Ok(format!("{}\n\nEach line covers {summed}.{rest}", table(header, 0, lines)))
+    Ok(format!("{}\n\nEach line covers {summed}.{padding}{rest}", table(header, 0, lines)))
 }
 
 fn column(title: &str, rows: &Rows, cell: impl Fn(usize) -> String) -> Column {
+    let cell = |head| if rows.of_head(head).next().is_some() { cell(head) } else { "-".into() };
     (title.into(), (0..rows.heads.min(MOST_LINES)).map(cell).collect())
 }
 
@@ -92,11 +106,19 @@ fn other_columns(
     Ok(Some(match name {
         "key_mass" | "visible_queries" if rows.keys == 0 => Vec::new(),
         "key_mass" => {
-            let shares = per_key()?.sum_axis(Axis(0)) / rows.per_head() as f64;
-            let most = |head| largest(shares.row(head).iter().copied());
+            let mass = per_key()?;
+            let shares = |head| {
+                let mut sums = Array1::zeros(rows.keys);
+                for sequence in 0..rows.sequences {
+                    let real = mass.slice(s![sequence, head, rows.left_padding(sequence)..]);
+                    sums.slice_mut(s![..real.len()]).scaled_add(1.0, &real);
+                }
+                sums / rows.of_head(head).count() as f64
+            };
+            let most = |head| largest(shares(head).into_iter());
             let key = |head| {
                 let most = most(head);
-                let key = shares.row(head).iter().position(|&share| share == most && most > 0.0);
+                let key = shares(head).iter().position(|&share| share == most && most > 0.0);
                 key.map_or("none".into(), |key| key.to_string())
             };
             vec![
@@ -114,9 +136,11 @@ fn other_columns(
         }
         "width_by_position" => {
             let widths = output.width_by_position()?;
-            let longest = (0..rows.sequences).map(|sequence| rows.length(sequence)).max();
-            let last = longest.expect("there are queries") - 1;
-            vec![column("last width", rows, |head| number(widths[[head, last]].into()))]
+            vec![column("last width", rows, |head| {
+                // A position that no sequence has is 0.
+                let last = widths.slice(s![head, ..]).into_iter().rfind(|&&width| width != 0.0);
+                number(last.map_or(0.0, |&width| width.into()))
+            })]
         }
         // Its other fields have columns already, from the per-row statistics that it turns on.
         "head_summary" => {
@@ -149,7 +173,9 @@ fn row_columns(result: &str) -> Vec<(String, Summary)> {
 /// One number a row: the statistic itself, or the largest magnitude in a row of `out` or `weights`.
 fn per_row(name: &str, tensor: &Tensor<'_>, rows: &Rows) -> Vec<f64> {
     if let Ok(indices) = tensor.as_array::<i32>() {
-        return indices.iter().map(|&index| index.into()).collect();
+        let after_padding =
+            |(row, &key)| f64::from(key) - rows.left_padding(rows.sequence_of(row)) as f64;
+        return indices.iter().enumerate().map(after_padding).collect();
     }
     let values = tensor.to_f32();
     if !matches!(name, "out" | "weights") {

@@ -2,8 +2,11 @@
 
 use crate::capture::Capture;
 use crate::files::{Source, Stored};
+use crate::foreign_mask;
 use crate::gradients::is_gradient;
+use crate::names::{advice_on, standard_name};
 use crate::options::Options;
+use crate::table::count;
 use crate::terminal;
 use anyhow::{Context, Result, bail, ensure};
 use attnscope::{Inputs, Tensor};
@@ -11,7 +14,6 @@ use clap::{Args, ValueEnum};
 use indicatif::BinaryBytes;
 use std::path::PathBuf;
 
-const ALIASES: [(&str, &str); 3] = [("query", "q"), ("key", "k"), ("value", "v")];
 /// The inputs and results whose axes `--layout` orders.
 const IN_LAYOUT: [&str; 8] = ["q", "k", "v", "out", "d_q", "d_k", "d_v", "d_out"];
 /// The most names that one message lists. A model's checkpoint has hundreds.
@@ -32,6 +34,9 @@ pub struct InputFlags {
     /// Take nothing from a capture's metadata: no mask rule, scale, softcap or tokens
     #[arg(long)]
     ignore_metadata: bool,
+    /// Leave out the tensors with these names
+    #[arg(long, value_name = "A,B,...", value_delimiter = ',')]
+    ignore: Vec<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -49,6 +54,19 @@ impl AxisOrder {
             (Self::Bnhd, 3) => tensor.permute(&[1, 0, 2])?,
             (Self::Bnhd, 4) => tensor.permute(&[0, 2, 1, 3])?,
             _ => tensor,
+        })
+    }
+
+    /// A note if, read in this order, the keys have more heads than tokens.
+    fn doubt(self, inputs: &Inputs<Tensor<'_>>) -> Option<String> {
+        let &[.., heads, tokens, _] = inputs.k.as_ref()?.shape() else { return None };
+        let (other, flag) = match self {
+            Self::Bhnd => ("[B, N, H, D]", "bnhd"),
+            Self::Bnhd => ("[B, H, N, D]", "bhnd"),
+        };
+        let tokens_read = count(tokens, "token", "tokens");
+        (heads > tokens.max(1)).then(|| {
+            format!("`k` is read as {heads} heads of {tokens_read}. If it is {other}, use --layout {flag}")
         })
     }
 
@@ -104,6 +122,12 @@ struct Entry {
     name: String,
 }
 
+impl Entry {
+    fn is_foreign_mask(&self) -> bool {
+        self.name == "mask" && !self.written.eq_ignore_ascii_case("mask")
+    }
+}
+
 /// The open input files, none of whose tensors has been read yet.
 pub struct Catalog<'a> {
     flags: &'a InputFlags,
@@ -125,7 +149,9 @@ impl InputFlags {
         let mut entries = Vec::new();
         for (source, Source { archive, .. }) in sources.iter().enumerate() {
             for (index, written) in archive.names().into_iter().enumerate() {
-                entries.push(Entry { source, index, name: standard_name(&written), written });
+                if !self.ignore.iter().any(|name| name.eq_ignore_ascii_case(&written)) {
+                    entries.push(Entry { source, index, name: standard_name(&written), written });
+                }
             }
         }
         Ok(Catalog { flags: self, sources, entries, takes_gradients: true })
@@ -187,11 +213,16 @@ impl Catalog<'_> {
         options: &Options,
     ) -> Result<Inputs<Tensor<'static>>> {
         let entries = std::mem::take(&mut self.entries);
-        let (used, unused): (Vec<_>, Vec<_>) =
+        let (mut used, unused): (Vec<_>, Vec<_>) =
             entries.iter().partition(|Entry { name, .. }| {
                 operation.uses(name) && (self.takes_gradients || !is_gradient(name))
             });
         self.check_repeats(&used, options)?;
+        if operation != Operation::RowEntropy {
+            self.check_unused(&unused, options)?;
+        }
+        // How to read another library's mask depends on the shapes of the rest.
+        used.sort_by_key(|entry| entry.is_foreign_mask());
         self.check_unpacked_size(&used)?;
 
         let (mut inputs, mut shared_type) = (Inputs::default(), None);
@@ -200,6 +231,9 @@ impl Catalog<'_> {
                 self.sources[entry.source].archive.read(entry.index)
             });
             let tensor = stored.and_then(|stored| {
+                if entry.is_foreign_mask() {
+                    return self.convert_foreign_mask(entry, &stored, &inputs);
+                }
                 if matches!(entry.name.as_str(), "q" | "k" | "v") {
                     let (first, its_type) = *shared_type.get_or_insert((entry, stored.scalar()));
                     ensure!(
@@ -209,16 +243,19 @@ impl Catalog<'_> {
                         first.written
                     );
                 }
-                self.convert(entry, &stored)
+                Ok((entry.name.as_str(), self.convert(entry, &stored)?))
             });
-            *inputs.field_mut(&entry.name).expect("a used name is a field") =
-                Some(tensor.with_context(|| self.locate(entry))?);
+            let (name, tensor) = tensor.with_context(|| self.locate(entry))?;
+            *inputs.field_mut(name).expect("a used name is a field") = Some(tensor);
         }
         if !unused.is_empty() {
             terminal::note(format!("unused: {}", list(unused.into_iter())));
         }
         if self.flags.layout != AxisOrder::Bhnd && operation != Operation::Attention {
             terminal::note("--layout has no effect without q and k");
+        }
+        if !self.capture().is_ok_and(|capture| capture.is_present) {
+            self.flags.layout.doubt(&inputs).into_iter().for_each(terminal::note);
         }
         options.idle_flags(inputs.alibi.is_some()).for_each(terminal::note);
         Ok(inputs)
@@ -242,15 +279,53 @@ impl Catalog<'_> {
         }
     }
 
+    fn convert_foreign_mask(
+        &self,
+        entry: &Entry,
+        stored: &Stored,
+        others: &Inputs<Tensor<'_>>,
+    ) -> Result<(&'static str, Tensor<'static>)> {
+        let (name, tensor) = foreign_mask::convert(&entry.written, stored, others)?;
+        ensure!(
+            others.get(name).is_none(),
+            "it is a `{name}`, and so is another tensor: keep one, or leave one out with --ignore"
+        );
+        let meaning =
+            if name == "mask" { "true or 1 is visible" } else { "it is added to the scores" };
+        terminal::note(format!(
+            "`{}` is read as `{name}` {}: {meaning}",
+            entry.written,
+            tensor.layout()
+        ));
+        Ok((name, tensor))
+    }
+
+    /// Refuses a tensor that would have changed the results in the program that saved it.
+    fn check_unused(&self, unused: &[&Entry], options: &Options) -> Result<()> {
+        for entry in unused {
+            if let Some(advice) = advice_on(&entry.name, options) {
+                bail!(
+                    "{} is not an input that attnscope reads. {advice}, or leave it out with \
+                     --ignore {}",
+                    self.locate(entry),
+                    entry.written
+                );
+            }
+        }
+        Ok(())
+    }
+
     /// Refuses anything that is given twice: by two tensors, or by a tensor and a flag.
     fn check_repeats(&self, used: &[&Entry], options: &Options) -> Result<()> {
         for (index, entry) in used.iter().enumerate() {
             let other = match entry.name.as_str() {
                 "sink" if options.softmax1 => Some("--softmax1".into()),
                 "temperature" if options.temperature.is_some() => Some("--temperature".into()),
+                // It may yet turn out to be a bias.
+                _ if entry.is_foreign_mask() => None,
                 name => used[..index]
                     .iter()
-                    .find(|other| other.name == name)
+                    .find(|other| other.name == name && !other.is_foreign_mask())
                     .map(|other| self.locate(other)),
             };
             if let Some(other) = other {
@@ -290,11 +365,6 @@ impl Catalog<'_> {
 pub fn describe(inputs: &Inputs<Tensor<'_>>) -> String {
     let described = inputs.iter().map(|(name, tensor)| format!("{name} {}", tensor.layout()));
     described.collect::<Vec<_>>().join(", ")
-}
-
-fn standard_name(written: &str) -> String {
-    let name = written.to_ascii_lowercase();
-    ALIASES.iter().find(|(alias, _)| *alias == name).map_or(name, |&(_, standard)| standard.into())
 }
 
 fn list<'a>(entries: impl ExactSizeIterator<Item = &'a Entry>) -> String {

@@ -1,7 +1,7 @@
 //! The flags that say what to compute.
 
 use anyhow::{Result, ensure};
-use attnscope::{Attention, Mask, Stats};
+use attnscope::{Attention, Inputs, Mask, Stats};
 use clap::Args;
 
 #[derive(Args, Clone, Copy, Debug, Default, PartialEq)]
@@ -68,6 +68,25 @@ impl Options {
         attention = set(attention, self.temperature, Attention::temperature);
         attention = set(attention, self.prefix, Attention::prefix);
         if self.softmax1 { attention.softmax_1() } else { attention }
+    }
+
+    /// Everything that hides keys in a call, in a few words.
+    pub fn describe_mask<T>(&self, inputs: &Inputs<T>) -> String {
+        let direction = match self.lookahead() {
+            None => "not causal".into(),
+            Some(0) => "causal".into(),
+            Some(keys) => format!("lookahead {keys}"),
+        };
+        let rules = [
+            Some(direction),
+            self.window.map(|keys| format!("window {keys}")),
+            self.window.and(self.keep_first).map(|keys| format!("keeping the first {keys}")),
+            self.query_offset.map(|offset| format!("query offset {offset}")),
+        ];
+        let tensors = ["mask", "bias", "key_lengths", "query_lengths"].into_iter();
+        let tensors = tensors.filter(|name| inputs.get(name).is_some());
+        let parts = rules.into_iter().flatten().chain(tensors.map(|name| format!("with `{name}`")));
+        Vec::from_iter(parts).join(", ")
     }
 
     /// The help of `--stats` for a stream.

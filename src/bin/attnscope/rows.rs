@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use attnscope::ndarray::{Array3, ArrayViewD};
-use attnscope::{Inputs, Tensor};
+use attnscope::{Attention, Inputs, Padding, Tensor};
 
 #[derive(Clone)]
 pub struct Rows {
@@ -12,10 +12,17 @@ pub struct Rows {
     pub keys: usize,
     /// Empty if no query is padding.
     query_lengths: Vec<usize>,
+    /// Without it only the lengths make padding.
+    padding: Option<Padding>,
 }
 
 impl Rows {
-    /// For attention or a softmax.
+    /// For attention or a softmax, with the padding that its masks make.
+    pub fn under(attention: &Attention, inputs: &Inputs<Tensor<'_>>) -> Result<Self> {
+        Ok(Self { padding: Some(attention.padding(inputs)?), ..Self::of(inputs)? })
+    }
+
+    /// From the shapes and lengths alone.
     pub fn of(inputs: &Inputs<Tensor<'_>>) -> Result<Self> {
         let from_end = |tensor: &Tensor<'_>, axis| tensor.shape().iter().rev().nth(axis).copied();
         let main = inputs.q.as_ref().or(inputs.scores.as_ref()).expect("there are q or scores");
@@ -29,6 +36,7 @@ impl Rows {
             queries: from_end(main, 1).unwrap_or(1),
             keys: inputs.k.as_ref().map_or(from_end(main, 0), |k| from_end(k, 1)).unwrap_or(1),
             query_lengths,
+            padding: None,
         })
     }
 
@@ -37,22 +45,43 @@ impl Rows {
         self.sequences * self.heads * self.queries
     }
 
-    /// How many queries of a sequence are not padding.
+    /// How many queries of a sequence come before the padding at its end.
     pub fn length(&self, sequence: usize) -> usize {
         self.query_lengths.get(sequence).copied().unwrap_or(self.queries)
     }
 
-    /// How many rows each head has, without padding.
-    pub fn per_head(&self) -> usize {
-        (0..self.sequences).map(|sequence| self.length(sequence)).sum()
+    /// How many keys of a sequence come before its first real one.
+    pub fn left_padding(&self, sequence: usize) -> usize {
+        self.padding.as_ref().map_or(0, |padding| padding.left[sequence])
     }
 
-    /// The rows of one head in every sequence, without padding.
+    pub fn row(&self, sequence: usize, head: usize, query: usize) -> usize {
+        (sequence * self.heads + head) * self.queries + query
+    }
+
+    pub fn sequence_of(&self, row: usize) -> usize {
+        row / (self.heads * self.queries)
+    }
+
+    /// Only such rows count in a summary.
+    pub fn sees_a_key(&self, row: usize) -> bool {
+        match &self.padding {
+            Some(padding) => padding.sees_a_key.as_slice().expect("row-major")[row],
+            None => row % self.queries < self.length(self.sequence_of(row)),
+        }
+    }
+
+    /// The rows of one head that see a key, in every sequence.
     pub fn of_head(&self, head: usize) -> impl Iterator<Item = usize> {
-        (0..self.sequences).flat_map(move |sequence| {
-            let first = (sequence * self.heads + head) * self.queries;
-            first..first + self.length(sequence)
-        })
+        let all = (0..self.sequences).flat_map(move |sequence| {
+            self.row(sequence, head, 0)..self.row(sequence, head, self.queries)
+        });
+        all.filter(|&row| self.sees_a_key(row))
+    }
+
+    /// How many rows of all heads see a key.
+    pub fn counted(&self) -> usize {
+        (0..self.total()).filter(|&row| self.sees_a_key(row)).count()
     }
 
     /// A per-row or per-key result as `[B, H, N]`.

@@ -44,8 +44,8 @@ impl Target {
         })
         .context("--target-entropy")?;
         inputs.temperature = Some(found.temperature.into());
-        let rows = Rows::of(inputs)?;
-        Ok(Some(Solved { target, rows: rows.heads * rows.per_head(), unreached: found.unreached }))
+        let rows = Rows::under(attention, inputs)?.counted();
+        Ok(Some(Solved { target, rows, unreached: found.unreached }))
     }
 
     /// A run's results by name, with the temperatures if they were solved for.

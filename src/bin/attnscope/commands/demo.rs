@@ -96,7 +96,7 @@ fn show(title: &str, mut capture: Source, backends: &[Selected]) -> Result<bool>
         .zip(&outputs)
         .try_for_each(|(backend, output)| print(backend.describe(output)))?;
     print(format!("{}\n", inputs::describe(&inputs)))?;
-    print(head_table(&inputs, &outputs[0])?)?;
+    print(head_table(&attention, &inputs, &outputs[0])?)?;
     let header = [
         "largest error in",
         "backend",

@@ -60,8 +60,9 @@ impl Run {
         if let Some(destination) = &destination {
             destination.write(&self.input.layout.as_saved(&results)?)?;
         }
-        print(format!("{}\n{}\n", backend.describe(&output), inputs::describe(&inputs)))?;
-        print(head_table(&inputs, &output)?)?;
+        print(format!("{}\n{}", backend.describe(&output), inputs::describe(&inputs)))?;
+        print(format!("mask: {}\n", options.describe_mask(&inputs)))?;
+        print(head_table(&attention, &inputs, &output)?)?;
         gradient_table(&results).iter().try_for_each(print)?;
         solved.iter().try_for_each(print)?;
         super::report_written(destination.as_ref(), &results)

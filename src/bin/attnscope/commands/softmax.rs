@@ -123,13 +123,14 @@ impl Softmax {
         if let Some(destination) = &destination {
             destination.write(&results)?;
         }
-        print(format!("{}\n{}\n", backend.describe(&output), inputs::describe(&inputs)))?;
+        print(format!("{}\n{}", backend.describe(&output), inputs::describe(&inputs)))?;
+        print(format!("mask: {}\n", self.options.describe_mask(&inputs)))?;
         let scores = inputs.scores.as_ref().expect("the softmax ran");
         print(match *scores.shape() {
             [keys] if typed || keys <= LONGEST_PRINTED_ROW => {
                 row_tables(scores, &output, &results)?
             }
-            _ => head_table(&inputs, &output)?,
+            _ => head_table(&attention, &inputs, &output)?,
         })?;
         gradient_table(&results).iter().try_for_each(print)?;
         solved.iter().try_for_each(print)?;

@@ -1,5 +1,7 @@
 //! The `--out` file: checked before any work, and replaced only by a complete file.
 
+use super::Source;
+use crate::names::standard_name;
 use crate::whole_file;
 use anyhow::{Context, Result, bail, ensure};
 use std::fs::{self, File};
@@ -31,6 +33,10 @@ impl OutFile {
                 !inputs.any(|input| fs::canonicalize(input).is_ok_and(|path| path == target)),
                 "it is also an input, whose tensors would be lost"
             );
+            // In `--out layers/*.npz` the shell makes the first layer the output.
+            if let Some(name) = input_held_by(&target) {
+                bail!("it holds {name}, which would be lost. To replace it, delete it first");
+            }
         }
         let folder = target.parent().expect("an absolute path that is no folder has a parent");
         ensure!(folder.is_dir(), "there is no folder {}", folder.display());
@@ -41,6 +47,16 @@ impl OutFile {
     pub fn write(&self, fill: impl FnOnce(&File) -> Result<()>) -> Result<()> {
         whole_file::write(&self.target, fill).with_context(|| Self::about(&self.given))
     }
+}
+
+/// A tensor in this file that no command writes, and so none could make again.
+fn input_held_by(path: &Path) -> Option<String> {
+    let names = Source::open(path, Some("")).ok()?.archive.names();
+    names.into_iter().find_map(|name| match standard_name(&name).as_str() {
+        "q" | "k" | "v" | "scores" => Some(format!("`{name}`")),
+        "" => Some("a NumPy array".into()),
+        _ => None,
+    })
 }
 
 /// Where a file that does not exist yet would be made.

@@ -111,6 +111,10 @@ impl Stored {
         self.header.scalar
     }
 
+    pub fn is_float(&self) -> bool {
+        !matches!(self.header.scalar, Scalar::Bool | Scalar::Integer { .. })
+    }
+
     /// Keeps f32, f16 and bf16, and rounds f64 to f32.
     pub fn to_floats(&self) -> Result<Tensor<'static>> {
         Ok(match self.header.scalar {
@@ -135,7 +139,7 @@ impl Stored {
     pub fn to_bias(&self) -> Result<Tensor<'static>> {
         let scalar = self.header.scalar;
         ensure!(
-            !matches!(scalar, Scalar::Bool | Scalar::Integer { .. }),
+            self.is_float(),
             "found {scalar}, expected floats to add to the scores. If it says which keys are \
              visible, name it `mask`"
         );

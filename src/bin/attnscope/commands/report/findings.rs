@@ -1,7 +1,7 @@
 //! What stands out in a model, in the sentences that the terminal and the page share.
 
 use super::Survey;
-use super::layer::Head;
+use super::layer::{Head, Layer};
 use super::stack::Stack;
 use attnscope::analysis::Sink;
 use std::fmt;
@@ -58,8 +58,9 @@ impl fmt::Display for Concern {
     }
 }
 
-pub fn describe_sink(sink: &Sink, stack: &Stack) -> String {
-    let token = stack.token(sink.key).map(|token| format!(" \"{token}\"")).unwrap_or_default();
+pub fn describe_sink(sink: &Sink, layer: &Layer, stack: &Stack) -> String {
+    let token = stack.token(layer.first_real_token + sink.key);
+    let token = token.map(|token| format!(" \"{token}\"")).unwrap_or_default();
     format!("{:.3} on key {}{token}", sink.mean_weight, sink.key)
 }
 
@@ -70,7 +71,10 @@ impl Findings {
             for (index, head) in layer.heads.iter().enumerate() {
                 let finding = |text| Finding { layer: member.number, head: index, text };
                 if let Some(sink) = head.sinks.first() {
-                    sinks.push((-sink.mean_weight, finding(describe_sink(sink, &survey.stack))));
+                    sinks.push((
+                        -sink.mean_weight,
+                        finding(describe_sink(sink, layer, &survey.stack)),
+                    ));
                 }
                 concerns.extend(Concern::of(head).map(|x| (x, finding(x.to_string()))));
             }

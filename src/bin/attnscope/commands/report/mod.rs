@@ -6,6 +6,7 @@ mod layer;
 mod page;
 mod pictures;
 mod stack;
+mod unpad;
 
 use crate::backend::{BackendFlags, Selected};
 use crate::files::{OutFile, split_name};
@@ -22,6 +23,7 @@ use indicatif::DecimalBytes;
 use layer::{Call, Layer};
 use pictures::Resolution;
 use stack::{Member, Stack};
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::PathBuf;
 
@@ -77,7 +79,6 @@ impl Report {
         let stack = Stack::find(&self.input)?;
         let files = stack.members.iter().flat_map(|member| &member.files);
         let out = OutFile::new(&self.out, files.map(|file| split_name(file).1))?;
-        // In `--out layer*.npz` the shell would make the first layer the output.
         ensure!(
             !stack::is_layer_file(&self.out),
             "{}: a report is HTML, and this is the name of a tensor file",
@@ -89,7 +90,8 @@ impl Report {
         let html = page::render(&survey, &findings, solved.as_ref());
         out.write(|mut file| Ok(file.write_all(html.as_bytes())?))?;
 
-        print(format!("{}\n{}\n", survey.layers[0].backend, survey.describe()))?;
+        print(format!("{}\n{}", survey.layers[0].backend, survey.describe()))?;
+        print(format!("mask: {}\n", survey.describe_masks()))?;
         print(findings)?;
         solved.iter().try_for_each(print)?;
         print(format!("Wrote {} ({})", escape(self.out.display()), DecimalBytes(html.len() as u64)))
@@ -108,6 +110,7 @@ impl Report {
             });
             stack.check_shape(member, &call.rows, rows)?;
             let mut measure = || {
+                call.move_padding_to_the_end()?;
                 let attention = call.options.attention();
                 solved.extend(self.target.solve(&attention, backend.as_dyn(), &mut call.inputs)?);
                 Layer::measure(&call, backend, resolution, cache)
@@ -130,7 +133,8 @@ impl Report {
         let options = catalog.capture()?.defaults_for(flags);
         // The smaller cache goes by position, so --query-offset is never idle.
         let inputs = catalog.load(operation, &Options { query_offset: None, ..options })?;
-        Ok(Call { rows: Rows::of(&inputs)?, options, inputs })
+        let (rows, mask) = (Rows::of(&inputs)?, options.describe_mask(&inputs));
+        Ok(Call { rows, mask, moved_by: Vec::new(), options, inputs })
     }
 }
 
@@ -146,7 +150,20 @@ impl Survey {
             length = format!("{sequences} sequences of {length}");
         }
         let layers = count(self.layers.len(), "layer", "layers");
-        format!("{layers} of {}, {length}", count(heads, "head", "heads"))
+        let is_padded = self.layers.iter().any(|layer| layer.is_left_padded);
+        let padding = if is_padded { ", counted from the end of the left padding" } else { "" };
+        format!("{layers} of {}, {length}{padding}", count(heads, "head", "heads"))
+    }
+
+    /// The layers' mask, or each of their masks with how many layers have it.
+    fn describe_masks(&self) -> String {
+        let mut uses = BTreeMap::new();
+        self.layers.iter().for_each(|layer| *uses.entry(&layer.mask).or_insert(0) += 1);
+        if uses.len() == 1 {
+            return self.layers[0].mask.clone();
+        }
+        let each = |(mask, layers)| format!("{mask} in {}", count(layers, "layer", "layers"));
+        Vec::from_iter(uses.into_iter().map(each)).join("; ")
     }
 
     /// Each layer, with where it came from.

@@ -50,14 +50,14 @@ impl Resolution {
         }
     }
 
-    /// A byte a cell: 0 for no weight, 255 for NaN, and between them a logarithm.
-    pub fn heatmap(weights: ArrayView2<'_, f32>) -> String {
-        let code = |&weight: &f32| match weight {
-            0.0 => 0,
+    /// A byte a cell: 0 where `seen` is 0, 255 for NaN, and between them a logarithm.
+    pub fn heatmap(weights: ArrayView2<'_, f32>, seen: ArrayView2<'_, f32>) -> String {
+        let code = |(&weight, &seen): (&f32, &f32)| match weight {
+            0.0 if seen == 0.0 => 0,
             _ if weight.is_nan() => u8::MAX,
             _ => 1 + (253.0 * (1.0 + weight.log10() / DECADES).clamp(0.0, 1.0)).round() as u8,
         };
-        BASE64_STANDARD.encode(weights.iter().map(code).collect::<Vec<_>>())
+        BASE64_STANDARD.encode(weights.iter().zip(seen).map(code).collect::<Vec<_>>())
     }
 
     /// The largest of each run of keys, so that a sink keeps its height.
@@ -67,12 +67,13 @@ impl Resolution {
         curve(cells(values.len(), self.key_points).map(largest))
     }
 
-    /// The mean of `[B, Nq]` values over each run of queries, without padding.
-    pub fn by_query(&self, values: ArrayView2<'_, f32>, rows: &Rows) -> String {
+    /// The mean of `[B, Nq]` values over each run of a head's queries that see a key.
+    pub fn by_query(&self, values: ArrayView2<'_, f32>, rows: &Rows, head: usize) -> String {
         let mean = |queries: Range<usize>| {
             let (mut sum, mut count) = (0.0, 0.0);
             for sequence in 0..rows.sequences {
-                for query in queries.start..queries.end.min(rows.length(sequence)) {
+                let sees_a_key = |&query: &usize| rows.sees_a_key(rows.row(sequence, head, query));
+                for query in queries.clone().filter(sees_a_key) {
                     sum += f64::from(values[[sequence, query]]);
                     count += 1.0;
                 }

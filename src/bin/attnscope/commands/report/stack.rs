@@ -31,6 +31,18 @@ pub struct Member {
     pub files: Vec<PathBuf>,
 }
 
+impl Member {
+    /// Without their folders, since a report is passed on.
+    pub fn file_names(&self) -> String {
+        let name = |argument: &PathBuf| {
+            let (tensor, path) = split_name(argument);
+            let file = path.file_name().unwrap_or_default().display();
+            tensor.map_or(file.to_string(), |tensor| format!("{tensor}={file}"))
+        };
+        Vec::from_iter(self.files.iter().map(name)).join(" ")
+    }
+}
+
 impl Stack {
     /// Reads only the files' headers.
     pub fn find(input: &InputFlags) -> Result<Self> {
@@ -85,8 +97,14 @@ impl Stack {
         Ok(())
     }
 
+    /// Its name on a hub, which is `owner/name`, or the last part of its folder's path.
     pub fn model(&self) -> Option<String> {
-        self.capture.model.as_ref().map(|name| terminal::abridge(name, LONGEST_MODEL_NAME))
+        let given = self.capture.model.as_ref()?;
+        let is_path = given.starts_with(['/', '.', '~'])
+            || given.contains(['\\', ':'])
+            || given.matches('/').count() > 1;
+        let name = if is_path { given.rsplit(['/', '\\']).find(|x| !x.is_empty())? } else { given };
+        Some(terminal::abridge(name, LONGEST_MODEL_NAME))
     }
 
     /// A key's token, fit to be shown.

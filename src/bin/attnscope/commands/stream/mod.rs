@@ -97,7 +97,7 @@ impl Stream {
             ensure!(
                 !catalog.has(name),
                 "a stream takes no `{name}`: its cache decides what each query sees. Use \
-                 `attnscope run`, or leave the tensor out"
+                 `attnscope run`, or leave the tensor out with --ignore"
             );
         }
         let capture = catalog.capture()?;
@@ -127,7 +127,8 @@ impl Stream {
             count(sequences.tokens.div_ceil(self.chunk.get()), "chunk", "chunks")
         );
         let (ran, policy) = (backend.describe_all(&outputs), policy(&options));
-        print(format!("{ran}\n{described}\n{fed}, keeping {policy}\n"))?;
+        let mask = options.describe_mask(&sequences.inputs);
+        print(format!("{ran}\n{described}\nmask: {mask}\n{fed}, keeping {policy}\n"))?;
         print(per_row_table(&sequences.inputs, &results)?)?;
         super::report_written(destination.as_ref(), &results)
     }

@@ -38,7 +38,7 @@ function showWeights(head) {
   drawHeatmap("heatmap", unpackHeatmap(head.weights));
   const [queries, keys] = [Math.ceil(report.queries / report.rows), Math.ceil(report.keys / report.columns)];
   say("heatmap-caption", [
-    "White is no weight at all, as on a hidden key. Point at a cell to read it.",
+    "White is a hidden key. Point at a cell to read it.",
     queries * keys > 1 && `A cell is up to ${queries} × ${keys} positions: its keys' weights summed, then averaged over its queries.`,
     report.sequences > 1 && `It is the mean of ${report.sequences} sequences.`,
   ].filter(Boolean).join(" "));
@@ -80,6 +80,8 @@ function showChosen() {
   const [row, column] = chosen();
   const layer = report.layers[row];
   const head = layer.heads[column];
+  // The pointer may rest on a picture that is about to be replaced.
+  byId("tooltip").hidden = true;
   outliners.forEach((outline) => outline(row, column));
   byId("layer").value = layer.number;
   byId("head").value = column;

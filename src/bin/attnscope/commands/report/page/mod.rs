@@ -2,9 +2,8 @@
 
 use super::Survey;
 use super::findings::{Concern, Findings, List, describe_sink};
-use super::layer::Head;
+use super::layer::{Head, Layer};
 use super::pictures::{DECADES, cells};
-use crate::options::Options;
 use crate::target::Solved;
 use crate::terminal::abridge;
 use serde_json::{Map, Value, json};
@@ -28,6 +27,7 @@ pub fn render(survey: &Survey, findings: &Findings, solved: Option<&Solved>) -> 
             text(&survey.stack.model().map_or("Attention".into(), |x| format!("Attention in {x}")))
         }
         "shape" => text(&survey.describe()),
+        "mask" => text(&survey.describe_masks()),
         "solved" => solved.map(|solved| text(&solved.to_string())).unwrap_or_default(),
         "backend" => text(&survey.layers[0].backend),
         "version" => env!("CARGO_PKG_VERSION").into(),
@@ -72,10 +72,10 @@ fn data(survey: &Survey, findings: &Findings) -> Value {
     let layers = survey.numbered().map(|(member, layer)| {
         json!({
             "number": member.number,
-            "file": abridge(&member.name, LONGEST_FILE_NAME),
-            "rule": rule(&layer.options),
+            "file": abridge(&member.file_names(), LONGEST_FILE_NAME),
+            "rule": rule(layer),
             "cache": cache.describe(&layer.options),
-            "heads": Vec::from_iter(layer.heads.iter().map(|each| head(each, survey))),
+            "heads": Vec::from_iter(layer.heads.iter().map(|each| head(each, layer, survey))),
         })
     });
     let offset = options.query_offset.unwrap_or(rows.keys as i64 - rows.queries as i64);
@@ -96,7 +96,7 @@ fn data(survey: &Survey, findings: &Findings) -> Value {
     })
 }
 
-fn head(head: &Head, survey: &Survey) -> Value {
+fn head(head: &Head, layer: &Layer, survey: &Survey) -> Value {
     let Head { summary, pictures, .. } = head;
     json!({
         "entropy": summary.mean_entropy,
@@ -104,7 +104,7 @@ fn head(head: &Head, survey: &Survey) -> Value {
         "meanWidth": summary.mean_width,
         "maxLogit": summary.max_logit,
         "onSinks": head.on_sinks,
-        "sink": head.sinks.first().map(|sink| describe_sink(sink, &survey.stack)),
+        "sink": head.sinks.first().map(|sink| describe_sink(sink, layer, &survey.stack)),
         "concern": Concern::of(head).map(|concern| concern.to_string()),
         "weights": pictures.weights,
         "keyMass": pictures.key_mass,
@@ -125,20 +125,15 @@ fn tokens(survey: &Survey, query_offset: i64) -> Map<String, Value> {
             .filter_map(|cell| usize::try_from(cell.start as i64 + query_offset).ok());
         cells(rows.keys, resolution.columns).map(|cell| cell.start).chain(queries).collect()
     };
-    let entry = |key: usize| Some((key.to_string(), stack.token(key)?.into()));
+    let first = survey.layers[0].first_token;
+    let entry = |key: usize| Some((key.to_string(), stack.token(first + key)?.into()));
     positions.into_iter().filter_map(entry).collect()
 }
 
 /// How a layer attends, in a few words.
-fn rule(options: &Options) -> String {
-    let direction = match options.lookahead() {
-        None => "not causal".into(),
-        Some(0) => "causal".into(),
-        Some(keys) => format!("lookahead {keys}"),
-    };
+fn rule(Layer { options, mask, .. }: &Layer) -> String {
     let parts = [
-        Some(direction),
-        options.window.map(|x| format!("window {x}")),
+        Some(mask.clone()),
         options.scale.map(|x| format!("scale {x}")),
         options.softcap.map(|x| format!("softcap {x}")),
         options.temperature.map(|x| format!("temperature {x}")),

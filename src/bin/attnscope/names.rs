@@ -1,0 +1,57 @@
+//! The names that other libraries give to attention's inputs.
+
+use crate::options::Options;
+
+/// Each input, and the other names that mean the same.
+const ALIASES: [(&str, &[&str]); 7] = [
+    ("q", &["query", "queries", "query_states"]),
+    ("k", &["key", "keys", "key_states"]),
+    ("v", &["value", "values", "value_states"]),
+    ("bias", &["attn_bias", "attention_bias", "position_bias"]),
+    ("alibi", &["alibi_slopes"]),
+    ("sink", &["sinks", "s_aux", "learnable_sink"]),
+    ("d_out", &["dout", "grad_out", "grad_output"]),
+];
+/// Masks that have nothing to do with attention start with these.
+const OTHER_MASKS: [&str; 3] = ["loss", "label", "special_tokens"];
+
+/// The library's name for a tensor. Every attention mask is `mask` until it has been read.
+pub fn standard_name(written: &str) -> String {
+    let name = written.to_ascii_lowercase();
+    let is_mask = name.ends_with("mask") || name.ends_with("masks");
+    if is_mask && !OTHER_MASKS.iter().any(|start| name.starts_with(start)) {
+        return "mask".into();
+    }
+    let known = ALIASES.iter().find(|(_, aliases)| aliases.contains(&name.as_str()));
+    known.map_or(name, |&(standard, _)| standard.into())
+}
+
+/// What to do about a tensor that is not read, if it says how to attend and no flag says so too.
+pub fn advice_on(name: &str, options: &Options) -> Option<String> {
+    let flag = |flag, is_given: bool| (!is_given).then(|| format!("Give its value as {flag}"));
+    match name {
+        "causal" | "is_causal" => {
+            options.lookahead().is_none().then(|| "Give --causal if it is true".into())
+        }
+        "scale" | "scaling" | "softmax_scale" | "sm_scale" => {
+            flag("--scale", options.scale.is_some())
+        }
+        "softcap" | "logit_softcap" => flag("--softcap", options.softcap.is_some()),
+        "window" | "window_size" | "sliding_window" => {
+            flag("--window, which counts the query's own key", options.window.is_some())
+        }
+        "query_offset" => flag("--query-offset", options.query_offset.is_some()),
+        "lookahead" => flag("--lookahead", options.lookahead().is_some()),
+        "keep_first" => flag("--keep-first", options.keep_first.is_some()),
+        "alibi_bias" | "rel_pos_bias" | "relative_position_bias" | "pos_bias" => {
+            Some("Name it `bias` if it is added to the scores as it is".into())
+        }
+        _ if name.starts_with("cu_seqlens") => {
+            Some("Pad packed sequences into a batch with `key_lengths` and `query_lengths`".into())
+        }
+        _ if name.contains("seqlens") || name.ends_with("_lens") || name.ends_with("lengths") => {
+            Some("Name it `key_lengths` or `query_lengths`, or save it as both".into())
+        }
+        _ => None,
+    }
+}
