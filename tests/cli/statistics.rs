@@ -31,7 +31,7 @@ fn the_table_leaves_padding_out() {
     let printed =
         sandbox.on_gpu("softmax in.npz --stats key_mass,visible_queries,width_by_position");
     // The width of weights 1/4 and 3/4 is 4 / 3^(3/4).
-    assert_eq!(printed.row("0")[3..7], ["1", "0.7500", "1.5000", "1.7548"]);
+    assert_eq!(printed.row("0")[4..8], ["1", "0.7500", "1.5000", "1.7548"]);
 }
 
 #[test]
