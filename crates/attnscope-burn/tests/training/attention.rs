@@ -157,7 +157,9 @@ fn every_option_at_once_matches() {
         // Both sequences have 2 more keys than queries.
         let hidden = mask([2, 1, N, N], device, |[b, _, i, j]| {
             let is_padding = i >= query_lengths[b] || j >= key_lengths[b];
-            is_padding || is_masked(b, j) || j > i + 2 || (j + 6 <= i + 2 && j >= 2)
+            // The mask hides key 0 of sequence 0, so its kept keys start after that.
+            let is_kept = j < 2 + usize::from(b == 0);
+            is_padding || is_masked(b, j) || j > i + 2 || (j + 6 <= i + 2 && !is_kept)
         });
         let index = Tensor::<1, Int>::arange(0..N as i64, device).float();
         let distance =
