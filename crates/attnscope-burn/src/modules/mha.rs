@@ -47,7 +47,7 @@ pub struct MhaOutput {
     /// The log of each row's softmax denominator, f32 `[B, n_heads, Nq]`. It is differentiable.
     pub lse: Tensor<3>,
     /// What [`MhaInput::summarize`] asks for. Its `prefix_mass` is the weight on the sink tokens
-    /// and registers, or without any, on the first key.
+    /// and registers, or without any, on the first key after any padding.
     pub summaries: Summaries,
 }
 
@@ -59,6 +59,8 @@ impl MultiHeadAttention {
         self.check(&input, first_keys)?;
 
         let hidden = input.hidden(sink_tokens);
+        let padded_queries =
+            input.summarize.then(|| input.bias_of_padded_queries(self.causal)).flatten();
         let MhaInput { query, mut key, mut value, summarize, .. } = input;
         let [batch, queries, _] = query.dims();
         if let Some(tokens) = &self.sink_tokens {
@@ -67,7 +69,7 @@ impl MultiHeadAttention {
         let [q, k, v] = [(&self.query, query), (&self.key, key), (&self.value, value)]
             .map(|(projection, x)| self.split_heads(projection.forward(x)));
 
-        let mut input = AttentionInput::new(q, k, v).summarize(summarize);
+        let mut input = AttentionInput::new(q, k, v);
         if let Some(hidden) = hidden {
             input = input.mask(hidden);
         }
@@ -77,8 +79,13 @@ impl MultiHeadAttention {
         if let Some(logarithm) = &self.log_temperature {
             input = input.temperature(logarithm.val().exp().unsqueeze_dims(&[0, 2]));
         }
-        let AttentionOutput { out, entropy, lse, summaries } =
-            attention(&self.options(first_keys), input)?;
+        let options = self.options(first_keys);
+        let AttentionOutput { out, entropy, lse, mut summaries } =
+            attention(&options, input.clone().summarize(summarize && padded_queries.is_none()))?;
+        // Padded queries attend, as in Burn's layer, so leaving them out takes a pass of its own.
+        if let Some(bias) = padded_queries {
+            summaries = attention(&options, input.bias(bias).summarize(true))?.summaries;
+        }
 
         let joined = out.swap_dims(1, 2).reshape([batch, queries, self.d_model]);
         Ok(MhaOutput { context: self.output.forward(joined), entropy, lse, summaries })

@@ -13,6 +13,7 @@ pub struct MhaInput {
     pub(super) query: Tensor<3>,
     pub(super) key: Tensor<3>,
     pub(super) value: Tensor<3>,
+    is_self_attn: bool,
     mask_pad: Option<Tensor<2, Bool>>,
     mask_attn: Option<Tensor<3, Bool>>,
     pub(super) registers: usize,
@@ -22,15 +23,25 @@ pub struct MhaInput {
 impl MhaInput {
     /// Self-attention over `[B, N, d_model]`.
     pub fn self_attn(x: Tensor<3>) -> Self {
-        Self::new(x.clone(), x.clone(), x)
+        Self { is_self_attn: true, ..Self::new(x.clone(), x.clone(), x) }
     }
 
     /// Queries `[B, Nq, d_model]`, and keys and values `[B, Nk, d_model]`.
     pub fn new(query: Tensor<3>, key: Tensor<3>, value: Tensor<3>) -> Self {
-        Self { query, key, value, mask_pad: None, mask_attn: None, registers: 0, summarize: false }
+        Self {
+            query,
+            key,
+            value,
+            is_self_attn: false,
+            mask_pad: None,
+            mask_attn: None,
+            registers: 0,
+            summarize: false,
+        }
     }
 
-    /// Hides the keys that are padding, `[B, Nk]`.
+    /// Hides the keys that are padding, `[B, Nk]`. With [`self_attn`](Self::self_attn) or in a
+    /// causal layer, the queries at those places are padding too, and summaries leave them out.
     pub fn mask_pad(self, hidden: Tensor<2, Bool>) -> Self {
         Self { mask_pad: Some(hidden), ..self }
     }
@@ -99,6 +110,21 @@ impl MhaInput {
         }
         let note = if self.registers > 0 { ", which leaves out the registers" } else { "" };
         Err(Error::argument(name, format!("{found:?}"), format!("{wanted:?}{note}")))
+    }
+
+    /// A bias, `[B, 1, Nq, 1]`, that hides every key from the queries that `mask_pad` marks. It
+    /// marks none of another sequence than the keys'.
+    pub(super) fn bias_of_padded_queries(&self, causal: bool) -> Option<Tensor<4>> {
+        let padding = self.mask_pad.clone().filter(|_| self.is_self_attn || causal)?;
+        let ([batch, keys], queries) = (padding.dims(), self.query.dims()[1] - self.registers);
+        let padding = padding.narrow(1, keys.checked_sub(queries)?, queries);
+        let zeros =
+            |count| Tensor::<2>::zeros([batch, count], (&self.query.device(), self.query.dtype()));
+        let mut bias = zeros(queries).mask_fill(padding, f32::NEG_INFINITY);
+        if self.registers > 0 {
+            bias = Tensor::cat(vec![zeros(self.registers), bias], 1);
+        }
+        Some(bias.unsqueeze_dims(&[1, 3]))
     }
 
     /// Both masks as one, over keys that start with `sink_tokens` and then the registers.

@@ -117,6 +117,35 @@ fn sinks_and_temperatures_learn_and_no_mask_hides_a_sink_token() {
 }
 
 #[test]
+fn summaries_leave_out_padded_queries_on_either_side() {
+    let layer = seeded(config().with_causal(true).init(&gpu()).unwrap(), 0);
+    let x = random(X, 0, &gpu());
+    let on_the_right =
+        MhaInput::self_attn(x.clone()).mask_pad(mask([2, N], &gpu(), |[_, key]| key + 4 >= N));
+    let moved = Tensor::cat(vec![x.clone().narrow(1, N - 4, 4), x.narrow(1, 0, N - 4)], 1);
+    let on_the_left = MhaInput::self_attn(moved).mask_pad(mask([2, N], &gpu(), |[_, key]| key < 4));
+    let [right, left] =
+        [on_the_right, on_the_left].map(|input| layer.forward(input.summarize(true)).unwrap());
+    let entropy = values(&right.entropy).values;
+    // Padded queries still attend.
+    assert!(entropy[N - 1] > 0.0);
+
+    let [right, left] = [right, left].map(|output| output.summaries.read().unwrap());
+    for (head, (right, left)) in right.iter().zip(&left).enumerate() {
+        let real = entropy.chunks(N).skip(head).step_by(2).flat_map(|rows| &rows[..N - 4]);
+        let mean = real.sum::<f32>() / 32.0;
+        assert_eq!((right.queries, left.queries), (32, 32));
+        for error in [
+            right.mean_entropy - mean,
+            left.mean_entropy - mean,
+            left.prefix_mass - right.prefix_mass,
+        ] {
+            assert!(error.abs() <= TOLERANCE, "{right:?} and {left:?}, for a mean of {mean}");
+        }
+    }
+}
+
+#[test]
 fn a_new_learned_sink_and_temperature_are_softmax_1() {
     let learned = config().with_learned_sink(true).with_learned_temperature(true);
     let mut layer = learned.init(&gpu()).unwrap();
