@@ -7,10 +7,13 @@ use attnscope::ndarray::{Array2, Array4};
 use attnscope::{Attention, Gpu, Inputs, Mask, Stats};
 use std::{fs, path::PathBuf};
 
-/// Stands in for the optimiser. Head 0 is steady, 1 learns a sharp pattern, 2 collapses, and 3
-/// never learns.
+/// Stands in for the optimiser. Head 0 is steady, 1 learns a sharp pattern, 2 collapses over 40
+/// steps, and 3 never learns.
 fn temperatures(step: u64) -> [f32; 4] {
-    [0.5, 2.0 * 0.98f32.powf(step as f32), if step < 120 { 0.8 } else { 0.02 }, 20.0]
+    let falling = |from: f32, to: f32, start: f32| {
+        from * (to / from).powf(((step as f32 - start) / 40.0).clamp(0.0, 1.0))
+    };
+    [0.5, falling(2.0, 0.15, 0.0), falling(0.8, 0.003, 120.0), 20.0]
 }
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {

@@ -5,6 +5,9 @@
 #use row
 #use lane_sums
 
+// As in `HeadSummary`.
+const LEAST_SHARE = 1e-30f;
+
 // By its bit in `Stats`.
 fn statistic(row: u32, bit: u32) -> u32 {
     return q_bits(row + countOneBits(seg.stat_bits & ((1u << bit) - 1u)) * seg.q.strides.w);
@@ -56,7 +59,7 @@ fn main(
 
         let keys = bitcast<f32>(statistic(row, 7u));
         let outcomes = max(keys, 2.0) + f32(bitcast<u32>(sink_of(place)) != MINUS_INFINITY_BITS);
-        let share = select(vec2f(0.0), vec2f(1.0, entropy.x / (log2(outcomes) * LN_2)), keys >= 2.0);
+        let share = select(vec2f(0.0), vec2f(1.0, max(entropy.x / (log2(outcomes) * LN_2), LEAST_SHARE)), keys >= 2.0);
         more_sums += vec4f(share, bitcast<f32>(statistic(row, 5u)), bitcast<f32>(statistic(row, 6u)));
         let logit = statistic(row, 3u);
         maxima = max(maxima, vec4f(-entropy.x, select(bitcast<f32>(logit), EMPTY, logit == MINUS_INFINITY_BITS), 0.0, 0.0));

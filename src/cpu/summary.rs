@@ -42,11 +42,14 @@ pub fn summarise(call: &Call<'_>, per_row: &[Table]) -> Result<Vec<Table>> {
             let sink = f32::from(call.sinks()(head).is_finite());
             let with_a_choice =
                 real("entropy").zip(real("visible_keys")).filter(|&(_, keys)| keys >= 2.0);
+            let share = |(entropy, keys): (f32, f32)| {
+                (entropy / (keys + sink).ln()).max(HeadSummary::LEAST_SHARE)
+            };
             to.copy_from_slice(&[
                 real("entropy").count() as f32,
                 mean(real("entropy")),
                 real("entropy").reduce(f32::min).unwrap_or(0.0),
-                mean(with_a_choice.map(|(entropy, keys)| entropy / (keys + sink).ln())),
+                mean(with_a_choice.map(share)),
                 mean(real("entropy").map(f32::exp)),
                 real("max_logit").reduce(f32::max).unwrap_or(0.0),
                 mean(real("sink_mass")),

@@ -53,7 +53,7 @@ pub fn summarise(request: &Request<'_>, rows: &Rows<'_>, results: &mut Results) 
             real.len() as f64,
             mean(all("entropy")),
             all("entropy").into_iter().reduce(f64::min).unwrap_or(0.0),
-            mean(shares.collect()),
+            mean(shares.map(|share| share.max(HeadSummary::LEAST_SHARE.into())).collect()),
             mean(real.iter().map(|&row| width(row)).collect()),
             all("max_logit").into_iter().reduce(f64::max).unwrap_or(0.0),
             mean(all("sink_mass")),

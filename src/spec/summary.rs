@@ -16,7 +16,7 @@ pub struct HeadSummary {
     /// Their least entropy. Under a causal mask it is that of row 0, which has one key.
     pub least_entropy: f32,
     /// The mean of `entropy / ln(outcomes)` over rows that see two keys or more, a sink being one
-    /// more outcome: 1 is uniform. It is 0 if there is no such row.
+    /// more outcome: 1 is uniform. It is 0 if there is no such row, and else at least 1e-30.
     pub entropy_share: f32,
     /// The mean effective width, `exp(entropy)`.
     pub mean_width: f32,
@@ -31,6 +31,8 @@ pub struct HeadSummary {
 
 impl HeadSummary {
     pub(crate) const FIELDS: usize = 8;
+    /// Tells rows that are one-hot from rows that have one key. `summarise.wgsl` has it too.
+    pub(crate) const LEAST_SHARE: f32 = 1e-30;
 
     /// From `[H, FIELDS]`.
     pub(crate) fn of_each_head(table: ArrayViewD<'_, f32>) -> Vec<Self> {

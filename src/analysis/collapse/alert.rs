@@ -28,7 +28,7 @@ pub enum AlertKind {
         /// Its entropy share now.
         to: f32,
     },
-    /// Its attention is near one-hot, with logits far larger than that takes.
+    /// Its attention is near one-hot, because its logits have run apart.
     #[non_exhaustive]
     Saturated {
         /// The level of its entropy share.

@@ -4,6 +4,7 @@ mod alert;
 mod csv;
 mod detector;
 mod history;
+mod level;
 mod plot;
 mod rule;
 
@@ -19,8 +20,8 @@ use std::collections::BTreeMap;
 /// Reports heads that lose entropy suddenly, saturate, stay near uniform or are not finite, once an
 /// episode.
 ///
-/// A head that sharpens over tens of steps or more is learning, and raises nothing unless its
-/// logits run away. Memory grows with the number of heads, and not with the number of steps.
+/// A head that sharpens is learning, and raises nothing unless its logits run apart. Memory grows
+/// with the number of heads, and not with the number of steps.
 ///
 /// ```
 /// use attnscope::analysis::CollapseMonitor;
@@ -67,8 +68,7 @@ impl CollapseMonitor {
     /// Takes a summary for each head of a layer, and returns the episodes that start with them.
     ///
     /// A layer's steps must rise, by any amounts, and its number of heads must stay the same; a
-    /// refused call changes nothing. A summary of no queries is passed over. A fall from one
-    /// observation to the next counts as sudden however far apart they are.
+    /// refused call changes nothing. A summary in which no row sees two keys is passed over.
     pub fn observe(
         &mut self,
         step: u64,
@@ -130,13 +130,18 @@ impl Layer {
 impl Head {
     fn observe(&mut self, rule: &CollapseRule, step: u64, summary: &HeadSummary) -> Vec<AlertKind> {
         let finite = is_finite(summary).then_some(summary);
-        if finite.is_some_and(|summary| summary.queries == 0) {
+        if finite.is_some_and(has_no_choice) {
             return Vec::new();
         }
         let kinds = self.detector.observe(rule, step, finite);
         self.history.push(Span::new(step, finite, kinds.len()), rule.spans);
         kinds
     }
+}
+
+/// A share of 0 says that no row saw two keys, except in a summary made by hand, which has no width.
+fn has_no_choice(summary: &HeadSummary) -> bool {
+    summary.queries == 0 || (summary.entropy_share == 0.0 && summary.mean_width > 0.0)
 }
 
 fn is_finite(summary: &HeadSummary) -> bool {

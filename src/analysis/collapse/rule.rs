@@ -5,17 +5,17 @@ use crate::{Error, Result};
 
 /// The thresholds of a [`CollapseMonitor`](super::CollapseMonitor), which checks them.
 ///
-/// They apply to a head's [`entropy_share`](crate::HeadSummary::entropy_share), which depends on
-/// the sequences' lengths far less than entropy does, and to its *level*: a moving average of the
-/// share. Durations are in the caller's steps, not in observations.
+/// They apply to a head's [`entropy_share`](crate::HeadSummary::entropy_share), and to its *level*:
+/// a moving average of the share. Durations are in the caller's steps, not in observations.
 #[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct CollapseRule {
-    pub(super) fall: f32,
+    pub(super) fall: Option<f32>,
     pub(super) least_fall: f32,
     pub(super) level_steps: u64,
     pub(super) saturated_share: f32,
-    pub(super) saturated_logit: f32,
+    pub(super) saturated_logit: Option<f32>,
+    pub(super) growth_steps: u64,
     pub(super) uniform_share: f32,
     pub(super) uniform_steps: u64,
     pub(super) quiet_steps: u64,
@@ -32,11 +32,12 @@ impl CollapseRule {
     /// The default thresholds.
     pub fn new() -> Self {
         Self {
-            fall: 0.5,
+            fall: None,
             least_fall: 0.25,
             level_steps: 3,
-            saturated_share: 0.05,
-            saturated_logit: 1000.0,
+            saturated_share: 0.017,
+            saturated_logit: None,
+            growth_steps: 100,
             uniform_share: 0.98,
             uniform_steps: 500,
             quiet_steps: 20,
@@ -44,9 +45,10 @@ impl CollapseRule {
         }
     }
 
-    /// A sudden fall loses more than this fraction of the level. The default is 0.5.
+    /// A sudden fall loses more than this fraction of the level, however many steps have passed
+    /// since the last observation. The default grows with those steps, as `1 - 0.15^steps`.
     pub fn fall(self, fraction: f32) -> Self {
-        Self { fall: fraction, ..self }
+        Self { fall: Some(fraction), ..self }
     }
 
     /// A sudden fall also loses more than this much share, so that noise in a head that is sharp
@@ -61,16 +63,23 @@ impl CollapseRule {
         Self { level_steps: steps, ..self }
     }
 
-    /// A saturated head has a level of this or less. The default is 0.05.
+    /// A saturated head has a level of this or less. The default is 0.017.
     pub fn saturated_share(self, share: f32) -> Self {
         Self { saturated_share: share, ..self }
     }
 
-    /// A saturated head also has a logit of this or more, so that one that is sharp by design does
-    /// not count: a lead of 20 already takes all the weight. The default is 1,000, and infinity
-    /// turns the alert off.
+    /// A saturated head has also lost nine tenths of its level's peak, which fades with this time
+    /// constant. The more steps, the slower a collapse can be and still be caught early. The
+    /// default is 100.
+    pub fn growth_steps(self, steps: u64) -> Self {
+        Self { growth_steps: steps, ..self }
+    }
+
+    /// Calls a head saturated if it has a low level and a logit of this or more, whatever its past.
+    /// Infinity turns the alert off. By default the size of logits is not read, since a shift that
+    /// softmax ignores can make it anything.
     pub fn saturated_logit(self, logit: f32) -> Self {
-        Self { saturated_logit: logit, ..self }
+        Self { saturated_logit: Some(logit), ..self }
     }
 
     /// A level of this or more is near uniform. The default is 0.98.
@@ -95,15 +104,18 @@ impl CollapseRule {
     }
 
     pub(super) fn check(&self) -> Result<()> {
-        check_fraction("fall", self.fall)?;
+        self.fall.map_or(Ok(()), |fall| check_fraction("fall", fall))?;
         check_fraction("least_fall", self.least_fall)?;
         check_fraction("saturated_share", self.saturated_share)?;
         check_fraction("uniform_share", self.uniform_share)?;
-        if self.saturated_logit.is_nan() {
-            return Err(Error::argument("saturated_logit", self.saturated_logit, "a number"));
+        if self.saturated_logit.is_some_and(f32::is_nan) {
+            return Err(Error::argument("saturated_logit", f32::NAN, "a number"));
         }
         if self.level_steps == 0 {
             return Err(Error::argument("level_steps", 0, "at least 1"));
+        }
+        if self.growth_steps == 0 {
+            return Err(Error::argument("growth_steps", 0, "at least 1"));
         }
         if self.spans < 2 {
             return Err(Error::argument("spans", self.spans, "at least 2"));

@@ -5,7 +5,7 @@ use attnscope::analysis::{CollapseMonitor, CollapseRule};
 
 /// Layer 2, whose head 1 collapses at step 20 and is NaN at step 30.
 fn short_run() -> CollapseMonitor {
-    let mut monitor = CollapseMonitor::default();
+    let mut monitor = CollapseMonitor::new(CollapseRule::new().fall(0.5)).unwrap();
     for (step, share) in [(10, 0.75), (20, 0.25), (30, f32::NAN)] {
         monitor.observe(step, 2, &[summary(0.5), summary(share)]).unwrap();
     }
@@ -17,7 +17,7 @@ fn a_million_steps_fit_in_bounded_memory_and_keep_their_extremes() {
     let mut monitor = CollapseMonitor::default();
     for step in 0..1_000_000 {
         let share = match step {
-            123_457 => 0.125,
+            123_457 => 0.0625,
             654_321 => 0.875,
             _ if step % 100 == 99 => f32::NAN,
             _ => 0.5,
@@ -34,7 +34,7 @@ fn a_million_steps_fit_in_bounded_memory_and_keep_their_extremes() {
     assert_eq!(spans.iter().map(|span| span.alerts).sum::<u64>(), 10_001);
     for span in spans {
         let holds = |step| (span.first_step..=span.last_step).contains(&step);
-        let lowest = if holds(123_457) { 0.125 } else { 0.5 };
+        let lowest = if holds(123_457) { 0.0625 } else { 0.5 };
         let highest = if holds(654_321) { 0.875 } else { 0.5 };
         assert_eq!((span.lowest_share, span.highest_share), (lowest, highest));
         assert_eq!((span.lowest_entropy, span.highest_entropy), (4.0 * lowest, 4.0 * highest));

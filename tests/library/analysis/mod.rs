@@ -1,6 +1,7 @@
 //! The `analysis` module.
 
 mod collapse;
+mod collapse_runs;
 mod formulas;
 mod history;
 mod sinks;
