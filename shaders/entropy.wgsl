@@ -39,6 +39,7 @@ fn main(
     let share = lanes * HELD_QUADS * 4u;
     let end = min(seg.keys, (split + 1u) * share);
     var own = State(0.0, 0.0, 0.0, 0.0, NONE, 0.0);
+    var used_bits = 0u;
     for (var first = split * share + lane; first < end; first += 4u * PASSES * lanes) {
         // With no branch between the passes, a thread waits for memory once for them all.
 #unroll i PASSES
@@ -48,10 +49,13 @@ fn main(
         // As bits, negative weights and NaN lie above 2 too.
         own.m = select(own.m, POISONED, any(bits > vec4u(0x40000000u)));
         let p = bitcast<vec4f>(min(bits, vec4u(0x40000000u)));
+        used_bits |= bits.x | bits.y | bits.z | bits.w;
         own.l += total(p);
         own.t += total(p * log2(max(p, vec4f(1e-37))));
 #end
     }
+    // States merge to their lowest `argmax`, so it carries how many zeros every f32 weight ends in.
+    own.argmax = select(0u, countTrailingZeros(used_bits), q_WORD);
 
     let state = merge_lanes(own, 1.0, thread, lanes);
     if lane == 0u && place.present { store_state(destination_of(place, split, state, 1.0)); }

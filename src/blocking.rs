@@ -46,7 +46,8 @@ pub fn attention<T: Float, D: Dimension>(
 /// `-sum p ln p` along the last axis of weights that you already have.
 ///
 /// Nothing is renormalised. What a row lacks of 1, beyond its type's rounding, counts as one more
-/// outcome, as a sink does. A negative weight or a sum above 1 gives NaN.
+/// outcome, as a sink does. A negative weight or a sum above 1 gives NaN. An f32 row that was
+/// widened from f16 or bf16 is allowed that type's rounding.
 ///
 /// ```
 /// use attnscope::{Gpu, ndarray::array};

@@ -41,7 +41,7 @@ fn merge_in_subgroup(own: State, sharpness: f32, lanes: u32) -> State {
         if ENTROPY { state.t += subgroupShuffleXor(state.t, bit); }
         if PREFIX_MASS { state.prefix += subgroupShuffleXor(state.prefix, bit); }
         if VISIBLE_KEYS { state.count += subgroupShuffleXor(state.count, bit); }
-        if ARGMAX { state.argmax = min(state.argmax, subgroupShuffleXor(state.argmax, bit)); }
+        if ARGMAX || GIVEN_WEIGHTS { state.argmax = min(state.argmax, subgroupShuffleXor(state.argmax, bit)); }
     }
     return state;
 }

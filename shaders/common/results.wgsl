@@ -50,8 +50,12 @@ fn end_row(place: Place, keys_alone: State, temperature: f32) -> Ending {
 fn end_given_weights(summed: State) -> Ending {
     var state = summed;
     let lacking = 1.0 - state.l;
-    if lacking < -seg.slack { state.m = POISONED; }
-    if lacking > seg.slack { state.t += lacking * log2(lacking); }
+    // Weights that end in 13 zero bits were widened from f16, and those with 16 perhaps from bf16.
+    let of_f16 = select(0.0, 0x1p-10f + f32(seg.total_keys) * 0x1p-25f, state.argmax >= 13u);
+    let of_bf16 = select(0x1p-23f, 0x1p-7f, state.argmax >= 16u);
+    let slack = seg.slack + (max(of_f16, of_bf16) - 0x1p-23f);
+    if lacking < -slack { state.m = POISONED; }
+    if lacking > slack { state.t += lacking * log2(lacking); }
     return Ending(state, 1.0, max(-state.t, 0.0) * LN_2, 0u, 0u, 0.0);
 }
 

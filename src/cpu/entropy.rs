@@ -6,19 +6,24 @@ use super::simd::padded;
 use super::table::Table;
 
 pub fn of_given_weights(call: &Call<'_>, tables: &mut [Table]) {
-    let (keys, slack) = (call.problem.keys, f64::from(call.problem.weight_sum_slack()));
+    let keys = call.problem.keys;
     call.tiles().run(tables, |place, parts| {
         let weights = call.view(&call.inputs.weights, place.batch).expect("checked");
         let mut buffer = Buffer::new(1, call.chunk_keys());
         for (index, (head, row)) in place.each_row().enumerate() {
-            let (mut lacking, mut entropy) = (1.0, 0.0);
+            let (mut lacking, mut entropy, mut used_bits) = (1.0, 0.0, 0u32);
             for first in (0..keys).step_by(buffer.len()) {
                 let len = buffer.len().min(keys - first);
                 weights.read(head, row, first, &mut buffer[..len]);
                 buffer[len..padded(len)].fill(0.0);
                 let [sum, terms] = call.arithmetic.surprise(&buffer[..padded(len)]);
                 (lacking, entropy) = (lacking - sum, entropy - terms);
+                // One odd weight settles that the row was not widened.
+                if used_bits & 1 == 0 {
+                    used_bits = buffer[..len].iter().fold(used_bits, |bits, p| bits | p.to_bits());
+                }
             }
+            let slack = f64::from(call.problem.slack_of_row(used_bits.trailing_zeros()));
             if lacking > slack {
                 entropy -= lacking * lacking.ln();
             }

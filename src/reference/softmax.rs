@@ -61,7 +61,8 @@ pub fn attend(row: &Row<'_>, problem: &Problem, precision: Precision) -> RowResu
 }
 
 pub fn given_weights(weights: &[f64], problem: &Problem, precision: Precision) -> RowResult {
-    let slack = f64::from(problem.weight_sum_slack());
+    let zeros = weights.iter().map(|&p| (p as f32).to_bits().trailing_zeros()).min();
+    let slack = f64::from(problem.slack_of_row(zeros.unwrap_or(u32::BITS)));
     let lacking = 1.0 - weights.iter().sum::<f64>();
     let mut result = RowResult::empty(0);
     result.entropy = if weights.iter().any(|&p| p < 0.0 || p.is_nan()) || lacking < -slack {

@@ -150,8 +150,22 @@ impl Problem {
     /// How far from 1 rounding alone may take the sum of a row of given weights: each weight's
     /// own rounding, that of f16's subnormals, and that of the f32 sum which normalised them.
     pub fn weight_sum_slack(&self) -> f32 {
+        self.slack_of(self.dtype)
+    }
+
+    /// The same for a row in which every weight, as f32, ends in this many zero bits. They show that
+    /// it was widened from a type with coarser rounding.
+    pub fn slack_of_row(&self, trailing_zeros: u32) -> f32 {
+        match (self.dtype, trailing_zeros) {
+            (DType::F32, 16..) => self.slack_of(DType::BF16).max(self.slack_of(DType::F16)),
+            (DType::F32, 13..) => self.slack_of(DType::F16),
+            _ => self.weight_sum_slack(),
+        }
+    }
+
+    fn slack_of(&self, dtype: DType) -> f32 {
         let keys = self.keys as f32;
-        let storage = match self.dtype {
+        let storage = match dtype {
             DType::F16 => half::f16::EPSILON.to_f32() + keys * 2f32.powi(-25),
             DType::BF16 => half::bf16::EPSILON.to_f32(),
             _ => f32::EPSILON,

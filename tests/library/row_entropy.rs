@@ -66,3 +66,34 @@ fn the_weights_of_softmax_1_give_back_its_entropy() {
         assert_close(&name, &entropy.into(), &result.entropy().unwrap().mapv(f64::from), 3e-5);
     }
 }
+
+#[test]
+fn weights_widened_from_a_half_type_keep_their_entropy() {
+    for dtype in [DType::F16, DType::BF16] {
+        for keys in LENGTHS {
+            let widened = Tensor::from(weights(2, &[12, keys], 1.0)).cast(dtype).to_f32();
+            let surprise = |&p: &f32| if p > 0.0 { -f64::from(p) * f64::from(p).ln() } else { 0.0 };
+            let entropy: Vec<f64> =
+                widened.rows().into_iter().map(|row| row.iter().map(surprise).sum()).collect();
+            run_everywhere(&Attention::new(), &Inputs::from_weights(widened))
+                .are("entropy", &entropy);
+        }
+    }
+}
+
+#[test]
+fn one_weight_with_more_bits_holds_its_row_to_the_finer_type() {
+    let of = |p: f32| -f64::from(p) * f64::from(p).ln();
+    // Each is one step of its type above or below 0.5.
+    let [bf16_above, bf16_below] = [0.5 + 2f32.powi(-8), 0.5 - 2f32.powi(-9)];
+    let (as_f16, as_f32) = (bf16_above + 2f32.powi(-11), bf16_below.next_up());
+    for keys in LENGTHS {
+        let rows =
+            [(0.5, bf16_above), (as_f16, 0.5), (0.5, bf16_below), (0.5, as_f32), (0.5, 0.75)];
+        let with_rest = of(0.5) + of(as_f32) + of(0.5 - as_f32);
+        entropy_of_ends(keys, &rows).are(
+            "entropy",
+            &[of(0.5) + of(bf16_above), f64::NAN, of(0.5) + of(bf16_below), with_rest, f64::NAN],
+        );
+    }
+}
