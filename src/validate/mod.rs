@@ -9,7 +9,7 @@ use crate::reference::{self, Precision, Results};
 use crate::spec::Request;
 use crate::{Attention, Error, Inputs, Result, Stats, Tensor};
 use ndarray::{ArrayD, ArrayViewD};
-use tolerance::Tolerances;
+use tolerance::Tolerance;
 
 /// The reference's f64 results for one call, and how far from them a backend may be.
 ///
@@ -32,21 +32,28 @@ use tolerance::Tolerances;
 pub struct Expected<'a> {
     request: Request<'a>,
     exact: Results,
-    tolerances: Tolerances,
+    /// One for each of `exact`.
+    tolerances: Vec<Tolerance>,
 }
 
 impl<'a> Expected<'a> {
-    /// For any tensors. Large logits make f32 itself lose accuracy, so each tolerance grows by 8
-    /// times what the reference loses when it runs in f32.
+    /// For any tensors. Large logits make f32 itself lose accuracy, so each row has a tolerance of its
+    /// own, from its magnitude and from what rounding does to the reference there. [`Check::undecided`]
+    /// counts the rows that this leaves too wide a tolerance to be judged.
     pub fn new(attention: &Attention, inputs: &'a Inputs<Tensor<'_>>) -> Result<Self> {
-        let mut expected = Self::strict(attention, inputs)?;
-        let in_f32 = reference::evaluate(&expected.request, Precision::F32)?;
-        expected.tolerances.allow_for_f32(&expected.exact, &in_f32);
-        Ok(expected)
+        Self::with(tolerance::by_row, attention, inputs)
     }
 
     /// With the table's tolerances alone, which are meant for inputs of about unit size.
     pub fn strict(attention: &Attention, inputs: &'a Inputs<Tensor<'_>>) -> Result<Self> {
+        Self::with(tolerance::strict, attention, inputs)
+    }
+
+    fn with(
+        tolerances: fn(&Request<'_>, &Results) -> Result<Vec<Tolerance>>,
+        attention: &Attention,
+        inputs: &'a Inputs<Tensor<'_>>,
+    ) -> Result<Self> {
         let mut request = Request::new(attention, inputs)?;
         let asked = request.problem.stats();
         if asked.contains(Stats::ARGMAX) {
@@ -54,7 +61,7 @@ impl<'a> Expected<'a> {
             request.problem.options.stats |= Stats::MAX_LOGIT;
         }
         let exact = reference::evaluate(&request, Precision::F64)?;
-        let tolerances = Tolerances::new(&request, &exact)?;
+        let tolerances = tolerances(&request, &exact)?;
         Ok(Self { request, exact, tolerances })
     }
 
@@ -101,7 +108,7 @@ impl<'a> Expected<'a> {
         let found = found.to_f32().mapv(f64::from);
         let errors =
             found.iter().zip(exact).map(|(&found, &exact)| tolerance::distance(found, exact));
-        Ok(Check::worst(name, &found, exact, errors, self.tolerances.of(name)))
+        Ok(Check::worst(name, &found, exact, errors, self.tolerance(name)))
     }
 
     /// The error of an `argmax` is how far its key's logit lies below the largest.
@@ -114,12 +121,17 @@ impl<'a> Expected<'a> {
             let of = |key: f64| if key < 0.0 { None } else { logit(row, key as usize) };
             of(found).zip(of(exact)).map_or(f64::INFINITY, |(a, b)| tolerance::distance(a, b))
         });
-        Check::worst("argmax", found, exact, errors, self.tolerances.of("max_logit"))
+        Check::worst("argmax", found, exact, errors, &self.tolerance("max_logit").of_gaps())
+    }
+
+    fn tolerance(&self, name: &str) -> &Tolerance {
+        let index = self.exact.0.iter().position(|(known, _)| *known == name);
+        &self.tolerances[index.expect("one of the results")]
     }
 }
 
 impl std::fmt::Debug for Expected<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Expected").field("tolerances", &self.tolerances).finish_non_exhaustive()
+        f.debug_struct("Expected").field("problem", &self.request.problem).finish_non_exhaustive()
     }
 }

@@ -1,5 +1,6 @@
 //! What a comparison found.
 
+use super::tolerance::Tolerance;
 use ndarray::{ArrayD, Dimension};
 use std::fmt;
 
@@ -11,7 +12,7 @@ pub struct Validation {
 }
 
 impl Validation {
-    /// Whether every result is within its tolerance.
+    /// Whether every result [passed](Check::passed).
     pub fn passed(&self) -> bool {
         self.checks.iter().all(Check::passed)
     }
@@ -22,16 +23,16 @@ impl Validation {
     }
 }
 
-/// The worst element of one result.
+/// The worst element of one result: that whose error is the largest share of its row's tolerance.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Check {
     /// `"out"`, or the name of a statistic or a gradient.
     pub name: &'static str,
-    /// The largest absolute error; infinite for a NaN on one side only. For `argmax` it is how far
+    /// Its absolute error; infinite for a NaN on one side only. For `argmax` it is how far
     /// the named key's logit lies below the largest.
     pub error: f64,
-    /// The largest error that passes.
+    /// The largest error that passes in its row.
     pub tolerance: f64,
     /// The index of the worst element.
     pub index: Vec<usize>,
@@ -39,12 +40,20 @@ pub struct Check {
     pub found: f64,
     /// The reference's value there.
     pub expected: f64,
+    /// How many rows the result has. In a statistic, each number is a row.
+    pub rows: usize,
+    /// How many of them rounding leaves undecided: their tolerance is over a tenth of their
+    /// magnitude, so being within it proves little.
+    pub undecided: usize,
+    /// How many are off by that much.
+    far_off: usize,
 }
 
 impl Check {
-    /// Whether the error is within the tolerance.
+    /// Whether every row is within its tolerance. However wide those are, a result does not pass if
+    /// most of its rows are off by over a tenth of their magnitude.
     pub fn passed(&self) -> bool {
-        self.error <= self.tolerance
+        self.error <= self.tolerance && 2 * self.far_off <= self.rows
     }
 
     pub(super) fn worst(
@@ -52,20 +61,32 @@ impl Check {
         found: &ArrayD<f64>,
         exact: &ArrayD<f64>,
         errors: impl Iterator<Item = f64>,
-        tolerance: f64,
+        Tolerance { width, rows }: &Tolerance,
     ) -> Self {
-        let mut check =
-            Self { name, error: 0.0, tolerance, index: Vec::new(), found: 0.0, expected: 0.0 };
-        if let Some((flat, error)) = errors.enumerate().reduce(|a, b| if b.1 > a.1 { b } else { a })
-        {
-            let (index, &expected) = exact.indexed_iter().nth(flat).expect("one error per element");
-            check = Self {
-                error,
-                found: found[&index],
-                expected,
-                index: index.slice().to_vec(),
-                ..check
-            };
+        let mut check = Self {
+            name,
+            error: 0.0,
+            tolerance: rows.first().map_or(f64::EPSILON, |row| row.error),
+            index: Vec::new(),
+            found: 0.0,
+            expected: 0.0,
+            rows: rows.len(),
+            undecided: rows.iter().filter(|row| row.is_gross(row.error)).count(),
+            far_off: 0,
+        };
+        let (mut worst, mut last_far_off) = (0, None);
+        for (flat, error) in errors.enumerate() {
+            let row = rows[flat / width];
+            if row.is_gross(error) && last_far_off.replace(flat / width) != Some(flat / width) {
+                check.far_off += 1;
+            }
+            if error / row.error > check.error / check.tolerance {
+                (worst, check.error, check.tolerance) = (flat, error, row.error);
+            }
+        }
+        if let Some((index, &expected)) = exact.indexed_iter().nth(worst) {
+            (check.found, check.expected) = (found[&index], expected);
+            check.index = index.slice().to_vec();
         }
         check
     }
@@ -73,13 +94,19 @@ impl Check {
 
 impl fmt::Display for Check {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { name, error, tolerance, index, found, expected } = self;
+        let Self { name, error, tolerance, index, found, expected, rows, undecided, .. } = self;
         write!(f, "{name}: largest error {error:.1e} at {index:?}, tolerance {tolerance:.1e}: ")?;
         if self.passed() {
-            f.write_str("pass")
+            f.write_str("pass")?;
+        } else if error <= tolerance {
+            f.write_str("FAIL (most rows are too far off to be confirmed)")?;
         } else {
-            write!(f, "FAIL ({found}, not {expected})")
+            write!(f, "FAIL ({found}, not {expected})")?;
         }
+        if *undecided > 0 {
+            write!(f, ", with {undecided} of {rows} rows undecided")?;
+        }
+        Ok(())
     }
 }
 

@@ -70,3 +70,13 @@ fn a_result_out_of_tolerance_gives_status_1() {
         assert_mentions(&printed.stdout, &["FAIL (NaN", "FAILED."]);
     }
 }
+
+/// f32 holds the first row's logits only to the nearest 8.
+#[test]
+fn rows_that_f32_cannot_decide_are_counted() {
+    let sandbox = Sandbox::new();
+    let scores = Tensor::f32(&[3, 2], [0.0, 2.0, 0.0, 2.0, 0.0, 2.0]);
+    sandbox.save("in.npz", &[("scores", scores), ("bias", Tensor::f32(&[3, 1], [-9e7, 0.0, 0.0]))]);
+    let printed = sandbox.on_cpu(2, "validate in.npz");
+    assert_mentions(&printed.stdout, &["pass, 1 of 3 rows undecided", "that can be decided"]);
+}

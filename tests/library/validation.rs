@@ -2,9 +2,9 @@
 
 use crate::errors::assert_names;
 use crate::support::backends::default_backends;
-use crate::support::inputs::{Shape, WITH_WEIGHTS, plain};
+use crate::support::inputs::{Shape, WITH_WEIGHTS, normal, plain};
 use attnscope::ndarray::{Array2, ArrayD};
-use attnscope::{Attention, Check, DType, Expected, Inputs, Reference, Stats, Tensor};
+use attnscope::{Attention, Check, Cpu, DType, Expected, Inputs, Reference, Stats, Tensor};
 
 fn check(expected: &Expected<'_>, name: &'static str, result: impl Into<Tensor<'static>>) -> Check {
     let validation = expected.check([(name, result.into())]).unwrap();
@@ -114,4 +114,66 @@ fn nothing_passes_for_want_of_a_comparison() {
     );
     let shorter = plain().run(&Reference, &Shape::new(8, 70).qkv()).unwrap();
     assert_names(&expected.check(shorter.iter()).unwrap_err(), "out", "[1, 1, 8, 16]");
+}
+
+/// f32 holds these rows' logits only to the nearest 8, though their bias hides no key.
+fn with_coarse_rows(shape: Shape, rows: usize) -> Inputs<Tensor<'static>> {
+    let bias = |(row, _)| if row < rows { -9e7f32 } else { 0.0 };
+    shape.qkv().bias(Array2::from_shape_fn((shape.queries, shape.keys), bias))
+}
+
+#[test]
+fn an_ill_conditioned_row_widens_no_other_tolerance() {
+    let attn = Attention::new().stats(Stats::all());
+    let inputs = with_coarse_rows(Shape::new(32, 32), 1).d_out(normal(9, &[1, 1, 32, 16]));
+    let expected = Expected::new(&attn, &inputs).unwrap();
+    for name in ["out", "entropy", "lse", "max_logit", "weights", "d_q"] {
+        let mut result = exact(&expected, name);
+        *result.last_mut().unwrap() += 1e-3;
+        let wrong = check(&expected, name, result);
+        assert!(!wrong.passed() && wrong.index[2] == 31, "{wrong}");
+    }
+
+    let validation = expected.check(attn.run(&Cpu, &inputs).unwrap().iter()).unwrap();
+    assert!(validation.passed(), "{validation}");
+    let out = &validation.checks()[0];
+    assert_eq!((out.undecided, out.rows), (1, 32));
+    assert!(out.to_string().ends_with("pass, with 1 of 32 rows undecided"), "{out}");
+}
+
+#[test]
+fn a_key_that_no_ill_conditioned_row_sees_keeps_its_tolerance() {
+    let attn = Attention::new().mask(attnscope::Mask::causal()).stats(Stats::KEY_MASS);
+    let inputs = with_coarse_rows(Shape::new(32, 32), 8).d_out(normal(9, &[1, 1, 32, 16]));
+    let expected = Expected::new(&attn, &inputs).unwrap();
+    for name in ["key_mass", "d_k", "d_v"] {
+        let mut result = exact(&expected, name);
+        *result.last_mut().unwrap() += 1e-3;
+        assert!(!check(&expected, name, result).passed(), "`{name}`");
+    }
+}
+
+#[test]
+fn random_numbers_do_not_pass_where_no_row_can_be_decided() {
+    let inputs = with_coarse_rows(Shape::new(32, 32), 32);
+    let expected = Expected::new(&plain(), &inputs).unwrap();
+    let right = check(&expected, "out", exact(&expected, "out"));
+    assert!(right.passed() && right.undecided == 32, "{right}");
+    let garbage = check(&expected, "out", normal(9, &[1, 1, 32, 16]) / 16.0);
+    assert!(!garbage.passed() && garbage.error <= garbage.tolerance, "{garbage}");
+}
+
+#[test]
+fn right_results_pass_on_rows_of_every_size_of_logit() {
+    let attn = Attention::new().stats(Stats::all());
+    for (dtype, keys) in [(DType::F32, 2), (DType::F32, 40), (DType::F16, 3), (DType::BF16, 40)] {
+        let shape = Shape::new(600, keys).heads(2, 1).features(16, 1).dtype(dtype);
+        let temperature = ArrayD::from_shape_fn(vec![600], |row| 0.98f32.powi(row[0] as i32));
+        let inputs = shape.qkv().temperature(temperature).d_out(normal(9, &[1, 2, 600, 1]));
+        let expected = Expected::new(&attn, &inputs).unwrap();
+        for level in Cpu::levels() {
+            let validation = expected.check(attn.run(&level, &inputs).unwrap().iter()).unwrap();
+            assert!(validation.passed(), "{dtype}, {keys} keys, {level}\n{validation}");
+        }
+    }
 }

@@ -38,17 +38,23 @@ pub struct Validate {
 
 impl Validate {
     pub fn execute(self) -> Result<Verdict> {
-        let passes = if self.input.files.is_empty() { self.on_suite()? } else { self.on_files()? };
+        let (passes, has_undecided_rows) =
+            if self.input.files.is_empty() { (self.on_suite()?, false) } else { self.on_files()? };
         let (failures, total) = (passes.iter().filter(|&&passed| !passed).count(), passes.len());
         print(match failures {
+            0 if has_undecided_rows => format!(
+                "\n{} passed on the rows that can be decided. Rounding alone could move the others \
+                 by over a tenth.",
+                count(total, "check", "checks")
+            ),
             0 => format!("\n{} passed.", count(total, "check", "checks")),
             _ => format!("\n{failures} of {} FAILED.", count(total, "check", "checks")),
         })?;
         Ok(Verdict::of(failures == 0))
     }
 
-    /// A line per kernel and result. Returns whether each passed.
-    fn on_files(&self) -> Result<Vec<bool>> {
+    /// A line per kernel and result. Returns whether each passed, and whether any row is undecided.
+    fn on_files(&self) -> Result<(Vec<bool>, bool)> {
         let catalog = self.input.open(None)?;
         let operation = catalog.operation(&[
             Operation::Attention,
@@ -92,7 +98,11 @@ impl Validate {
             print(format!("{kernel}: {check}"))?;
         }
         solved.iter().try_for_each(print)?;
-        with_passed_over(checks.iter().map(|(_, check)| check.passed()).collect(), &subjects)
+        let passes = checks.iter().map(|(_, check)| check.passed()).collect();
+        Ok((
+            with_passed_over(passes, &subjects)?,
+            checks.iter().any(|(_, check)| check.undecided > 0),
+        ))
     }
 
     /// A line per case and kernel, with the result nearest its tolerance. Returns whether each passed.
@@ -161,6 +171,9 @@ fn summarise(outcome: attnscope::Result<Vec<Check>>) -> (Vec<String>, Vec<String
 }
 
 fn cells(check: &Check) -> Vec<String> {
-    let verdict = Verdict::of(check.passed()).word();
-    vec![format!("{:.1e}", check.error), format!("{:.1e}", check.tolerance), verdict.into()]
+    let mut verdict = Verdict::of(check.passed()).word().to_owned();
+    if check.undecided > 0 {
+        verdict += &format!(", {} of {} rows undecided", check.undecided, check.rows);
+    }
+    vec![format!("{:.1e}", check.error), format!("{:.1e}", check.tolerance), verdict]
 }
