@@ -32,6 +32,11 @@ pub struct Private;
 
 /// Starting a call may fail, and so may waiting for it.
 pub trait Execute: wgpu::WasmNotSendSync {
+    /// Whether it takes every call as given, since it loses nothing to large logits.
+    fn is_exact(&self) -> bool {
+        false
+    }
+
     fn run(&self, requests: &[Request<'_>]) -> Result<Pending<Vec<Output>>>;
 
     /// In the shape that [`Probe::shape`] gives.

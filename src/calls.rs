@@ -1,7 +1,8 @@
-//! The calls on host tensors: check, then hand over to a backend.
+//! The calls on host tensors: check, centre the keys if they need it, then hand over to a backend.
 
-use crate::backend::Private;
-use crate::spec::{Problem, Request};
+use crate::backend::{Execute, Private};
+use crate::centring::{Centred, shift, unless_kernel_refuses};
+use crate::spec::{Probe, Problem, Request};
 use crate::{Attention, Backend, Inputs, Measure, Output, Partial, Result, Temperatures, Tensor};
 use ndarray::{ArrayD, Axis};
 
@@ -22,7 +23,23 @@ impl Attention {
         batch: &[Inputs<Tensor<'_>>],
     ) -> Result<Vec<Output>> {
         let requests = crate::error::each_request(batch, |inputs| Request::new(self, inputs))?;
-        backend.executor(Private).run(&requests)?.await
+        let backend = backend.executor(Private);
+        let mut centred = Vec::new();
+        for (index, request) in requests.iter().enumerate() {
+            centred.extend(Centred::of(backend, request, None).await?.map(|own| (index, own)));
+        }
+        if !centred.is_empty() {
+            let mut rewritten: Vec<_> = requests.iter().map(Request::view).collect();
+            centred.iter().for_each(|(at, own)| rewritten[*at] = own.request(&requests[*at]));
+            if let Some(pending) = unless_kernel_refuses(backend.run(&rewritten))? {
+                let mut outputs = pending.await?;
+                for (at, own) in &centred {
+                    own.restore(&requests[*at], &mut outputs[*at])?;
+                }
+                return Ok(outputs);
+            }
+        }
+        backend.run(&requests)?.await
     }
 
     /// [`measure`](Self::measure) without blocking.
@@ -33,7 +50,8 @@ impl Attention {
         measure: &Measure,
     ) -> Result<ArrayD<f32>> {
         let request = Request::for_probe(self, inputs)?;
-        let result = backend.executor(Private).probe(&request, &request.probe(measure)?)?.await?;
+        let result =
+            evaluate(backend.executor(Private), &request, &request.probe(measure)?).await?;
         Ok(match measure {
             Measure::TotalVariation(_) => result.remove_axis(Axis(request.problem.row_shape.len())),
             _ => result,
@@ -49,7 +67,7 @@ impl Attention {
     ) -> Result<Temperatures> {
         let request = Request::for_search(self, inputs)?;
         let solved =
-            backend.executor(Private).probe(&request, &request.search(target_entropy)?)?.await?;
+            evaluate(backend.executor(Private), &request, &request.search(target_entropy)?).await?;
         Ok(Temperatures::new(&request, target_entropy, &solved))
     }
 
@@ -63,19 +81,47 @@ impl Attention {
     ) -> Result<Partial> {
         let problem = Problem::shard(self, &inputs.map(Tensor::layout), first_key, total_keys)?;
         let request = Request::checked(problem, inputs)?;
-        Ok(Partial::new(&request, backend.executor(Private).partial(&request)?.await?))
+        let backend = backend.executor(Private);
+        if let Some(centred) = Centred::of(backend, &request, None).await?
+            && let Some(pending) =
+                unless_kernel_refuses(backend.partial(&centred.request(&request)))?
+        {
+            let mut partial = Partial::new(&request, pending.await?);
+            partial.shifts = centred.shifts().iter().map(|shift| shift.amount).collect();
+            return Ok(partial);
+        }
+        Ok(Partial::new(&request, backend.partial(&request)?.await?))
     }
+}
+
+async fn evaluate(
+    backend: &dyn Execute,
+    request: &Request<'_>,
+    probe: &Probe,
+) -> Result<ArrayD<f32>> {
+    if let Some(centred) = Centred::of(backend, request, Some(probe)).await? {
+        let started = backend.probe(&centred.request(request), &centred.probe(probe));
+        if let Some(pending) = unless_kernel_refuses(started)? {
+            return pending.await;
+        }
+    }
+    backend.probe(request, probe)?.await
 }
 
 /// [`merge`](crate::merge) without blocking.
 pub async fn merge_async(backend: &dyn Backend, partials: &[Partial]) -> Result<Partial> {
     let mut union = Partial::union(partials)?;
-    union.records = backend.executor(Private).merge(partials)?.await?;
+    let (aligned, shifts) = shift::align(partials);
+    union.records = backend.executor(Private).merge(&aligned)?.await?;
+    union.shifts = shifts.iter().map(|shift| shift.amount).collect();
     Ok(union)
 }
 
 /// [`finish`](crate::finish) without blocking.
 pub async fn finish_async(backend: &dyn Backend, partials: &[Partial]) -> Result<Output> {
     Partial::union(partials)?.check_complete()?;
-    backend.executor(Private).finish(partials)?.await
+    let (aligned, shifts) = shift::align(partials);
+    let mut output = backend.executor(Private).finish(&aligned)?.await?;
+    shift::undo(&partials[0].problem, &shifts, &mut output)?;
+    Ok(output)
 }

@@ -41,6 +41,7 @@ mod backend;
 #[cfg(not(target_family = "wasm"))]
 mod blocking;
 mod calls;
+mod centring;
 mod cpu;
 mod error;
 mod gpu;

@@ -31,6 +31,7 @@ mod view;
 
 pub use level::SimdLevel;
 pub use padding::Padding;
+pub(crate) use view::View;
 
 use crate::backend::{Execute, Pending, Private, Sealed, Streaming, at_once};
 use crate::spec::{Probe, Request};

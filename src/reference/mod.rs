@@ -52,6 +52,10 @@ impl Sealed for Reference {
 }
 
 impl Execute for Reference {
+    fn is_exact(&self) -> bool {
+        true
+    }
+
     fn run(&self, requests: &[Request<'_>]) -> Result<Pending<Vec<Output>>> {
         let run =
             |request| Ok(evaluate(request, Precision::F64)?.into_output(request.problem.dtype));

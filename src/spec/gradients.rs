@@ -112,7 +112,7 @@ impl<T> Inputs<T> {
     }
 
     /// With only what decides the weights.
-    pub(super) fn for_weights(self) -> Self {
+    pub(crate) fn for_weights(self) -> Self {
         Self { v: None, d_out: None, d_weights: None, d_entropy: None, d_lse: None, ..self }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{Element, Float, HeadSummary, Tensor};
 use crate::{Error, Result};
-use ndarray::{ArrayD, ArrayViewD};
+use ndarray::{ArrayD, ArrayViewD, ArrayViewMutD};
 
 /// The results of a call, and what computed them.
 ///
@@ -142,6 +142,20 @@ impl Output {
     pub(crate) fn into_array<T: Element>(mut self, name: &'static str) -> Result<ArrayD<T>> {
         let index = self.position(name)?;
         self.tensors.swap_remove(index).1.into_array()
+    }
+
+    /// Changes an f32 result in place, if there is one of this name.
+    pub(crate) fn edit(
+        &mut self,
+        name: &'static str,
+        change: impl FnOnce(&mut ArrayViewMutD<'_, f32>),
+    ) -> Result<()> {
+        if let Ok(index) = self.position(name) {
+            let mut array = self.tensors.remove(index).1.into_array()?;
+            change(&mut array.view_mut());
+            self.tensors.insert(index, (name, array.into()));
+        }
+        Ok(())
     }
 
     fn array<T: Element>(&self, name: &'static str) -> Result<ArrayViewD<'_, T>> {

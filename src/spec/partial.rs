@@ -35,6 +35,8 @@ pub struct Partial {
     pub(crate) sink: Option<Vec<f32>>,
     /// One record a row.
     pub(crate) records: Vec<f32>,
+    /// What each record's largest logit lacks, since f32 could not hold the sum. Usually empty.
+    pub(crate) shifts: Vec<f64>,
     keys: Vec<Range<usize>>,
 }
 
@@ -50,6 +52,7 @@ impl Partial {
             problem: Problem { held_keys: 0..0, ..problem.clone() },
             sink: inputs.sink.as_ref().map(|sink| sink.to_f32().into_iter().collect()),
             records,
+            shifts: Vec::new(),
             keys: Some(problem.held_keys.clone())
                 .into_iter()
                 .filter(|keys| !keys.is_empty())
@@ -84,6 +87,7 @@ impl Partial {
             problem: first.problem.clone(),
             sink: first.sink.clone(),
             records: Vec::new(),
+            shifts: Vec::new(),
             keys,
         })
     }

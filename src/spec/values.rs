@@ -17,6 +17,10 @@ impl<'a> Request<'a> {
         Self::checked(Problem::new(&options.unsaved(), &inputs.map(Tensor::layout))?, inputs)
     }
 
+    pub fn view(&self) -> Request<'_> {
+        Request { problem: self.problem.clone(), inputs: self.inputs.map(Tensor::view) }
+    }
+
     pub fn query_length(&self, sequence: usize) -> usize {
         length(&self.inputs.query_lengths, sequence).unwrap_or(self.problem.queries)
     }

@@ -18,6 +18,7 @@ mod faults;
 mod finite_masks;
 mod gradients;
 mod independent_values;
+mod key_offsets;
 mod long_jobs;
 mod matrices;
 mod measures;

@@ -169,6 +169,13 @@ impl Suite {
         inputs.v = Some(Tensor::from(v).cast(F16));
         self.add("f16, NaN in values that causal hides", causal(), inputs);
 
+        // Centring adds four features, which makes a head size that other cases have.
+        let mut inputs = self.qkv(F32, [1, 2, 100, 100], [60, 64])?;
+        let mut k = self.random.normal(&[1, 1, 100, 60])? + self.random.normal(&[60])? * 1e4;
+        k.slice_mut(s![.., .., 0, ..]).fill(0.5);
+        inputs.k = Some(k.into());
+        self.add("keys that share an offset of 10,000", causal(), inputs);
+
         let inputs = Inputs::new(
             array![[1.0f32], [-1.0]],
             array![[-60_000f32], [-60_001.0]],

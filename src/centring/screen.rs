@@ -1,0 +1,118 @@
+//! A glance at a few queries and keys, which is all that ordinary inputs pay for centring.
+
+use super::centres::{exact_dot, exposure, share_an_offset};
+use crate::DType;
+use crate::cpu::View;
+use crate::spec::{HIDING_GAP, Operation, Problem, Request};
+use std::ops::Range;
+
+/// How many keys of a row are compared.
+const SAMPLE: usize = 4;
+
+/// The [`exposure`] at a temperature of 1 from which rounding nears the type's tolerance.
+pub fn harmful_exposure(problem: &Problem) -> f32 {
+    let in_logits = if problem.dtype == DType::F32 { 128.0 } else { 4096.0 };
+    in_logits / problem.scale().abs() as f32
+}
+
+/// Whether some query seems to see keys with a harmful offset. `temperature` overrides the call's.
+pub fn finds_offset(request: &Request<'_>, temperature: Option<f32>) -> bool {
+    let Request { problem, inputs } = request;
+    if problem.operation != Operation::Attention || problem.rows() == 0 {
+        return false;
+    }
+    let temperatures = inputs.temperature.as_ref().map(|tensor| View::new(tensor, &[], 0));
+    let group = problem.group();
+    let mut vectors = vec![0.0; (1 + SAMPLE) * problem.head_dim];
+    (0..problem.batch()).any(|batch| {
+        let sequence = Sequence::new(request, batch);
+        let step = (sequence.queries / 4).clamp(8, 64);
+        let queries = (0..sequence.queries).rev().step_by(step).enumerate();
+        (0..problem.kv_heads).any(|kv_head| {
+            queries.clone().any(|(turn, query)| {
+                let head = kv_head * group + turn % group;
+                let own = temperatures.map(|all| all.at(batch, head, query));
+                let temperature = temperature.or(own).or(problem.options.temperature);
+                sequence.has_offset(head, query, temperature.unwrap_or(1.0), &mut vectors)
+            })
+        })
+    })
+}
+
+struct Sequence<'a> {
+    problem: &'a Problem,
+    queries: usize,
+    keys: usize,
+    q: View<'a>,
+    k: View<'a>,
+    mask: Option<View<'a>>,
+    bias: Option<View<'a>>,
+}
+
+impl<'a> Sequence<'a> {
+    fn new(request: &'a Request<'_>, batch: usize) -> Self {
+        let Request { problem, inputs } = request;
+        let [q, k, mask, bias] = [&inputs.q, &inputs.k, &inputs.mask, &inputs.bias]
+            .map(|tensor| Some(View::new(tensor.as_ref()?, &problem.batch_shape, batch)));
+        let (queries, keys) = (request.query_length(batch), request.key_length(batch));
+        Self { problem, queries, keys, q: q.expect("checked"), k: k.expect("checked"), mask, bias }
+    }
+
+    fn has_offset(&self, head: usize, query: usize, temperature: f32, vectors: &mut [f32]) -> bool {
+        let Problem { head_dim, ref held_keys, .. } = *self.problem;
+        let (q, keys) = vectors.split_at_mut(head_dim);
+        self.q.read(head, query, 0, q);
+        let (when_warm, mut is_exposed) = (harmful_exposure(self.problem), false);
+        let harmful = when_warm * temperature;
+        for (index, key) in self.likely_keys(head, query).take(SAMPLE).enumerate() {
+            let (earlier, rest) = keys.split_at_mut(index * head_dim);
+            let own = &mut rest[..head_dim];
+            self.k.read(head / self.problem.group(), key - held_keys.start, 0, own);
+            let size = exposure(q, own);
+            // A low temperature exposes any key, and ordinary keys have something in common too.
+            let to_share = if size > when_warm { size } else { size / 8.0 };
+            // Equal keys are rounded alike, which does no harm.
+            let shares = |other: &[f32]| other != own && share_an_offset(q, own, other, to_share);
+            if size > harmful && earlier.chunks(head_dim).any(shares) && self.is_rounded(q, own) {
+                return true;
+            }
+            is_exposed |= size > harmful;
+            if index > 0 && !is_exposed {
+                break;
+            }
+        }
+        false
+    }
+
+    fn is_rounded(&self, q: &[f32], key: &[f32]) -> bool {
+        let logit = exact_dot(q, key) * self.problem.scale();
+        f64::from(logit as f32) != logit
+    }
+
+    /// Keys that the row sees, at growing distances from its own position and from the start. The
+    /// mask is never scanned, and a wrong guess about a bias costs only time.
+    fn likely_keys(&self, head: usize, query: usize) -> impl Iterator<Item = usize> {
+        let (own, Range { start, end }) = self.keys_in_reach(query);
+        let distances =
+            std::iter::successors(Some(0), |distance| Some(distance + 1 + distance / 3))
+                .take_while(move |&distance| start + distance < end);
+        let around = distances.clone().flat_map(move |far| [own.wrapping_sub(far), own + far + 1]);
+        let unmasked = (around.chain(distances.map(move |far| start + far)))
+            .filter(move |key| (start..end).contains(key))
+            .filter(move |&key| self.mask.is_none_or(|mask| mask.at(head, query, key) != 0.0));
+        let is_low =
+            move |key| self.bias.is_some_and(|bias| bias.at(head, query, key) <= -HIDING_GAP);
+        unmasked.clone().filter(move |&key| !is_low(key)).chain(unmasked)
+    }
+
+    /// The key nearest to the query's position, and all that position lets it see.
+    fn keys_in_reach(&self, query: usize) -> (usize, Range<usize>) {
+        let (rule, held) = (self.problem.options.mask, &self.problem.held_keys);
+        let offset = rule.query_offset.unwrap_or(self.keys as i64 - self.queries as i64);
+        let (first, last) = (held.start as i128, self.keys.clamp(held.start, held.end) as i128);
+        let at = |ahead: i128| (query as i128 + i128::from(offset) + ahead).clamp(first, last);
+        let start = rule.window.map_or(first, |window| at(1 - window as i128));
+        let end = rule.lookahead.map_or(last, |ahead| at(1 + ahead as i128));
+        (at(0).min(end - 1).max(start) as usize, start as usize..end as usize)
+    }
+}
