@@ -3,6 +3,7 @@
 // Keys and values go to their slots in the cache. A key is rotated once, by its position in the
 // whole stream: the window's keys keep their distances to the query, so that equals rotating by
 // slot. Only the kept keys need the query at its slot, so queries get a second copy, after the first.
+// HALVES keeps what is rotated within its type, and the host raises the scale to match.
 
 #use state
 #use row
@@ -26,16 +27,19 @@ fn high_product(a: u32, b: u32) -> u32 {
 fn rotated(row: u32, feature: u32, position: vec2u) -> u32 {
     let own = q_bits(row + min(feature, out_FEATURES - 1u) * seg.q.strides.w);
 #if PAIRS
+    let size = select(1.0, 0.5, HALVES);
     if feature < 2u * PAIRS {
         let pair = select(feature % PAIRS, feature / 2u, ADJACENT);
         let partner = select((feature + PAIRS) % (2u * PAIRS), feature ^ 1u, ADJACENT);
         let frequency = vec2u(k_bits(seg.k.offset + 2u * pair), k_bits(seg.k.offset + 2u * pair + 1u));
-        let turn = cos_sin(position.x * frequency.y + position.y * frequency.x + high_product(position.x, frequency.x));
+        let turn = size * cos_sin(position.x * frequency.y + position.y * frequency.x + high_product(position.x, frequency.x));
         let other = bitcast<f32>(q_bits(row + partner * seg.q.strides.w));
         return bitcast<u32>(bitcast<f32>(own) * turn.x + select(other, -other, feature < partner) * turn.y);
     }
-#end
+    return bitcast<u32>(bitcast<f32>(own) * size);
+#else
     return own;
+#end
 }
 
 fn copy_quad(source: u32, destination: u32, quad: u32, position: vec2u) {

@@ -125,7 +125,13 @@ fn raise_state(state: ptr<function, State>, m: f32, sharpness: f32) -> f32 {
 
 // The lowest of four keys that has this logit, counted from the start of the sequence, or NONE.
 fn first_key_with(logit: f32, logits: vec4f, keys: vec4u) -> u32 {
-    let found = select(vec4u(NONE), keys + seg.first_key + select(0u, evicted_tokens & 0x7fffffffu, RING), logits == vec4f(logit));
+    var tokens = keys + seg.first_key;
+    if RING {
+        // Past what an i32 holds, a token is -2.
+        tokens += min(evicted_tokens, 0x80000000u);
+        tokens = select(tokens, vec4u(0xfffffffeu), tokens >= vec4u(0x80000000u));
+    }
+    let found = select(vec4u(NONE), tokens, logits == vec4f(logit));
     return min(min(found.x, found.y), min(found.z, found.w));
 }
 

@@ -133,7 +133,8 @@ fn add_keys(tile: &Tile<'_>, strip: &mut Strip<'_>, states: &mut [State]) -> [f3
         factors[row - first_row] = state.raise(m, tile.rows[row].sharpness());
         if wanted.contains(Stats::ARGMAX) && is_larger {
             let column = logits.iter().position(|&z| z == m).expect("the largest is one of them");
-            state.argmax = (first_token + column as u64) as u32 & i32::MAX as u32;
+            let token = i32::try_from(first_token + column as u64);
+            state.argmax = token.unwrap_or(crate::CacheConfig::ARGMAX_TOO_FAR).cast_unsigned();
         }
         if wanted.contains(Stats::VISIBLE_KEYS) {
             state.count += logits.iter().filter(|&&z| z != f32::NEG_INFINITY).count() as f64;

@@ -14,7 +14,9 @@ impl Rotation {
         Ok(Self { turns: config.turns()?, adjacent_pairs })
     }
 
-    pub fn rotate(&self, features: &mut [f32], position: u64) {
+    /// Multiplies every feature by `size` first.
+    pub fn rotate(&self, features: &mut [f32], position: u64, size: f32) {
+        features.iter_mut().for_each(|feature| *feature *= size);
         for (pair, turn) in self.turns.iter().enumerate() {
             // Whole turns drop out exactly.
             let fraction = turn.wrapping_mul(position) as i64 as f64 / 2f64.powi(64);

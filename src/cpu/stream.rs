@@ -48,8 +48,8 @@ impl Cache {
                 for (index, (head, row)) in place.each_row().enumerate() {
                     view.read(head, row, 0, &mut features);
                     if name == "k" {
-                        self.rotation
-                            .rotate(&mut features, self.sequences[place.batch].tokens + row as u64);
+                        let token = self.sequences[place.batch].tokens + row as u64;
+                        self.rotation.rotate(&mut features, token, self.config.shrinking()[1]);
                     }
                     part.write(index, &features);
                 }
@@ -108,7 +108,7 @@ impl Cache {
                 let (position, angle) = if by_slot { (slot, slot) } else { (number, token) };
                 row.sight =
                     Sight { window_start, end: number as usize + 1, position: position as i64 };
-                self.rotation.rotate(tile.q.row_mut(index), angle);
+                self.rotation.rotate(tile.q.row_mut(index), angle, self.config.shrinking()[0]);
             }
             for keys in runs {
                 tile.keys = keys;
@@ -123,7 +123,8 @@ impl Cache {
 
 impl Streaming for Cache {
     fn push(&mut self, request: &Request<'_>) -> Result<Pending<Output>> {
-        let call = Call::new(self.level.arithmetic(), request);
+        let problem = self.config.for_shrunk(&request.problem);
+        let call = Call::new(self.level.arithmetic(), request).with_problem(&problem);
         for (batch, slots) in self.sequences.iter_mut().enumerate() {
             slots.reserve(&self.config, call.query_length(batch))?;
         }
@@ -143,4 +144,12 @@ impl Streaming for Cache {
         self.sequences[sequence].tokens = 0;
         Ok(())
     }
+}
+
+#[test]
+fn an_argmax_past_i32_is_never_another_index() {
+    crate::stream::tests::check_late_argmax(
+        |config| Cache::new(super::Cpu::levels()[0], config).unwrap(),
+        |cache, tokens| cache.sequences[0].tokens += tokens,
+    );
 }

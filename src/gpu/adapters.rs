@@ -1,6 +1,5 @@
 //! Finds adapters and opens a device on one.
 
-use super::owner::Owner;
 use super::{Gpu, matrices};
 use crate::{Error, Result};
 use wgpu::{Adapter, DeviceType, Features, PowerPreference};
@@ -116,7 +115,7 @@ impl Gpu {
             opened => opened.map_err(Error::device)?,
         };
         let matrices = if has_matrices { matrices::of_adapter(adapter) } else { Vec::new() };
-        Self::on(device, queue, Owner::unique(), matrices)?.ready().await
+        Self::on(device, queue, matrices)?.ready().await
     }
 }
 

@@ -1,15 +1,16 @@
 //! Gives a schedule its pipelines, scratch memory and bind groups.
 
-use super::bound::{Bound, Step};
+use super::bound::{Binding, Bound, Step};
 use super::pool::{Loan, Supply};
 use super::schedule::{self, BufferId, Placed, Schedule};
+use super::scratch::{Memory, Scratch};
 use super::segment::{job_bytes, write_job};
 use super::{DeviceTensor, Gpu};
 use crate::{Error, Result};
 use std::collections::HashMap;
 use std::num::NonZeroU64;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use wgpu::BufferUsages;
 
 /// Numbers the caller's buffers, which is all that a schedule knows of them.
@@ -27,10 +28,10 @@ impl Buffers {
     }
 }
 
-/// The library's own buffers, made on first use. They hold nothing from one run to the next.
+/// Where a binding gets the library's own buffers.
 #[derive(Debug, Default)]
 pub(super) struct Workspace {
-    buffers: Arc<Mutex<HashMap<BufferId, wgpu::Buffer>>>,
+    scratch: Arc<Scratch>,
     /// A host call borrows these.
     scratch_loan: Option<Arc<Loan>>,
     steps_loan: Option<Arc<Loan>>,
@@ -43,17 +44,7 @@ impl Workspace {
 
     /// The same scratch memory, for a binding that does not outlive the loan.
     pub fn with_steps_on_loan(&self, loan: &Arc<Loan>) -> Self {
-        Self { buffers: self.buffers.clone(), scratch_loan: None, steps_loan: Some(loan.clone()) }
-    }
-
-    fn get(&self, gpu: &Gpu, id: BufferId, bytes: u64) -> Result<wgpu::Buffer> {
-        let mut buffers = self.buffers.lock().unwrap_or_else(PoisonError::into_inner);
-        if buffers.get(&id).is_none_or(|buffer| buffer.size() < bytes) {
-            let supply = self.scratch_loan.as_deref().map_or(Supply::New, Supply::Zeroed);
-            let usage = BufferUsages::STORAGE | BufferUsages::COPY_DST;
-            buffers.insert(id, gpu.supply(supply, "scratch memory", bytes, usage)?);
-        }
-        Ok(buffers[&id].clone())
+        Self { scratch: self.scratch.clone(), scratch_loan: None, steps_loan: Some(loan.clone()) }
     }
 }
 
@@ -75,14 +66,11 @@ impl Gpu {
             parts.extend(ranges.into_iter().map(|groups| (step, groups)));
         }
         let (jobs, job_ranges) = self.upload_jobs(&parts, supply)?;
-        let mut own = HashMap::new();
-        let ranges = schedule.steps.iter().flat_map(|step| &step.ranges);
-        for (id, range) in ranges.filter(|(id, _)| !matches!(id, BufferId::Caller(_))) {
-            own.entry(*id).and_modify(|bytes| *bytes = range.end.max(*bytes)).or_insert(range.end);
-        }
+        let own = scratch_sizes(schedule.steps.iter().flat_map(|step| step.ranges.iter().cloned()));
+        let scratch_supply = workspace.scratch_loan.as_deref().map_or(Supply::New, Supply::Zeroed);
         let buffer = |id: BufferId| match id {
             BufferId::Caller(index) => Ok(callers.0[index].clone()),
-            _ => workspace.get(self, id, own[&id]),
+            _ => workspace.scratch.usual.get(self, scratch_supply, id, own[&id]),
         };
 
         let mut steps = Vec::with_capacity(parts.len());
@@ -96,34 +84,61 @@ impl Gpu {
                 ));
             }
             let pipeline = self.pipeline(&step.shader)?;
-            let buffers =
-                step.ranges.iter().map(|(id, _)| buffer(*id)).collect::<Result<Vec<_>>>()?;
-            let mut entries = vec![entry(0, &jobs, job)];
-            for ((binding, buffer), (_, range)) in
-                step.shader.bindings.iter().zip(&buffers).zip(&step.ranges)
-            {
-                entries.push(entry(binding.role.binding(), buffer, range));
+            let mut bindings =
+                vec![Binding { index: 0, id: None, buffer: jobs.clone(), range: job.clone() }];
+            for (binding, (id, range)) in step.shader.bindings.iter().zip(&step.ranges) {
+                let (index, buffer) = (binding.role.binding(), buffer(*id)?);
+                bindings.push(Binding { index, id: Some(*id), buffer, range: range.clone() });
             }
             let name = step.shader.source.name;
-            let descriptor = wgpu::BindGroupDescriptor {
-                label: Some(name),
-                layout: &pipeline.layout,
-                entries: &entries,
-            };
-            let bind_group =
-                self.catching(name, || self.device().create_bind_group(&descriptor))?;
             let groups = groups.len() as u32;
             let rows = groups.div_ceil(self.limits().max_compute_workgroups_per_dimension).max(1);
             steps.push(Step {
-                pipeline: pipeline.pipeline,
-                bind_group,
+                name,
+                bind_group: self.bind_group(name, &pipeline.layout, &bindings)?,
+                pipeline,
+                bindings,
                 grid: [groups.div_ceil(rows), rows],
                 work: step.work.total / u64::from(step.groups.max(1)) * u64::from(groups),
             });
         }
         let extra_bytes = jobs.size() + own.values().sum::<u64>();
-        let (owner, ledger) = (self.shared.owner, self.ledger()?.clone());
-        Ok(Bound { steps, extra_bytes, most_work: pace.usual, owner, ledger })
+        Ok(Bound {
+            gpu: self.clone(),
+            steps,
+            scratch: workspace.scratch.clone(),
+            on_own_scratch: Arc::default(),
+            extra_bytes,
+            most_work: pace.usual,
+            ledger: self.ledger()?.clone(),
+        })
+    }
+
+    /// The same steps on other scratch memory.
+    pub(super) fn rebind(&self, steps: &[Step], memory: &Memory) -> Result<Vec<Step>> {
+        let bindings = steps.iter().flat_map(|step| &step.bindings);
+        let own = scratch_sizes(bindings.filter_map(|used| Some((used.id?, used.range.clone()))));
+        let mut steps = steps.to_vec();
+        for step in &mut steps {
+            for binding in &mut step.bindings {
+                if let Some((&id, &bytes)) = binding.id.and_then(|id| own.get_key_value(&id)) {
+                    binding.buffer = memory.get(self, Supply::New, id, bytes)?;
+                }
+            }
+            step.bind_group = self.bind_group(step.name, &step.pipeline.layout, &step.bindings)?;
+        }
+        Ok(steps)
+    }
+
+    fn bind_group(
+        &self,
+        name: &str,
+        layout: &wgpu::BindGroupLayout,
+        bindings: &[Binding],
+    ) -> Result<wgpu::BindGroup> {
+        let entries = &bindings.iter().map(entry).collect::<Vec<_>>();
+        let descriptor = wgpu::BindGroupDescriptor { label: Some(name), layout, entries };
+        self.catching(name, || self.device().create_bind_group(&descriptor))
     }
 
     /// Each step has a range of its own, since queue writes all land before a submission runs.
@@ -147,13 +162,18 @@ impl Gpu {
     }
 }
 
-fn entry<'a>(
-    binding: u32,
-    buffer: &'a wgpu::Buffer,
-    range: &Range<u64>,
-) -> wgpu::BindGroupEntry<'a> {
+/// The bytes that these ranges need of each of the library's own buffers.
+fn scratch_sizes(ranges: impl Iterator<Item = (BufferId, Range<u64>)>) -> HashMap<BufferId, u64> {
+    let mut sizes = HashMap::new();
+    for (id, range) in ranges.filter(|(id, _)| !matches!(id, BufferId::Caller(_))) {
+        sizes.entry(id).and_modify(|bytes| *bytes = range.end.max(*bytes)).or_insert(range.end);
+    }
+    sizes
+}
+
+fn entry(Binding { index, buffer, range, .. }: &Binding) -> wgpu::BindGroupEntry<'_> {
     let size = NonZeroU64::new(range.end - range.start);
     let resource =
         wgpu::BindingResource::Buffer(wgpu::BufferBinding { buffer, offset: range.start, size });
-    wgpu::BindGroupEntry { binding, resource }
+    wgpu::BindGroupEntry { binding: *index, resource }
 }

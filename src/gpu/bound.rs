@@ -1,38 +1,56 @@
 //! A schedule with its pipelines and bind groups: all that recording needs.
 
+use super::Gpu;
 use super::ledger::Ledger;
-use super::owner::Owner;
+use super::pipelines::Pipeline;
+use super::schedule::BufferId;
+use super::scratch::{Memory, Scratch};
 use crate::{Error, Result};
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 /// A [`Plan`](crate::Plan) bound to tensors, ready to record any number of times.
 ///
 /// It is a list of steps, each one dispatch over ranges of buffers.
 #[derive(Clone, Debug)]
 pub struct Bound {
+    pub(super) gpu: Gpu,
     pub(super) steps: Vec<Step>,
+    pub(super) scratch: Arc<Scratch>,
+    /// The steps again, once the caller has recorded them in parts.
+    pub(super) on_own_scratch: Arc<OnceLock<Vec<Step>>>,
     pub(super) extra_bytes: u64,
     pub(super) most_work: u64,
-    pub(super) owner: Owner,
     pub(super) ledger: Arc<Ledger>,
 }
 
 #[derive(Clone, Debug)]
 pub(super) struct Step {
-    pub pipeline: wgpu::ComputePipeline,
+    pub name: &'static str,
+    pub pipeline: Pipeline,
+    pub bindings: Vec<Binding>,
     pub bind_group: wgpu::BindGroup,
     pub grid: [u32; 2],
     pub work: u64,
 }
 
+#[derive(Clone, Debug)]
+pub(super) struct Binding {
+    pub index: u32,
+    /// None for the list of steps.
+    pub id: Option<BufferId>,
+    pub buffer: wgpu::Buffer,
+    pub range: Range<u64>,
+}
+
 impl Bound {
-    /// Records every step. It makes no buffer, submits nothing and waits for nothing.
+    /// Records every step. It makes no buffer, submits nothing and never waits for the device.
     ///
     /// For a job that may take a second or more, see [`Gpu::submit`](crate::Gpu::submit) and
     /// [`submissions`](Self::submissions). [`Gpu::check_jobs`](crate::Gpu::check_jobs) tells whether
     /// it ran.
     pub fn record(&self, encoder: &mut wgpu::CommandEncoder) {
+        self.scratch.lend_to_caller();
         record_for_caller(&self.steps, &self.ledger, encoder);
     }
 
@@ -58,15 +76,26 @@ impl Bound {
 
     /// Records some of the steps, such as one of the [`submissions`](Self::submissions).
     ///
-    /// Steps must run in order. The bindings of one plan share its scratch memory, so run all the
-    /// steps of one before the first of another.
+    /// A binding's steps must run in order, and any other work may come between them. For that,
+    /// the first call with only some of the steps gives this binding scratch memory of its own.
     pub fn record_steps(
         &self,
         steps: Range<usize>,
         encoder: &mut wgpu::CommandEncoder,
     ) -> Result<()> {
         Error::check_range("steps", &steps, self.steps())?;
-        record_for_caller(&self.steps[steps], &self.ledger, encoder);
+        if steps.len() == self.steps() {
+            self.record(encoder);
+            return Ok(());
+        }
+        let own = match self.on_own_scratch.get() {
+            Some(own) => own,
+            None => {
+                let made = self.gpu.rebind(&self.steps, &Memory::default())?;
+                self.on_own_scratch.get_or_init(|| made)
+            }
+        };
+        record_for_caller(&own[steps], &self.ledger, encoder);
         Ok(())
     }
 
@@ -75,6 +104,8 @@ impl Bound {
     /// That is at most 96 MiB of scratch memory at any length (32 on a software driver), under 1 KiB a step, and an f32 copy
     /// of any temperatures, sinks, slopes and lengths. The per-key statistics add 8 bytes a row.
     /// Gradients add about `Dv + 11` words a row, and as much again without `saved`.
+    ///
+    /// The bindings of a plan share that scratch memory, but see [`record_steps`](Self::record_steps).
     pub fn extra_bytes(&self) -> u64 {
         self.extra_bytes
     }
@@ -94,7 +125,7 @@ pub(super) fn record_signed(steps: &[Step], ledger: &Ledger, encoder: &mut wgpu:
         wgpu::ComputePassDescriptor { label: Some("attnscope"), timestamp_writes: None };
     let mut pass = encoder.begin_compute_pass(&descriptor);
     for Step { pipeline, bind_group, grid, .. } in steps {
-        pass.set_pipeline(pipeline);
+        pass.set_pipeline(&pipeline.pipeline);
         pass.set_bind_group(0, bind_group, &[]);
         pass.dispatch_workgroups(grid[0], grid[1], 1);
     }

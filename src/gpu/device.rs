@@ -40,7 +40,7 @@ pub(super) struct Shared {
     pub pipelines: Pipelines,
     /// One for all caches, since a model has a cache a layer and their steps run one at a time.
     pub cache_workspace: Arc<Workspace>,
-    /// The same for streams. A caller's own submission may land between the parts of their jobs.
+    /// The same for streams, which no caller's encoder reaches.
     pub stream_workspace: Arc<Workspace>,
     pub pool: Arc<super::pool::Pool>,
     #[cfg(not(target_family = "wasm"))]
@@ -59,7 +59,7 @@ impl Gpu {
     /// [useful features](Self::useful_features) it gets the fastest kernels.
     pub fn from_wgpu(device: wgpu::Device, queue: wgpu::Queue) -> Result<Self> {
         let matrices = super::matrices::of_borrowed(&device);
-        Self::on(device, queue, Owner::default(), matrices)
+        Self::on(device, queue, matrices)
     }
 
     /// [`from_wgpu`](Self::from_wgpu) for a browser, where no later call can wait for the device to
@@ -80,12 +80,11 @@ impl Gpu {
     pub(super) fn on(
         device: wgpu::Device,
         queue: wgpu::Queue,
-        owner: Owner,
         matrices: Vec<MatrixType>,
     ) -> Result<Self> {
         let hardware =
             Hardware::new(&device.adapter_info(), device.limits(), device.features(), matrices)?;
-        Ok(Self::with_hardware(device, queue, owner, hardware, Trials::default()))
+        Ok(Self::with_hardware(device, queue, hardware, Trials::default()))
     }
 
     /// The same device with only these features, all taken on trust. It shares no kernel, error or
@@ -95,8 +94,7 @@ impl Gpu {
         hardware.features = features;
         let (device, queue, pace) = (self.device(), self.queue(), Pace::untimed(&hardware));
         let trials = Trials::waived();
-        let mut gpu =
-            Self::with_hardware(device.clone(), queue.clone(), Owner::default(), hardware, trials);
+        let mut gpu = Self::with_hardware(device.clone(), queue.clone(), hardware, trials);
         let shared = Arc::get_mut(&mut gpu.shared).expect("it has no clone yet");
         (shared.pace, shared.signing) = (pace.into(), self.shared.signing.clone());
         gpu
@@ -105,11 +103,10 @@ impl Gpu {
     pub(super) fn with_hardware(
         device: wgpu::Device,
         queue: wgpu::Queue,
-        owner: Owner,
         hardware: Hardware,
         trials: Trials,
     ) -> Self {
-        let info = device.adapter_info();
+        let (info, owner) = (device.adapter_info(), Owner::of(&device));
         let shared = Shared {
             device,
             queue,

@@ -27,6 +27,7 @@ mod reversed_threads;
 mod samples;
 mod schedule;
 mod scopes;
+mod scratch;
 mod segment;
 mod shader;
 mod slots;

@@ -1,37 +1,55 @@
 //! Keeps the tensors and plans of one device away from another.
 //!
-//! wgpu knows a buffer by a number that holds only within its instance, and each device that we
-//! open may have an instance of its own. Given another's buffer, wgpu panics or takes a wrong one.
+//! wgpu knows a buffer by a number that holds only within its instance, and each device may have an
+//! instance of its own. Given another's buffer, wgpu panics or takes a wrong one.
 
 use super::{DeviceTensor, Gpu};
 use crate::{Error, Result};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
 
-/// The device that something lies on. It is unknown for the caller's own devices and buffers,
-/// since two `Gpu`s may share one of those.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Owner(Option<usize>);
+/// The device that something lies on. It is unknown for the caller's own buffers.
+#[derive(Clone, Debug, Default)]
+pub struct Owner(Option<Arc<wgpu::Device>>);
 
 impl Owner {
-    /// For a device that was opened just now.
-    pub fn unique() -> Self {
-        static NEXT: AtomicUsize = AtomicUsize::new(0);
-        Self(Some(NEXT.fetch_add(1, Ordering::Relaxed)))
+    pub fn of(device: &wgpu::Device) -> Self {
+        #[allow(clippy::arc_with_non_send_sync, reason = "it is both, outside a browser")]
+        Self(Some(Arc::new(device.clone())))
     }
 }
 
+/// Natively, devices of two instances can compare equal. But only one device shares its error scopes
+/// with itself, so this makes an error on one handle and looks for it on the other.
+fn is_one_device(one: &wgpu::Device, other: &wgpu::Device) -> bool {
+    if one != other || cfg!(target_family = "wasm") {
+        return one == other;
+    }
+    let [outer, inner] =
+        [one, other].map(|device| device.push_error_scope(wgpu::ErrorFilter::Validation));
+    let no_usage = wgpu::BufferUsages::empty();
+    let invalid =
+        wgpu::BufferDescriptor { label: None, size: 0, usage: no_usage, mapped_at_creation: false };
+    drop(one.create_buffer(&invalid));
+    let caught = std::pin::pin!(inner.pop()).poll(&mut Context::from_waker(Waker::noop()));
+    drop(outer);
+    matches!(caught, Poll::Ready(Some(_)))
+}
+
 impl Gpu {
-    pub(super) fn check_owner(&self, name: &'static str, owner: Owner) -> Result<()> {
-        if self.shared.owner.0.zip(owner.0).is_some_and(|(own, other)| own != other) {
-            return Err(Error::argument(name, "one of another `Gpu`", "one made with this `Gpu`"));
+    pub(super) fn check_owner(&self, name: &'static str, owner: &Owner) -> Result<()> {
+        match (&self.shared.owner.0, &owner.0) {
+            (Some(own), Some(other)) if !Arc::ptr_eq(own, other) && !is_one_device(own, other) => {
+                Err(Error::argument(name, "one of another device", "one made on this `Gpu`'s"))
+            }
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     pub(super) fn check_owners<'a>(
         &self,
         mut tensors: impl Iterator<Item = (&'static str, &'a DeviceTensor)>,
     ) -> Result<()> {
-        tensors.try_for_each(|(name, tensor)| self.check_owner(name, tensor.owner))
+        tensors.try_for_each(|(name, tensor)| self.check_owner(name, &tensor.owner))
     }
 }

@@ -177,9 +177,11 @@ impl Plan {
         pollster::block_on(self.read_head_summaries_async(outputs))
     }
 
-    /// [`read_head_summaries`](Self::read_head_summaries) without blocking.
-    pub async fn read_head_summaries_async(&self, outputs: &Outputs) -> Result<Vec<HeadSummary>> {
-        self.request_of(outputs)?;
+    /// [`read_head_summaries`](Self::read_head_summaries) without blocking. This call takes the copy.
+    pub fn read_head_summaries_async(
+        &self,
+        outputs: &Outputs,
+    ) -> impl Future<Output = Result<Vec<HeadSummary>>> + use<> {
         let missing = || {
             Error::argument(
                 "head_summary",
@@ -187,9 +189,10 @@ impl Plan {
                 "a plan that asks for it with `Attention::stats`",
             )
         };
-        let table =
-            self.gpu.download_async(outputs.head_summary.as_ref().ok_or_else(missing)?).await?;
-        Ok(HeadSummary::of_each_head(table.as_array()?))
+        let table = self.request_of(outputs).and_then(|_| {
+            Ok(self.gpu.download_async(outputs.head_summary.as_ref().ok_or_else(missing)?))
+        });
+        async move { Ok(HeadSummary::of_each_head(table?.await?.as_array()?)) }
     }
 
     /// Copies results to the host, after all the work that was submitted before.
@@ -198,13 +201,30 @@ impl Plan {
         pollster::block_on(self.read_async(outputs))
     }
 
-    /// [`read`](Self::read) without blocking.
-    pub async fn read_async(&self, outputs: &Outputs) -> Result<Output> {
-        let request = self.request_of(outputs)?;
-        let results = [Outputs { saved: None, ..outputs.clone() }];
-        let mut on_host = self.gpu.submit_and_read_outputs(|_| Ok(()), &results)?.await?;
-        let kernel = request.choice.kernel.to_string();
-        on_host.remove(0).into_output(request.problem.stats(), kernel, &self.passed_over)
+    /// [`read`](Self::read) without blocking. This call submits the copy, so the future gives the
+    /// results of the work submitted so far, however late it is awaited. It borrows nothing.
+    pub fn read_async(&self, outputs: &Outputs) -> impl Future<Output = Result<Output>> + use<> {
+        self.read_some(outputs, Outputs { saved: None, ..outputs.clone() })
+    }
+
+    /// [`read_async`](Self::read_async) without `out`, `weights` and the gradients.
+    pub fn read_statistics_async(
+        &self,
+        outputs: &Outputs,
+    ) -> impl Future<Output = Result<Output>> + use<> {
+        self.read_some(outputs, outputs.statistics())
+    }
+
+    fn read_some(
+        &self,
+        outputs: &Outputs,
+        some: Outputs,
+    ) -> impl Future<Output = Result<Output>> + use<> {
+        let pending = self.request_of(outputs).and_then(|Planned { problem, choice, .. }| {
+            let kernel = choice.kernel.to_string();
+            self.gpu.start_reading_output(some, problem.stats(), kernel, &self.passed_over)
+        });
+        async move { pending?.await }
     }
 
     pub(super) fn new(

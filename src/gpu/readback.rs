@@ -24,9 +24,14 @@ impl Gpu {
         pollster::block_on(self.download_async(tensor))
     }
 
-    /// [`download`](Self::download) without blocking.
-    pub async fn download_async(&self, tensor: &DeviceTensor) -> Result<Tensor<'static>> {
-        Ok(self.submit_and_read(|_| Ok(()), std::slice::from_ref(tensor))?.await?.remove(0))
+    /// [`download`](Self::download) without blocking. This call submits the copy, so the future gives
+    /// what the tensor holds now, however late it is awaited. It borrows nothing.
+    pub fn download_async(
+        &self,
+        tensor: &DeviceTensor,
+    ) -> impl Future<Output = Result<Tensor<'static>>> + use<> {
+        let pending = self.submit_and_read(|_| Ok(()), std::slice::from_ref(tensor));
+        async move { Ok(pending?.await?.remove(0)) }
     }
 
     /// Waits for all that was submitted, and is an [`Error::Device`] unless all of this `Gpu`'s work
@@ -40,9 +45,10 @@ impl Gpu {
         pollster::block_on(self.check_jobs_async())
     }
 
-    /// [`check_jobs`](Self::check_jobs) without blocking.
-    pub async fn check_jobs_async(&self) -> Result<()> {
-        self.read_nothing()?.await.map(drop)
+    /// [`check_jobs`](Self::check_jobs) without blocking, for the work submitted before this call.
+    pub fn check_jobs_async(&self) -> impl Future<Output = Result<()>> + use<> {
+        let pending = self.read_nothing();
+        async move { pending?.await.map(drop) }
     }
 
     fn read_nothing(&self) -> Result<Pending<Vec<Tensor<'static>>>> {
@@ -109,7 +115,7 @@ impl Gpu {
         let mappings = self
             .catching("a download", || staged.iter().map(map).collect::<Vec<_>>())
             .map_err(|_| lost())?;
-        let (finished, gpu) = (self.wait_for(submission), self.clone());
+        let (finished, gpu) = (self.wait_for(Some(submission)), self.clone());
 
         Ok(Box::pin(async move {
             // A browser tells of a failed allocation only now.
@@ -140,21 +146,28 @@ impl Gpu {
         call().inspect_err(|error| {
             self.shared.pool.yield_to(error);
             #[cfg(not(target_family = "wasm"))]
-            if let Ok(submission) = self.flush_uploads() {
-                drop(pollster::block_on(self.wait_for(submission)));
+            if self.flush_uploads().is_ok() {
+                self.wait_until_idle();
             }
         })
     }
 
+    /// Also runs the callbacks of all that was submitted. A browser cannot wait. An error is left to
+    /// the next read.
+    pub(super) fn wait_until_idle(&self) {
+        #[cfg(not(target_family = "wasm"))]
+        drop(pollster::block_on(self.wait_for(None)));
+    }
+
     #[cfg(not(target_family = "wasm"))]
-    fn wait_for(&self, submission: wgpu::SubmissionIndex) -> Pending<()> {
+    fn wait_for(&self, submission_index: Option<wgpu::SubmissionIndex>) -> Pending<()> {
         let device = self.device().clone();
-        let wait = wgpu::PollType::Wait { submission_index: Some(submission), timeout: None };
+        let wait = wgpu::PollType::Wait { submission_index, timeout: None };
         self.shared.waiter.run(move || device.poll(wait).map(drop).map_err(Error::device))
     }
 
     #[cfg(target_family = "wasm")]
-    fn wait_for(&self, _: wgpu::SubmissionIndex) -> Pending<()> {
+    fn wait_for(&self, _: Option<wgpu::SubmissionIndex>) -> Pending<()> {
         let (errors, (sender, receiver)) = (self.late_errors(), oneshot_channel());
         // A mapping may complete before the callbacks that count the caller's signatures.
         self.queue().on_submitted_work_done(move || drop(sender.send(())));

@@ -45,7 +45,30 @@ impl Outputs<Tensor<'static>> {
     }
 }
 
+impl Outputs {
+    /// Without `out`, `weights` and the gradients, which are far larger.
+    pub(super) fn statistics(&self) -> Self {
+        let Self { stats, key_stats, head_summary, width_by_position, .. } = self.clone();
+        Self { stats, key_stats, head_summary, width_by_position, ..Self::default() }
+    }
+}
+
 impl Gpu {
+    /// Submits the copies at once.
+    pub(super) fn start_reading_output(
+        &self,
+        outputs: Outputs,
+        stats: Stats,
+        kernel: String,
+        passed_over: &[PassedOver],
+    ) -> Result<Pending<Output>> {
+        let pending = self.submit_and_read_outputs(|_| Ok(()), &[outputs])?;
+        let passed_over = passed_over.to_vec();
+        Ok(Box::pin(
+            async move { pending.await?.remove(0).into_output(stats, kernel, &passed_over) },
+        ))
+    }
+
     pub(super) fn allocate_outputs(&self, batch: &[Outputs<Layout>]) -> Result<Vec<Outputs>> {
         self.outputs_from(Supply::New, batch)
     }

@@ -13,7 +13,7 @@ pub(super) struct Job<'a> {
     ledger: &'a Ledger,
     /// The part that has yet to be submitted.
     pub encoder: CommandEncoder,
-    signatures: u32,
+    pub signatures: u32,
 }
 
 impl Job<'_> {
@@ -28,14 +28,19 @@ impl Job<'_> {
         self.signatures += 1;
     }
 
-    /// Submits all but the last part, which stays in `encoder`.
+    /// Submits all but the last part, which stays in `encoder`. If a caller can reach the binding's
+    /// scratch memory, its turn must be held.
     pub fn record_in_parts(&mut self, bound: &Bound) -> Result<()> {
-        for (index, steps) in bound.submissions().into_iter().enumerate() {
+        let parts = bound.submissions();
+        let spare = bound.scratch.out_of_callers_reach().filter(|_| parts.len() > 1);
+        let moved = spare.map(|memory| self.gpu.rebind(&bound.steps, memory)).transpose()?;
+        let all = moved.as_ref().unwrap_or(&bound.steps);
+        for (index, steps) in parts.into_iter().enumerate() {
             if index > 0 {
                 let part = std::mem::replace(&mut self.encoder, self.gpu.encoder());
                 self.gpu.send_signed(part, std::mem::take(&mut self.signatures))?;
             }
-            self.record(&bound.steps[steps]);
+            self.record(&all[steps]);
         }
         Ok(())
     }
@@ -45,9 +50,10 @@ impl Gpu {
     /// Submits a bound plan, and does not wait for it.
     ///
     /// A long job goes in several submissions, so that none runs into the system's GPU watchdog.
-    /// Threads may share a plan this way, since the steps of two calls never interleave.
+    /// Other threads may submit or record bindings of the same plan meanwhile.
     pub fn submit(&self, bound: &Bound) -> Result<()> {
-        self.check_owner("bound", bound.owner)?;
+        self.check_owner("bound", &bound.gpu.shared.owner)?;
+        let _turn = bound.scratch.turn();
         self.submit_with(|job| job.record_in_parts(bound)).map(drop)
     }
 

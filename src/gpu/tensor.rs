@@ -16,7 +16,7 @@ pub struct DeviceTensor {
 impl DeviceTensor {
     /// Describes the elements that start `offset` bytes into your buffer.
     ///
-    /// The buffer must be of the device that it is used on, which is not checked. It needs
+    /// The buffer must be of the device that it is used on, which wgpu gives no way to check. It needs
     /// `STORAGE` usage, and `COPY_SRC` to be downloaded. Any offset that is a multiple of the
     /// element size works. Kernels are fastest when the last axis has stride 1, and its length, the
     /// offset and the other strides are multiples of four elements.

@@ -40,7 +40,7 @@ impl Gpu {
                 self.supply(supply, &format!("`{}`", members[0].0), bytes, TENSOR_USAGE)?;
             for ((_, layout), offset) in members.iter().zip(offsets) {
                 let mut tensor = DeviceTensor::new(buffer.clone(), offset, layout.clone())?;
-                tensor.owner = self.shared.owner;
+                tensor.owner = self.shared.owner.clone();
                 tensors.push(tensor);
             }
         }

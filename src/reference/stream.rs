@@ -93,7 +93,11 @@ impl Streaming for PlainCache {
         for (batch, tokens) in self.sequences.iter_mut().enumerate() {
             for new in 0..request.query_length(batch) {
                 let [k, v] = [&k, &v].map(|x| x.slice(s![batch, .., new, ..]).to_owned());
-                tokens.push(Token { index: tokens.last().map_or(0, |last| last.index + 1), k, v });
+                tokens.push(Token {
+                    index: tokens.last().map_or(0, |last| last.index.saturating_add(1)),
+                    k,
+                    v,
+                });
             }
         }
 
@@ -111,11 +115,27 @@ impl Streaming for PlainCache {
             let dropped = if results.is_ok() { self.evicted(len) } else { before..len };
             self.sequences[batch].drain(dropped);
         }
-        Ok(Box::pin(ready(Ok(results?.into_output(problem.dtype)))))
+        let mut results = results?;
+        for (_, tokens) in results.0.iter_mut().filter(|(name, _)| *name == "argmax") {
+            let too_far = CacheConfig::ARGMAX_TOO_FAR.into();
+            tokens.mapv_inplace(|token| if token > i32::MAX.into() { too_far } else { token });
+        }
+        Ok(Box::pin(ready(Ok(results.into_output(problem.dtype)))))
     }
 
     fn reset(&mut self, sequence: usize) -> Result<()> {
         self.sequences[sequence].clear();
         Ok(())
     }
+}
+
+#[test]
+fn an_argmax_past_i32_is_never_another_index() {
+    crate::stream::tests::check_late_argmax(
+        |config| PlainCache::new(config).unwrap(),
+        |cache, tokens| {
+            let window = &mut cache.sequences[0][cache.config.kept()..];
+            window.iter_mut().for_each(|token| token.index += tokens as usize);
+        },
+    );
 }

@@ -31,6 +31,9 @@ pub struct CacheConfig {
 }
 
 impl CacheConfig {
+    /// The `argmax` of a key whose place in the stream is past what an i32 holds.
+    pub const ARGMAX_TOO_FAR: i32 = -2;
+
     /// One sequence, all of which is kept, with no rotary embedding.
     pub fn new(dtype: DType, kv_heads: usize, head_dim: usize) -> Self {
         let (window, rope) = (None, None);
@@ -68,8 +71,7 @@ impl CacheConfig {
     }
 
     /// Rotates each key by its slot in the cache, and the query by the last slot. `q` and `k` then
-    /// arrive unrotated. Rotating can make a feature 1.42 times as large, so f16 keys must stay
-    /// under 46,000.
+    /// arrive unrotated.
     pub fn rope(self, rope: Rope) -> Self {
         Self { rope: Some(rope), ..self }
     }
@@ -88,6 +90,24 @@ impl CacheConfig {
     /// Empty without rotary embedding.
     pub(crate) fn frequencies(&self) -> Result<Vec<f64>> {
         self.rope.as_ref().map_or(Ok(Vec::new()), |rope| rope.frequencies(self.head_dim))
+    }
+
+    /// What a backend multiplies queries and keys by as it rotates them. Rotating can make a feature
+    /// 1.42 times as large, which must still fit its type. Queries are rotated into f32.
+    pub(crate) fn shrinking(&self) -> [f32; 2] {
+        match (&self.rope, self.dtype) {
+            (None, _) => [1.0, 1.0],
+            (_, DType::F16) => [1.0, 0.5],
+            _ => [0.5, 0.5],
+        }
+    }
+
+    /// The problem for queries and keys that have [shrunk](Self::shrinking).
+    pub(crate) fn for_shrunk(&self, problem: &Problem) -> Problem {
+        let [queries, keys] = self.shrinking();
+        let mut shrunk = problem.clone();
+        shrunk.options.scale = Some(problem.scale() as f32 / (queries * keys));
+        shrunk
     }
 
     /// The fraction of a turn that each slot adds to each pair, in 64 bits.

@@ -25,8 +25,12 @@ pub fn prepare(
     (plan, outputs, bound)
 }
 
+pub fn encoder(gpu: &Gpu) -> wgpu::CommandEncoder {
+    gpu.device().create_command_encoder(&Default::default())
+}
+
 pub fn submit(gpu: &Gpu, record: impl FnOnce(&mut wgpu::CommandEncoder)) {
-    let mut encoder = gpu.device().create_command_encoder(&Default::default());
+    let mut encoder = encoder(gpu);
     record(&mut encoder);
     gpu.queue().submit([encoder.finish()]);
 }

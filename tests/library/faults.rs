@@ -130,7 +130,13 @@ fn a_result_that_no_host_could_hold_is_out_of_memory() {
 
 #[test]
 fn what_lies_on_another_gpu_is_refused() {
-    let (old, new, inputs) = (Gpu::new().unwrap(), Gpu::new().unwrap(), Shape::new(3, 3).qkv());
+    let borrowed = || borrowed_gpu(Default::default());
+    refuses_the_others(Gpu::new().unwrap(), borrowed());
+    refuses_the_others(borrowed(), borrowed());
+}
+
+fn refuses_the_others(old: Gpu, new: Gpu) {
+    let inputs = Shape::new(3, 3).qkv();
     let (stale, fresh) = (upload(&old, &inputs), upload(&new, &inputs));
     let (_, stale_outputs, stale_bound) = prepare(&old, &plain(), &stale);
     let (plan, outputs, _) = prepare(&new, &plain(), &fresh);
@@ -149,6 +155,8 @@ fn what_lies_on_another_gpu_is_refused() {
 
     let twin = Gpu::from_wgpu(old.device().clone(), old.queue().clone()).unwrap();
     assert_eq!(twin.download(&view).unwrap().to_f32(), old.download(&view).unwrap().to_f32());
+    twin.submit(&stale_bound).unwrap();
+    twin.check_jobs().unwrap();
 }
 
 #[test]

@@ -31,6 +31,7 @@ mod resources;
 mod row_entropy;
 mod scenario;
 mod shapes;
+mod submission_order;
 mod threads;
 mod tuning;
 mod validation;

@@ -67,6 +67,28 @@ fn a_step_that_the_caller_recorded_is_not_lost_unnoticed() {
 }
 
 #[test]
+fn a_move_that_is_made_again_is_not_lost_unnoticed() {
+    on_dropping_driver(|| {
+        sweep(|| {
+            let gpu = plain_gpu();
+            let mut cache = KvCache::new(&gpu, &CacheConfig::new(DType::F32, 1, 4))?;
+            let ones = gpu.upload(Array4::<f32>::ones((1, 1, 40, 4)))?;
+            let inputs = Inputs::new(&ones, &ones, &ones).query_lengths(gpu.upload(vec![40])?);
+            let mut step =
+                cache.bind(&plain(), &inputs, &cache.allocate_outputs(&plain(), &inputs)?)?;
+            cache.submit(&mut step)?;
+            // The cache grows in an encoder that is dropped.
+            cache.record(&mut step, &mut encoder(&gpu))?;
+            submit(&gpu, |encoder| cache.record(&mut step, encoder).unwrap());
+            let output = step.read()?;
+            assert_eq!(output.visible_keys()?[[0, 0, 39]], 80.0);
+            assert!((output.out::<f32>()?[[0, 0, 39, 0]] - 1.0).abs() < 1e-5);
+            Ok(())
+        });
+    });
+}
+
+#[test]
 fn no_upload_or_download_is_lost_unnoticed() {
     on_dropping_driver(|| {
         sweep(|| {

@@ -46,7 +46,7 @@ pub fn lower(
     task: &Task<'_>,
 ) -> Result<Schedule> {
     let Task { problem, launcher, inputs, outputs, .. } = task;
-    let mut queue = Queue::new(hardware, false);
+    let (problem, mut queue) = (&config.for_shrunk(problem), Queue::new(hardware, false));
     if problem.queries == 0 {
         return Ok(queue.finish());
     }
@@ -72,12 +72,8 @@ pub fn lower(
     let at_once = config.tokens_at_once.min((STRIP_BYTES / token_bytes.max(1)).max(1) as usize);
     for first in (0..problem.queries).step_by(at_once) {
         let tokens = first..problem.queries.min(first + at_once);
-        let on_cache = Problem {
-            queries: tokens.len(),
-            keys: slots,
-            held_keys: 0..slots,
-            ..(*problem).clone()
-        };
+        let on_cache =
+            Problem { queries: tokens.len(), keys: slots, held_keys: 0..slots, ..problem.clone() };
         let mut part = part_of(&chunk, &on_cache, &tokens);
         (part.small.key_lengths, part.small.query_lengths, part.ring) =
             (Some(key_lengths), Some(query_lengths), Some(ring));
@@ -174,6 +170,7 @@ fn append(
                 ("PAIRS", Count(pairs as u32)),
                 ("ADJACENT", Flag(adjacent)),
                 ("QUERIES", Flag(is_queries)),
+                ("HALVES", Flag(pairs > 0 && config.shrinking()[usize::from(!is_queries)] < 1.0)),
             ]);
             dispatch
         };

@@ -24,7 +24,7 @@ pub fn posing(change: impl FnOnce(&mut Hardware)) -> Gpu {
     let mut hardware = gpu.shared.hardware.clone();
     change(&mut hardware);
     let (device, queue) = (gpu.device().clone(), gpu.queue().clone());
-    Gpu::with_hardware(device, queue, gpu.shared.owner, hardware, Trials::default())
+    Gpu::with_hardware(device, queue, hardware, Trials::default())
 }
 
 /// With the defaults of a GPU that has one size of matrices. CI requires lavapipe's.

@@ -1,6 +1,7 @@
 //! The streaming cache.
 
 mod engine;
+mod growth;
 mod results;
 
 use crate::support::Owned;

@@ -7,7 +7,7 @@ use crate::support::inputs::{FEATURES, normal, plain};
 use crate::support::runs::assert_close;
 use attnscope::ndarray::{Array2, Array4, Axis, Ix4, s};
 use attnscope::{
-    Attention, CacheConfig, DType, Expected, Inputs, Mask, Reference, Rope, Stats, Tensor,
+    Attention, Backend, CacheConfig, DType, Expected, Inputs, Mask, Reference, Rope, Stats, Tensor,
 };
 
 /// Window and kept tokens.
@@ -159,6 +159,37 @@ fn half_types_lose_at_most_twice_what_the_plain_route_does() {
             let found =
                 error(feed(&*backend, &config(dtype), &attn, &inputs, 31).remove(0).1, 0..60);
             assert!(found <= bound, "{name}, {dtype}: {found} is over {bound}");
+        }
+    }
+}
+
+/// Rotating takes the large one of `q` and `k` past the end of its type, and the logits stay near 1.
+#[test]
+fn features_at_the_end_of_their_type_survive_rotation() {
+    for (dtype, large, small, scale, bound) in [
+        (DType::F16, 65_504.0, 1e-3, 1e-3, 2e-3),
+        (DType::BF16, 3.38e38, 1e-30, 2e-10, 2e-2),
+        (DType::F32, 3.4e38, 1e-30, 2e-10, 1e-5),
+    ] {
+        let config = CacheConfig::new(dtype, 2, FEATURES).batch(2).tokens_at_once(24);
+        let config = with_policy(config, POLICIES[2]).rope(Rope::new(100.0));
+        let attn = Attention::new().scale(scale);
+        for [q_size, k_size] in [[small, large], [large, small]] {
+            let mut inputs = SHAPE(31).dtype(dtype).qkv();
+            for (tensor, size) in [(&mut inputs.q, q_size), (&mut inputs.k, k_size)] {
+                let sized = tensor.take().unwrap().to_f32().mapv(|x| f32::copysign(size, x));
+                *tensor = Some(Tensor::from(sized).cast(dtype));
+            }
+            let run =
+                |backend: &dyn Backend| feed(backend, &config, &attn, &inputs, 31).remove(0).1;
+            let exact = run(&Reference).to_f32().mapv(f64::from);
+            assert!(exact.iter().all(|x| x.is_finite()));
+            let all =
+                if dtype == DType::F16 { backends(&attn, &inputs) } else { default_backends() };
+            for (name, backend) in all {
+                let label = format!("{name}, {dtype}, keys of {k_size}");
+                assert_close(&label, &run(&*backend), &exact, bound);
+            }
         }
     }
 }

@@ -1,5 +1,9 @@
 //! A streaming key-value cache on the device.
 
+mod fate;
+mod growth;
+mod tally;
+
 use super::bind::{Buffers, Workspace};
 use super::bound::record_for_caller;
 use super::outputs::{Goal, check_apart};
@@ -11,8 +15,10 @@ use super::{Bound, DeviceTensor, Gpu, Kernel, Outputs};
 use crate::backend::{Pending, Streaming};
 use crate::spec::{Problem, Request};
 use crate::{Attention, CacheConfig, DType, Error, Inputs, Layout, Output, PassedOver, Result};
+use growth::{Arrivals, Move};
 use ndarray::Array2;
 use std::sync::Arc;
+use tally::{Change, Tally};
 
 const COUNTER_BYTES: u64 = 16;
 
@@ -20,8 +26,8 @@ const COUNTER_BYTES: u64 = 16;
 ///
 /// Its counters live on the device, so any number of layers and steps can share a submission. With
 /// a window, [`record`](Self::record) allocates nothing, compiles nothing and reads nothing back.
-/// Without one the cache doubles when it is full, so submit every encoder, in the order recorded.
-/// It cannot see `query_lengths`, and so makes room for padding too, until a sequence is reset.
+/// Without one the cache doubles when it is full. Submit its encoders in the order recorded; one
+/// that you drop instead leaves the cache as it was.
 ///
 /// ```
 /// use attnscope::{Attention, CacheConfig, DType, Gpu, Inputs, KvCache, Stats, ndarray::Array4};
@@ -48,8 +54,9 @@ pub struct KvCache {
     counters: DeviceTensor,
     frequencies: DeviceTensor,
     workspace: Arc<Workspace>,
-    /// The most tokens that each sequence can hold. Its true length is known only to the device.
-    most_tokens: Vec<usize>,
+    /// These two are used only without a window.
+    tally: Tally,
+    moves: Vec<Move>,
     /// Shared with its steps. wgpu may take buffers of two devices for equal.
     identity: Arc<()>,
 }
@@ -84,7 +91,15 @@ impl KvCache {
         config.check()?;
         let count =
             config.window.map_or(0, |window| config.kept() + window + config.tokens_at_once - 1);
-        let slots = Slots::new(gpu, config, count)?;
+        Self::on_slots(gpu, config, Slots::new(gpu, config, count)?, workspace)
+    }
+
+    fn on_slots(
+        gpu: &Gpu,
+        config: &CacheConfig,
+        slots: Slots,
+        workspace: &Arc<Workspace>,
+    ) -> Result<Self> {
         let turns = config.turns()?;
         let words = Array2::from_shape_fn((turns.len(), 2), |(pair, word)| {
             (turns[pair] >> (32 * word)) as i32
@@ -103,7 +118,8 @@ impl KvCache {
             counters,
             frequencies: gpu.upload(words)?,
             workspace: workspace.clone(),
-            most_tokens: vec![0; config.batch],
+            tally: Tally::new(config.batch),
+            moves: Vec::new(),
             identity: Arc::default(),
         })
     }
@@ -142,15 +158,21 @@ impl KvCache {
 
     /// Appends what the step's `k` and `v` hold when the commands run, and attends with its `q`.
     /// After an error nothing was recorded, and the cache is as it was.
+    ///
+    /// A cache that seems full only because of padding or a reset in flight waits for the device,
+    /// so as not to grow for tokens that it does not hold.
     pub fn record(
         &mut self,
         step: &mut CacheStep,
         encoder: &mut wgpu::CommandEncoder,
     ) -> Result<()> {
-        let tokens = step.problem.queries;
-        if self.make_room(step, encoder, |_| tokens)? {
-            step.bound.ledger.sign_copies(encoder);
-            step.bound.ledger.expect_from(encoder);
+        self.check_step(step)?;
+        if self.config.window.is_none() {
+            let arrivals = Arrivals::of(step);
+            self.wait_if_that_may_save_growing(&arrivals, Some(encoder));
+            for _ in 0..self.make_room(step, encoder, &arrivals, false)? {
+                step.bound.ledger.expect_from(encoder);
+            }
         }
         step.bound.record(encoder);
         Ok(())
@@ -159,12 +181,14 @@ impl KvCache {
     /// Records a step and submits it, as [`Gpu::submit`] does a plan: a long chunk goes in several
     /// submissions.
     pub fn submit(&mut self, step: &mut CacheStep) -> Result<()> {
-        let (gpu, tokens) = (self.gpu.clone(), step.problem.queries);
+        self.check_step(step)?;
+        let (gpu, scratch) = (self.gpu.clone(), step.bound.scratch.clone());
+        let arrivals = Arrivals::of(step);
+        self.wait_if_that_may_save_growing(&arrivals, None);
+        let _turn = scratch.turn();
         self.undoing_on_error(|cache| {
             gpu.submit_with(|job| {
-                if cache.make_room(step, &mut job.encoder, |_| tokens)? {
-                    job.sign_copies();
-                }
+                job.signatures += cache.make_room(step, &mut job.encoder, &arrivals, true)?;
                 job.record_in_parts(&step.bound)
             })
         })
@@ -173,18 +197,11 @@ impl KvCache {
 
     /// If a submission fails, nothing was copied into any new slots.
     fn undoing_on_error<T>(&mut self, submit: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        let before = (self.slots.clone(), self.most_tokens.clone());
-        submit(self).inspect_err(|_| (self.slots, self.most_tokens) = before)
+        let before = (self.slots.clone(), self.tally.clone(), self.moves.clone());
+        submit(self).inspect_err(|_| (self.slots, self.tally, self.moves) = before)
     }
 
-    /// Readies the cache and the step. `arrivals` gives the most tokens that a sequence gains.
-    /// Returns whether it recorded copies into larger slots.
-    fn make_room(
-        &mut self,
-        step: &mut CacheStep,
-        encoder: &mut wgpu::CommandEncoder,
-        arrivals: impl Fn(usize) -> usize,
-    ) -> Result<bool> {
+    fn check_step(&self, step: &CacheStep) -> Result<()> {
         if !Arc::ptr_eq(&step.identity, &self.identity) {
             return Err(Error::argument(
                 "step",
@@ -192,31 +209,12 @@ impl KvCache {
                 "one from this cache's `bind`",
             ));
         }
-        let grows = self.config.window.is_none();
-        let after =
-            |(sequence, most): (usize, &usize)| if grows { most + arrivals(sequence) } else { 0 };
-        let needed = self.most_tokens.iter().enumerate().map(after).max().unwrap_or(0);
-        let grown = (needed > self.slots.count())
-            .then(|| self.slots.with_room(&self.gpu, &self.config, needed))
-            .transpose()?;
-        let slots = grown.as_ref().unwrap_or(&self.slots);
-        if &step.keys != slots.k.buffer() {
-            *step = self.bind_to(slots, step.problem.clone(), &step.inputs, &step.outputs)?;
-        }
-        let has_grown = grown.is_some();
-        if let Some(grown) = grown {
-            self.slots.copy_to(&grown, encoder);
-            self.slots = grown;
-        }
-        for (sequence, most) in self.most_tokens.iter_mut().enumerate() {
-            *most = after((sequence, most));
-        }
-        Ok(has_grown)
+        Ok(())
     }
 
     /// Empties one sequence of the batch, at this point of the encoder.
     pub fn reset(&mut self, sequence: usize, encoder: &mut wgpu::CommandEncoder) -> Result<()> {
-        self.clear_counters(sequence, encoder)?;
+        self.clear_counters(sequence, encoder, false)?;
         let ledger = self.gpu.ledger()?;
         ledger.sign_copies(encoder);
         ledger.expect_from(encoder);
@@ -228,6 +226,7 @@ impl KvCache {
         &mut self,
         sequence: usize,
         encoder: &mut wgpu::CommandEncoder,
+        is_certain: bool,
     ) -> Result<()> {
         self.config.check_sequence(sequence)?;
         encoder.clear_buffer(
@@ -235,7 +234,10 @@ impl KvCache {
             sequence as u64 * COUNTER_BYTES,
             Some(COUNTER_BYTES),
         );
-        self.most_tokens[sequence] = 0;
+        if self.config.window.is_none() {
+            self.tally.entry(encoder, is_certain).changes[sequence] =
+                Change { is_reset: true, arrivals: 0 };
+        }
         Ok(())
     }
 
@@ -307,11 +309,21 @@ impl CacheStep {
         pollster::block_on(self.read_async())
     }
 
-    /// [`read`](Self::read) without blocking.
-    pub async fn read_async(&self) -> Result<Output> {
-        let pending =
-            self.gpu.submit_and_read_outputs(|_| Ok(()), std::slice::from_ref(&self.outputs))?;
-        pending.await?.remove(0).into_output(self.problem.stats(), self.kernel(), &self.passed_over)
+    /// [`read`](Self::read) without blocking. This call submits the copy, so the future gives the
+    /// results of the last step submitted, however late it is awaited. It borrows nothing.
+    pub fn read_async(&self) -> impl Future<Output = Result<Output>> + use<> {
+        self.read_some(self.outputs.clone())
+    }
+
+    /// [`read_async`](Self::read_async) without `out`.
+    pub fn read_statistics_async(&self) -> impl Future<Output = Result<Output>> + use<> {
+        self.read_some(self.outputs.statistics())
+    }
+
+    fn read_some(&self, some: Outputs) -> impl Future<Output = Result<Output>> + use<> {
+        let stats = self.problem.stats();
+        let pending = self.gpu.start_reading_output(some, stats, self.kernel(), &self.passed_over);
+        async move { pending?.await }
     }
 }
 
@@ -330,9 +342,11 @@ impl Streaming for KvCache {
             let mut step = step?;
             let pending = self.undoing_on_error(|cache| {
                 let record = |job: &mut Job<'_>| {
-                    let arrivals = |sequence| request.query_length(sequence);
-                    cache.make_room(&mut step, &mut job.encoder, arrivals)?;
-                    // Its signature serves for any copies into larger slots too.
+                    let sequences = 0..cache.config.batch;
+                    let most = sequences.map(|sequence| request.query_length(sequence)).collect();
+                    let arrivals = Arrivals { most, are_padded: false };
+                    job.signatures +=
+                        cache.make_room(&mut step, &mut job.encoder, &arrivals, true)?;
                     loan.clear(job);
                     job.record_in_parts(&step.bound)
                 };
@@ -351,11 +365,21 @@ impl Streaming for KvCache {
     fn reset(&mut self, sequence: usize) -> Result<()> {
         let gpu = self.gpu.clone();
         let record = |job: &mut Job<'_>| {
-            self.clear_counters(sequence, &mut job.encoder)?;
+            self.clear_counters(sequence, &mut job.encoder, true)?;
             job.sign_copies();
             job.record(&[]);
             Ok(())
         };
         gpu.submit_with(record).map(drop)
     }
+}
+
+#[test]
+fn an_argmax_past_i32_is_never_another_index() {
+    let gpu = Gpu::new().unwrap();
+    crate::stream::tests::check_late_argmax(
+        |config| KvCache::new(&gpu, config).unwrap(),
+        // The count of evicted tokens is the second and third word.
+        |cache, tokens| gpu.queue().write_buffer(cache.counters.buffer(), 4, &tokens.to_le_bytes()),
+    );
 }
