@@ -23,23 +23,13 @@ impl Attention {
         batch: &[Inputs<Tensor<'_>>],
     ) -> Result<Vec<Output>> {
         let requests = crate::error::each_request(batch, |inputs| Request::new(self, inputs))?;
-        let backend = backend.executor(Private);
-        let mut centred = Vec::new();
-        for (index, request) in requests.iter().enumerate() {
-            centred.extend(Centred::of(backend, request, None).await?.map(|own| (index, own)));
+        let mut outputs = run(backend.executor(Private), &requests).await?;
+        for (output, request) in outputs.iter_mut().zip(&requests) {
+            let may_find_sinks =
+                output.get("visible_queries").is_some_and(|keys| !keys.shape().contains(&0));
+            output.left_padding = may_find_sinks.then(|| request.left_padding());
         }
-        if !centred.is_empty() {
-            let mut rewritten: Vec<_> = requests.iter().map(Request::view).collect();
-            centred.iter().for_each(|(at, own)| rewritten[*at] = own.request(&requests[*at]));
-            if let Some(pending) = unless_kernel_refuses(backend.run(&rewritten))? {
-                let mut outputs = pending.await?;
-                for (at, own) in &centred {
-                    own.restore(&requests[*at], &mut outputs[*at])?;
-                }
-                return Ok(outputs);
-            }
-        }
-        backend.run(&requests)?.await
+        Ok(outputs)
     }
 
     /// [`measure`](Self::measure) without blocking.
@@ -92,6 +82,25 @@ impl Attention {
         }
         Ok(Partial::new(&request, backend.partial(&request)?.await?))
     }
+}
+
+async fn run(backend: &dyn Execute, requests: &[Request<'_>]) -> Result<Vec<Output>> {
+    let mut centred = Vec::new();
+    for (index, request) in requests.iter().enumerate() {
+        centred.extend(Centred::of(backend, request, None).await?.map(|own| (index, own)));
+    }
+    if !centred.is_empty() {
+        let mut rewritten: Vec<_> = requests.iter().map(Request::view).collect();
+        centred.iter().for_each(|(at, own)| rewritten[*at] = own.request(&requests[*at]));
+        if let Some(pending) = unless_kernel_refuses(backend.run(&rewritten))? {
+            let mut outputs = pending.await?;
+            for (at, own) in &centred {
+                own.restore(&requests[*at], &mut outputs[*at])?;
+            }
+            return Ok(outputs);
+        }
+    }
+    backend.run(requests)?.await
 }
 
 async fn evaluate(

@@ -68,8 +68,9 @@ impl SinkRule {
     /// Gives each sequence's left padding, as [`Attention::padding`](crate::Attention::padding)
     /// finds it.
     ///
-    /// By default it is the first keys that no query sees, unless they end as a window's edge does.
-    /// So give it for padded calls that decode: one query looks the same behind either.
+    /// The results of a call on host tensors carry their own. In those of a plan it is taken to be the
+    /// first keys that no query sees, unless they end as a window's edge does. So give it for a
+    /// padded plan that decodes: one query looks the same behind either.
     pub fn left_padding(self, keys: impl Into<Vec<usize>>) -> Self {
         Self { left_padding: Some(keys.into()), ..self }
     }
@@ -167,7 +168,8 @@ fn pool(keys: usize, output: &Output, rule: &SinkRule) -> Result<Vec<Vec<Total>>
     }
     let mut lengths = mass.shape().iter().rev().copied();
     let (keys, heads) = (lengths.next().unwrap_or(1).min(keys), lengths.next().unwrap_or(1));
-    let paddings = left_paddings(&viewers, heads, rule)?;
+    let known = rule.left_padding.as_ref().or(output.left_padding.as_ref());
+    let paddings = left_paddings(&viewers, heads, known)?;
     let mut totals = vec![vec![Total::default(); keys]; heads];
     for (index, (mass, viewers)) in mass.rows().into_iter().zip(&viewers).enumerate() {
         let fewest = rule.fewest_of(viewers.of_key.iter().copied().fold(0, usize::max));
@@ -201,13 +203,17 @@ fn viewers_of_each_head(output: &Output) -> Result<Vec<Viewers>> {
     Ok(queries.rows().into_iter().zip(rows).map(|(keys, rows)| Viewers::new(keys, rows)).collect())
 }
 
-fn left_paddings(viewers: &[Viewers], heads: usize, rule: &SinkRule) -> Result<Vec<usize>> {
+fn left_paddings(
+    viewers: &[Viewers],
+    heads: usize,
+    known: Option<&Vec<usize>>,
+) -> Result<Vec<usize>> {
     let (sequences, widest) =
         (viewers.chunks(heads), viewers.iter().map(|head| head.seen.len()).fold(0, usize::max));
     let of_sequence = |heads: &[Viewers]| {
         heads.iter().filter_map(|head| head.left_padding(widest)).min().unwrap_or(0)
     };
-    match &rule.left_padding {
+    match known {
         None => Ok(sequences.map(of_sequence).collect()),
         Some(given) if given.len() == sequences.len() => Ok(given.clone()),
         Some(given) => Err(Error::argument(

@@ -60,7 +60,13 @@ pub struct Cpu;
 impl SimdLevel {
     fn output(self, tables: Vec<Table>) -> Output {
         let tensors = tables.into_iter().map(Table::into_tensor).collect();
-        Output { tensors, backend: "cpu", kernel: self.to_string(), passed_over: Vec::new() }
+        Output {
+            tensors,
+            backend: "cpu",
+            kernel: self.to_string(),
+            passed_over: Vec::new(),
+            left_padding: None,
+        }
     }
 }
 

@@ -36,11 +36,20 @@ impl Attention {
 }
 
 impl Request<'_> {
-    pub(crate) fn padding(&self) -> Padding {
-        // A call looks for the left padding only if a result counts from it.
+    /// A call looks for the left padding only if a result counts from it.
+    fn counting_from_first_key(&self) -> Request<'_> {
         let mut problem = self.problem.clone();
         problem.options.stats |= Stats::PREFIX_MASS;
-        let request = Request { problem, inputs: self.inputs.map(Tensor::view) };
+        Request { problem, inputs: self.inputs.map(Tensor::view) }
+    }
+
+    pub(crate) fn left_padding(&self) -> Vec<usize> {
+        let request = self.counting_from_first_key();
+        left_padding_of(&Call::new(SimdLevel::BEST.arithmetic(), &request))
+    }
+
+    pub(crate) fn padding(&self) -> Padding {
+        let request = self.counting_from_first_key();
         let (call, problem) = (Call::new(SimdLevel::BEST.arithmetic(), &request), &self.problem);
 
         let mut rows = vec![false; problem.rows()];
@@ -49,10 +58,14 @@ impl Request<'_> {
             mark_rows_with_a_key(&call, index / problem.heads, index % problem.heads, rows);
         });
         Padding {
-            left: (0..problem.batch()).map(|batch| call.hiding.left_padding(batch)).collect(),
+            left: left_padding_of(&call),
             sees_a_key: ArrayD::from_shape_vec(&problem.row_shape[..], rows).expect("one a row"),
         }
     }
+}
+
+fn left_padding_of(call: &Call<'_>) -> Vec<usize> {
+    (0..call.problem.batch()).map(|batch| call.hiding.left_padding(batch)).collect()
 }
 
 fn mark_rows_with_a_key(call: &Call<'_>, batch: usize, head: usize, rows: &mut [bool]) {

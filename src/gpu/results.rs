@@ -41,7 +41,13 @@ impl Outputs<Tensor<'static>> {
             ("d_temperature", self.d_temperature),
         ];
         tensors.extend(gradients.into_iter().filter_map(|(name, tensor)| Some((name, tensor?))));
-        Ok(Output { tensors, backend: "gpu", kernel, passed_over: passed_over.into() })
+        Ok(Output {
+            tensors,
+            backend: "gpu",
+            kernel,
+            passed_over: passed_over.into(),
+            left_padding: None,
+        })
     }
 }
 

@@ -128,6 +128,7 @@ impl Results {
         };
         Output {
             passed_over: Vec::new(),
+            left_padding: None,
             tensors: self.0.into_iter().map(round).collect(),
             backend: "reference",
             kernel: "f64".into(),

@@ -13,6 +13,8 @@ pub struct Output {
     pub(crate) backend: &'static str,
     pub(crate) kernel: String,
     pub(crate) passed_over: Vec<PassedOver>,
+    /// Of each sequence, for the sink measures. Only calls on host tensors know it.
+    pub(crate) left_padding: Option<Vec<usize>>,
 }
 
 /// A kernel or an optional feature that a device offers, but that is not used there, usually

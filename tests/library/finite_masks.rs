@@ -154,3 +154,16 @@ fn a_smaller_cache_keeps_the_first_keys_after_the_padding() {
         assert_close(&name, &found, &expected, 1e-5);
     }
 }
+
+#[test]
+fn a_single_query_finds_its_sink_after_the_padding() {
+    let scores = Array2::from_shape_fn((1, 30), |(_, key)| if key == 10 { 9.0f32 } else { 0.0 });
+    let inputs = Inputs::from_scores(scores).mask(Array1::from_shape_fn(30, |key| key >= 10));
+    let attn = Attention::new().stats(Stats::KEY_MASS | Stats::VISIBLE_QUERIES);
+    let output = attn.run(&attnscope::Cpu, &inputs).unwrap();
+    let [sink] = attnscope::analysis::sink_heads(&output, 0.3).unwrap()[..] else {
+        panic!("no sink")
+    };
+    // e^9 / (e^9 + 19)
+    assert!(sink.key == 0 && (sink.mean_weight - 0.997_661).abs() < 1e-5, "{sink:?}");
+}

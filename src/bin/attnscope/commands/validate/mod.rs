@@ -92,7 +92,8 @@ impl Validate {
             [vec![kernel.clone(), check.name.into(), format!("{:?}", check.index)], cells(check)]
                 .concat()
         });
-        print(format!("{}\n{}\n", subjects.heading(), inputs::describe(&inputs)))?;
+        print(format!("{}\n{}", subjects.heading(), inputs::describe(&inputs)))?;
+        print(format!("mask: {}\n", options.describe_mask(&inputs)))?;
         print(table(["kernel", "result", "worst at", "error", "tolerance", "verdict"], 3, lines))?;
         for (kernel, check) in checks.iter().filter(|(_, check)| !check.passed()) {
             print(format!("{kernel}: {check}"))?;
