@@ -4,7 +4,7 @@
 const MOST_CENTRES: usize = 32;
 /// Features are added four at a time, so up to here a key that is like no other is a centre for free.
 const FREE_CENTRES: usize = 4;
-/// How far on each side a key's like is looked for.
+/// Among how many anchors on each side a key's like is looked for.
 const NEIGHBOURS: usize = 4;
 
 /// The size of the terms of a dot product, which its rounding error follows.
@@ -46,11 +46,15 @@ pub struct Centres {
 }
 
 impl Centres {
-    /// Each centre is some row's anchor, so a key that no row sees is never one.
+    /// Each centre is some row's anchor, and only anchors are compared, so a key that no row sees
+    /// plays no part.
     pub fn find(keys: &[f32], head_dim: usize, anchors: &[Anchor<'_>]) -> Self {
         let origin = || vec![vec![0.0; head_dim]];
         let mut centres = Self { points: origin(), queries: origin() };
         let key_at = |index: usize| keys.get(index * head_dim..(index + 1) * head_dim);
+        let mut anchored: Vec<_> = anchors.iter().map(|anchor| anchor.key).collect();
+        anchored.sort_unstable();
+        anchored.dedup();
         for (needs_company, most) in [(true, MOST_CENTRES), (false, FREE_CENTRES)] {
             for &Anchor { q, key: index, harmful } in anchors {
                 if centres.points.len() >= most {
@@ -58,8 +62,10 @@ impl Centres {
                 }
                 let key = key_at(index).expect("the index of a key");
                 let left = exposure_from(&centres.points[centres.nearest(key)], q, key);
-                let around = index.saturating_sub(NEIGHBOURS)..=index + NEIGHBOURS;
-                let mut others = around.filter(|&other| other != index).filter_map(key_at);
+                let at = anchored.partition_point(|&other| other < index);
+                let around =
+                    anchored[at.saturating_sub(NEIGHBOURS)..].iter().take(2 * NEIGHBOURS + 1);
+                let mut others = around.copied().filter(|&other| other != index).filter_map(key_at);
                 // A centre's products must be far from overflowing.
                 if left > harmful
                     && exposure(key, key).is_finite()
@@ -68,9 +74,6 @@ impl Centres {
                     centres.points.push(key.to_vec());
                     centres.queries.push(q.to_vec());
                 }
-            }
-            if centres.points.len() == 1 {
-                break;
             }
         }
         centres

@@ -26,7 +26,7 @@ pub fn finds_offset(request: &Request<'_>, temperature: Option<f32>) -> bool {
     let mut vectors = vec![0.0; (1 + SAMPLE) * problem.head_dim];
     (0..problem.batch()).any(|batch| {
         let sequence = Sequence::new(request, batch);
-        let step = (sequence.queries / 4).clamp(8, 64);
+        let step = (sequence.queries / 4).clamp(8, 16);
         let queries = (0..sequence.queries).rev().step_by(step).enumerate();
         (0..problem.kv_heads).any(|kv_head| {
             queries.clone().any(|(turn, query)| {

@@ -102,7 +102,7 @@ impl Bound {
     /// Device memory that it uses beyond the inputs and outputs.
     ///
     /// That is at most 96 MiB of scratch memory at any length (32 on a software driver), under 1 KiB a step, and an f32 copy
-    /// of any temperatures, sinks, slopes and lengths. The per-key statistics add 8 bytes a row.
+    /// of any temperatures, sinks, slopes and lengths. The per-key statistics add 8 bytes a row, and so may a bias.
     /// Gradients add about `Dv + 11` words a row, and as much again without `saved`.
     ///
     /// The bindings of a plan share that scratch memory, but see [`record_steps`](Self::record_steps).

@@ -95,7 +95,7 @@ impl Check {
 impl fmt::Display for Check {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { name, error, tolerance, index, found, expected, rows, undecided, .. } = self;
-        write!(f, "{name}: largest error {error:.1e} at {index:?}, tolerance {tolerance:.1e}: ")?;
+        write!(f, "{name}: worst error {error:.1e} at {index:?}, tolerance {tolerance:.1e}: ")?;
         if self.passed() {
             f.write_str("pass")?;
         } else if error <= tolerance {

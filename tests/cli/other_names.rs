@@ -65,6 +65,8 @@ fn an_unclear_input_is_refused_until_it_is_left_out() {
         ("is_causal", flags(&[], &[1.0]), "--causal"),
         ("softmax_scale", Tensor::f32(&[], [1.0]), "--scale"),
         ("cu_seqlens_q", Tensor::new(Dtype::I64, &[2], [0.0, 3.0]), "packed sequences"),
+        ("mask_pad", flags(&[1, 3], &[0.0, 0.0, 1.0]), "true means visible"),
+        ("kv_len", Tensor::new(Dtype::I64, &[1], [2.0]), "`key_lengths`"),
         ("seq_lens", Tensor::new(Dtype::I64, &[1], [2.0]), "`key_lengths`"),
     ] {
         let sandbox = Sandbox::with_qkv(&[(name, tensor)]);

@@ -199,3 +199,25 @@ fn a_large_call_keeps_it_on_the_gpu() {
     edit(&mut inputs.k, |k| *k -= &offset(20));
     assert_close("entropy", &found.into(), &entropy(&Cpu, &inputs).mapv(f64::from), 1e-5);
 }
+
+#[test]
+fn keys_that_no_row_sees_play_no_part_however_they_lie_among_the_rest() {
+    let is_seen = |key: usize| key % 5 == 3;
+    let mut inputs = with_offset(shape().qkv()).mask(Vec::from_iter((0..TOKENS).map(is_seen)));
+    let before = plain().run(&Cpu, &inputs).unwrap();
+    edit(&mut inputs.k, |k| {
+        k.indexed_iter_mut().filter(|(at, _)| !is_seen(at[2])).for_each(|(_, x)| *x = 0.0)
+    });
+    assert_accurate_on(&Cpu, &plain(), &inputs);
+    assert_same_bits("hidden keys", &plain().run(&Cpu, &inputs).unwrap(), &before);
+}
+
+#[test]
+fn an_offset_in_a_fifth_of_a_text_is_found() {
+    let mut inputs = shape().qkv();
+    edit(&mut inputs.k, |k| {
+        let mut part = k.slice_axis_mut(Axis(2), (73..93).into());
+        part += &offset(20);
+    });
+    assert_accurate_on(&Cpu, &plain().mask(Mask::causal()), &inputs);
+}

@@ -12,14 +12,14 @@ const ALIASES: [(&str, &[&str]); 7] = [
     ("sink", &["sinks", "s_aux", "learnable_sink"]),
     ("d_out", &["dout", "grad_out", "grad_output"]),
 ];
-/// Masks that have nothing to do with attention start with these.
-const OTHER_MASKS: [&str; 3] = ["loss", "label", "special_tokens"];
+/// Masks that have nothing to do with attention have these in their names.
+const OTHER_MASKS: [&str; 5] = ["loss", "label", "special_tokens", "mask_token", "masked_lm"];
 
 /// The library's name for a tensor. Every attention mask is `mask` until it has been read.
 pub fn standard_name(written: &str) -> String {
     let name = written.to_ascii_lowercase();
     let is_mask = name.ends_with("mask") || name.ends_with("masks");
-    if is_mask && !OTHER_MASKS.iter().any(|start| name.starts_with(start)) {
+    if is_mask && !OTHER_MASKS.iter().any(|word| name.contains(word)) {
         return "mask".into();
     }
     let known = ALIASES.iter().find(|(_, aliases)| aliases.contains(&name.as_str()));
@@ -49,9 +49,21 @@ pub fn advice_on(name: &str, options: &Options) -> Option<String> {
         _ if name.starts_with("cu_seqlens") => {
             Some("Pad packed sequences into a batch with `key_lengths` and `query_lengths`".into())
         }
-        _ if name.contains("seqlens") || name.ends_with("_lens") || name.ends_with("lengths") => {
+        _ if name.contains("mask") && !OTHER_MASKS.iter().any(|word| name.contains(word)) => Some(
+            "Name it `mask` if true means visible, or `bias` if it is added to the scores".into(),
+        ),
+        _ if is_a_length(name) => {
             Some("Name it `key_lengths` or `query_lengths`, or save it as both".into())
         }
         _ => None,
     }
+}
+
+/// Not `seq_len` or `max_length`, which only repeat a shape.
+fn is_a_length(name: &str) -> bool {
+    let is_single = name.ends_with("_len") || name.ends_with("_length");
+    name.contains("seqlens")
+        || name.ends_with("_lens")
+        || name.ends_with("lengths")
+        || (is_single && name.starts_with(['k', 'q']))
 }

@@ -58,7 +58,12 @@ pub fn find(queue: &mut Queue<'_>, call: &mut Call<'_>) -> Result<()> {
     let mut chain = Vec::new();
     let mut add = |scan: &Call<'_>, finding, shape| {
         let found = queue.reserve_kept(Kept::Findings, shape);
-        let kept = queue.reserve_small(if call.bias.is_some() { "bias" } else { "mask" }, shape)?;
+        let kept = match scan.hiding.floors.filter(|_| finding == Finding::Floors) {
+            Some(earlier) => earlier,
+            None => {
+                queue.reserve_small(if call.bias.is_some() { "bias" } else { "mask" }, shape)?
+            }
+        };
         let [batch, heads, queries, _] = shape.map(|len| 0..len);
         let words = Block { batch, heads, queries, group: 1 };
         chain.push(dispatch(scan, &words, &(0..1), Finding::Nothing, found));

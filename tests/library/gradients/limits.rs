@@ -24,7 +24,7 @@ fn tensors_past_the_binding_limit_split_over_sequences_and_heads() {
     for shape in [
         Shape::new(30, 41).batch(37).heads(2, 1),
         Shape::new(50, 201).heads(42, 14),
-        Shape::new(300, 21).heads(14, 2),
+        Shape::new(280, 21).heads(14, 2),
     ] {
         let inputs = with_gradients(shape.every_tensor());
         assert_splits(&every_option(), &inputs);
@@ -36,7 +36,7 @@ fn tensors_past_the_binding_limit_split_over_sequences_and_heads() {
 fn tensors_past_the_binding_limit_split_over_queries_and_keys() {
     let attn = every_option().mask(Mask::none().lookahead(1500).window(2500).keep_first(4));
     for shape in [
-        Shape::new(2500, 21).batch(2),
+        Shape::new(2000, 21).batch(2),
         Shape::new(3, 3501).batch(2).heads(2, 1),
         Shape::new(1100, 1101),
     ] {

@@ -52,10 +52,12 @@ impl OutFile {
 /// A tensor in this file that no command writes, and so none could make again.
 fn input_held_by(path: &Path) -> Option<String> {
     let names = Source::open(path, Some("")).ok()?.archive.names();
-    names.into_iter().find_map(|name| match standard_name(&name).as_str() {
-        "q" | "k" | "v" | "scores" => Some(format!("`{name}`")),
-        "" => Some("a NumPy array".into()),
-        _ => None,
+    names.into_iter().find_map(|name| {
+        match standard_name(name.rsplit(['.', '/']).next()?).as_str() {
+            "q" | "k" | "v" | "scores" | "mask" | "bias" | "d_out" => Some(format!("`{name}`")),
+            "" => Some("a NumPy array".into()),
+            _ => None,
+        }
     })
 }
 
