@@ -32,7 +32,7 @@ fn main(
 
     // The records are bound as `q`.
     let records = start_of(seg.q, place.batch, place.head, place.query);
-    let temperature = bitcast<f32>(q_bits(records + 5u));
+    let temperature = bitcast<f32>(q_bits(records + 4u));
     let sharpness = LOG2_E / temperature;
 
     var own = empty_state();
@@ -41,7 +41,7 @@ fn main(
         let record = records + split * (RECORD_WORDS + seg.value_dim);
         let last = record + RECORD_WORDS + VALUE_DIM - 1u;
         let words = record_floats(record, last);
-        var other = State(words.x, words.y, words.z, words.w, q_bits(record + 4u), bitcast<f32>(q_bits(record + 6u)));
+        var other = State(words.x, words.y, words.z, bitcast<f32>(q_bits(record + 6u)), q_bits(record + 3u), bitcast<f32>(q_bits(record + 5u)));
         let m = max(own.m, other.m);
         let values = record_floats(record + RECORD_WORDS + 4u * quad, last);
         sums = sums * raise_state(&own, m, sharpness) + values * raise_state(&other, m, sharpness);

@@ -193,8 +193,8 @@ fn main(
     if stats_data[stats + 2u] != 0u { return; }
 
     let record = start_of(seg.q, place.batch, place.head, place.query);
-    let words = bitcast<vec4f>(q_gather(record + vec4u(0u, 1u, 2u, 5u)));
-    let keys = bitcast<f32>(q_bits(record + 6u));
+    let words = bitcast<vec4f>(q_gather(record + vec4u(0u, 1u, 2u, 4u)));
+    let keys = bitcast<f32>(q_bits(record + 5u));
     let passes = out_bits(out + PASSES) + 1u;
     // No temperature changes such a row.
     if abs(words.x) == POISONED || keys < 2.0 {

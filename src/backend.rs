@@ -1,7 +1,7 @@
 //! What every backend does with a call that passed the checks.
 
 use crate::Result;
-use crate::spec::{CacheConfig, Output, Partial, Probe, Request};
+use crate::spec::{CacheConfig, CheckedMeasure, Output, Partial, Request};
 use ndarray::ArrayD;
 use std::pin::Pin;
 
@@ -39,8 +39,12 @@ pub trait Execute: wgpu::WasmNotSendSync {
 
     fn run(&self, requests: &[Request<'_>]) -> Result<Pending<Vec<Output>>>;
 
-    /// In the shape that [`Probe::shape`] gives.
-    fn probe(&self, request: &Request<'_>, probe: &Probe) -> Result<Pending<ArrayD<f32>>>;
+    /// In the shape that [`CheckedMeasure::shape`] gives.
+    fn measure(
+        &self,
+        request: &Request<'_>,
+        measure: &CheckedMeasure,
+    ) -> Result<Pending<ArrayD<f32>>>;
 
     /// Each row's record over the request's keys.
     fn partial(&self, request: &Request<'_>) -> Result<Pending<Vec<f32>>>;

@@ -2,7 +2,7 @@
 
 use crate::backend::{Execute, Private};
 use crate::centring::{Centred, shift, unless_kernel_refuses};
-use crate::spec::{Probe, Problem, Request};
+use crate::spec::{CheckedMeasure, Problem, Request};
 use crate::{Attention, Backend, Inputs, Measure, Output, Partial, Result, Temperatures, Tensor};
 use ndarray::{ArrayD, Axis};
 
@@ -39,9 +39,9 @@ impl Attention {
         inputs: &Inputs<Tensor<'_>>,
         measure: &Measure,
     ) -> Result<ArrayD<f32>> {
-        let request = Request::for_probe(self, inputs)?;
+        let request = Request::for_measure(self, inputs)?;
         let result =
-            evaluate(backend.executor(Private), &request, &request.probe(measure)?).await?;
+            evaluate(backend.executor(Private), &request, &request.check_measure(measure)?).await?;
         Ok(match measure {
             Measure::TotalVariation(_) => result.remove_axis(Axis(request.problem.row_shape.len())),
             _ => result,
@@ -106,15 +106,15 @@ async fn run(backend: &dyn Execute, requests: &[Request<'_>]) -> Result<Vec<Outp
 async fn evaluate(
     backend: &dyn Execute,
     request: &Request<'_>,
-    probe: &Probe,
+    measure: &CheckedMeasure,
 ) -> Result<ArrayD<f32>> {
-    if let Some(centred) = Centred::of(backend, request, Some(probe)).await? {
-        let started = backend.probe(&centred.request(request), &centred.probe(probe));
+    if let Some(centred) = Centred::of(backend, request, Some(measure)).await? {
+        let started = backend.measure(&centred.request(request), &centred.measure(measure));
         if let Some(pending) = unless_kernel_refuses(started)? {
             return pending.await;
         }
     }
-    backend.probe(request, probe)?.await
+    backend.measure(request, measure)?.await
 }
 
 /// [`merge`](crate::merge) without blocking.

@@ -1,7 +1,7 @@
 // From a row's state to what is stored: its final results, or a record for `merge` to go on from.
 // Both go through `stats`, which leaves a kernel with all options on within 8 storage buffers.
 
-// m, l, t, prefix, argmax, the temperature and the count. The weighted values follow.
+// m, l, t, argmax, the temperature, the count and prefix. The weighted values follow.
 const RECORD_WORDS = 7u;
 
 // A row once its sink has joined.
@@ -91,10 +91,10 @@ fn store_state(to: Destination) {
         stats_data[to.stats] = bitcast<u32>(state.m);
         stats_data[to.stats + 1u] = bitcast<u32>(state.l);
         stats_data[to.stats + 2u] = bitcast<u32>(state.t);
-        stats_data[to.stats + 3u] = bitcast<u32>(state.prefix);
-        stats_data[to.stats + 4u] = state.argmax;
-        stats_data[to.stats + 5u] = bitcast<u32>(to.temperature);
-        stats_data[to.stats + 6u] = bitcast<u32>(state.count);
+        stats_data[to.stats + 3u] = state.argmax;
+        stats_data[to.stats + 4u] = bitcast<u32>(to.temperature);
+        stats_data[to.stats + 5u] = bitcast<u32>(state.count);
+        stats_data[to.stats + 6u] = bitcast<u32>(state.prefix);
         return;
     }
     if seg.mode == MODE_TOTALS {

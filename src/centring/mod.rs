@@ -10,7 +10,7 @@ pub mod shift;
 
 use crate::backend::{Execute, Pending, Private, Sealed};
 use crate::error::try_filled;
-use crate::spec::{Probe, Problem, Request, record, search};
+use crate::spec::{CheckedMeasure, Problem, Request, record, search};
 use crate::{Cpu, DType, Error, Inputs, Layout, Output, Result, Stats, Tensor};
 use centres::{Anchor, Centres, exact_dot, exposure};
 use ndarray::ArrayD;
@@ -47,17 +47,18 @@ impl Centred {
     pub async fn of(
         backend: &dyn Execute,
         request: &Request<'_>,
-        probe: Option<&Probe>,
+        measure: Option<&CheckedMeasure>,
     ) -> Result<Option<Self>> {
         let coldest = 1.0 / search::HIGHEST_TEMPERATURE as f32;
-        let temperature = matches!(probe, Some(Probe::Temperatures(_))).then_some(coldest);
+        let temperature =
+            matches!(measure, Some(CheckedMeasure::Temperatures(_))).then_some(coldest);
         if backend.is_exact() || !screen::finds_offset(request, temperature) {
             return Ok(None);
         }
         let Some(survey) = unless_kernel_refuses(start_survey(backend, request))? else {
             return Ok(None);
         };
-        Self::from_survey(request, &survey.await?, probe, temperature)
+        Self::from_survey(request, &survey.await?, measure, temperature)
     }
 
     /// The call to run in place of `original`.
@@ -68,10 +69,10 @@ impl Centred {
         Request { problem: self.problem.clone(), inputs }
     }
 
-    pub fn probe(&self, original: &Probe) -> Probe {
+    pub fn measure(&self, original: &CheckedMeasure) -> CheckedMeasure {
         match original {
-            Probe::Variation(other) => {
-                Probe::Variation(widened(other, self.problem.head_dim).into())
+            CheckedMeasure::Variation(other) => {
+                CheckedMeasure::Variation(widened(other, self.problem.head_dim).into())
             }
             _ => original.clone(),
         }
@@ -101,7 +102,7 @@ impl Centred {
     fn from_survey(
         request: &Request<'_>,
         survey: &[f32],
-        probe: Option<&Probe>,
+        measure: Option<&CheckedMeasure>,
         temperature: Option<f32>,
     ) -> Result<Option<Self>> {
         let Request { problem, inputs } = request;
@@ -132,7 +133,7 @@ impl Centred {
             return Ok(None);
         }
 
-        let (sinks, may_shift) = (sinks(request, probe), may_shift(request, probe));
+        let (sinks, may_shift) = (sinks(request, measure), may_shift(request, measure));
         let of_row = |row: usize| {
             let temperature = record_of(row)[record::TEMPERATURE];
             let mut own = Row { temperature, shift: Shift::default(), main_centre: None };
@@ -201,10 +202,10 @@ fn start_survey(backend: &dyn Execute, request: &Request<'_>) -> Result<Pending<
 }
 
 /// Of each head. The search for temperatures leaves them out.
-fn sinks(request: &Request<'_>, probe: Option<&Probe>) -> Vec<f32> {
+fn sinks(request: &Request<'_>, measure: Option<&CheckedMeasure>) -> Vec<f32> {
     let Request { problem, inputs: Inputs { sink, .. } } = request;
-    match (probe, sink) {
-        (Some(Probe::Temperatures(_)), _) => vec![f32::NEG_INFINITY; problem.heads],
+    match (measure, sink) {
+        (Some(CheckedMeasure::Temperatures(_)), _) => vec![f32::NEG_INFINITY; problem.heads],
         (_, Some(sink)) => sink.to_f32().into_iter().collect(),
         (_, None) => vec![problem.options.sink(); problem.heads],
     }
@@ -212,9 +213,9 @@ fn sinks(request: &Request<'_>, probe: Option<&Probe>) -> Vec<f32> {
 
 /// A softcap needs the true logits. So do two settings of which one has a sink, since they would
 /// need a shift each.
-fn may_shift(request: &Request<'_>, probe: Option<&Probe>) -> bool {
+fn may_shift(request: &Request<'_>, measure: Option<&CheckedMeasure>) -> bool {
     let own = &request.problem.options;
-    let Some(Probe::Variation(other)) = probe else { return own.softcap.is_none() };
+    let Some(CheckedMeasure::Variation(other)) = measure else { return own.softcap.is_none() };
     let settings = [own, &other.options];
     request.inputs.sink.is_none() && settings.iter().all(|x| x.softcap.is_none() && !x.softmax_1)
 }

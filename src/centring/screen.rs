@@ -107,12 +107,11 @@ impl<'a> Sequence<'a> {
 
     /// The key nearest to the query's position, and all that position lets it see.
     fn keys_in_reach(&self, query: usize) -> (usize, Range<usize>) {
-        let (rule, held) = (self.problem.options.mask, &self.problem.held_keys);
-        let offset = rule.query_offset.unwrap_or(self.keys as i64 - self.queries as i64);
-        let (first, last) = (held.start as i128, self.keys.clamp(held.start, held.end) as i128);
-        let at = |ahead: i128| (query as i128 + i128::from(offset) + ahead).clamp(first, last);
-        let start = rule.window.map_or(first, |window| at(1 - window as i128));
-        let end = rule.lookahead.map_or(last, |ahead| at(1 + ahead as i128));
-        (at(0).min(end - 1).max(start) as usize, start as usize..end as usize)
+        let (mask, held) = (self.problem.options.mask, &self.problem.held_keys);
+        let lengths = [self.queries, self.keys];
+        let band = mask.band(query, lengths);
+        let [start, end] = [band.start, band.end].map(|key| key.clamp(held.start, held.end));
+        let nearest = mask.position(query, lengths).min(end as i128 - 1).max(start as i128);
+        (nearest as usize, start..end)
     }
 }

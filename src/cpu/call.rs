@@ -125,17 +125,14 @@ impl<'a> Call<'a> {
 
     /// What each query of a sequence sees.
     pub fn sights(&self, batch: usize) -> impl Fn(usize) -> Sight {
-        let rule = self.problem.options.mask;
-        let (queries, keys) = (self.query_length(batch), self.request.key_length(batch));
-        let offset = rule.query_offset.unwrap_or(keys as i64 - queries as i64);
+        let mask = self.problem.options.mask;
+        let lengths = [self.query_length(batch), self.request.key_length(batch)];
         move |query| {
-            let position = query as i64 + offset;
-            let within = |distance: i128| {
-                (i128::from(position) + 1 + distance).clamp(0, keys as i128) as usize
-            };
-            let window_start = rule.window.map_or(0, |window| within(-(window as i128)));
-            let end = rule.lookahead.map_or(keys, |ahead| within(ahead as i128));
-            if query < queries { Sight { window_start, end, position } } else { Sight::default() }
+            if query >= lengths[0] {
+                return Sight::default();
+            }
+            let Range { start: window_start, end } = mask.band(query, lengths);
+            Sight { window_start, end, position: mask.position(query, lengths) as i64 }
         }
     }
 

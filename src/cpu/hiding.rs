@@ -60,7 +60,7 @@ fn distinct_rows(call: &Call<'_>) -> [usize; 3] {
         axes.any(|(axis, &len)| from_end.contains(&axis) && len > 1)
     };
     let has_lengths = inputs.key_lengths.is_some() || inputs.query_lengths.is_some();
-    let by_position = inputs.bias.is_some() && rule.window.or(rule.lookahead).is_some();
+    let by_position = inputs.bias.is_some() && rule.hides_by_position();
     [
         (has_lengths || has_axis(3..usize::MAX), problem.batch()),
         (has_axis(2..3), problem.heads),

@@ -12,9 +12,9 @@ mod gradients;
 mod grid;
 mod hiding;
 mod level;
+mod measures;
 mod padding;
 mod partial;
-mod probes;
 mod results;
 mod rotation;
 mod run;
@@ -34,7 +34,7 @@ pub use padding::Padding;
 pub(crate) use view::View;
 
 use crate::backend::{Execute, Pending, Private, Sealed, Streaming, at_once};
-use crate::spec::{Probe, Request};
+use crate::spec::{CheckedMeasure, Request};
 use crate::{Backend, CacheConfig, Output, Partial, Result};
 use call::Call;
 use ndarray::ArrayD;
@@ -97,8 +97,12 @@ impl Execute for SimdLevel {
         at_once(outputs.into_iter().collect::<Result<_>>()?)
     }
 
-    fn probe(&self, request: &Request<'_>, probe: &Probe) -> Result<Pending<ArrayD<f32>>> {
-        at_once(floats(probes::evaluate(&Call::new(self.arithmetic(), request), probe)?)?)
+    fn measure(
+        &self,
+        request: &Request<'_>,
+        measure: &CheckedMeasure,
+    ) -> Result<Pending<ArrayD<f32>>> {
+        at_once(floats(measures::evaluate(&Call::new(self.arithmetic(), request), measure)?)?)
     }
 
     fn partial(&self, request: &Request<'_>) -> Result<Pending<Vec<f32>>> {

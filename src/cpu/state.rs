@@ -1,7 +1,7 @@
 //! A row's running state, as `docs/architecture.md` defines it, and its results.
 
 use super::simd::Weighing;
-use crate::spec::record;
+use crate::spec::{Stats, record};
 use std::f64::consts::{LN_2, LOG2_E};
 
 /// With `d = (logit - m) * sharpness`, each sum is of `exp2(d)` times something.
@@ -128,7 +128,7 @@ impl State {
                 m,
                 l: word(record::L),
                 t: word(record::T),
-                prefix: word(record::PREFIX),
+                prefix: word(record::word_of(Stats::PREFIX_MASS)),
                 argmax: words[record::ARGMAX].to_bits(),
                 count: word(record::COUNT),
             },
@@ -143,7 +143,7 @@ impl State {
             if self.is_poisoned() { record::POISONED } else { own.m.max(record::EMPTY) };
         words[record::L] = own.l as f32;
         words[record::T] = own.t as f32;
-        words[record::PREFIX] = own.prefix as f32;
+        words[record::word_of(Stats::PREFIX_MASS)] = own.prefix as f32;
         words[record::ARGMAX] = f32::from_bits(own.argmax);
         words[record::TEMPERATURE] = temperature;
         words[record::COUNT] = own.count as f32;

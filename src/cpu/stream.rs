@@ -101,13 +101,11 @@ impl Cache {
             {
                 let token = before + row.query as u64;
                 let (number, slot) = (token - evicted, token - slots.evicted(token + 1));
-                let window_start = self
-                    .config
-                    .window
-                    .map_or(0, |window| (number as usize + 1).saturating_sub(window));
+                // The cache's policy is the problem's mask, and this query is the last key so far.
+                let band = call.problem.options.mask.band(0, [1, number as usize + 1]);
                 let (position, angle) = if by_slot { (slot, slot) } else { (number, token) };
                 row.sight =
-                    Sight { window_start, end: number as usize + 1, position: position as i64 };
+                    Sight { window_start: band.start, end: band.end, position: position as i64 };
                 self.rotation.rotate(tile.q.row_mut(index), angle, self.config.shrinking()[0]);
             }
             for keys in runs {

@@ -8,7 +8,7 @@ use super::submit::Job;
 use super::{Bound, DeviceTensor, Gpu, KvCache, Outputs, Plan};
 use crate::backend::{Execute, Pending, Private, Sealed, Streaming};
 use crate::error::try_filled;
-use crate::spec::{Probe, Request, record, search};
+use crate::spec::{CheckedMeasure, Request, record, search};
 use crate::{Backend, CacheConfig, Error, Inputs, Output, Partial, Result, Tensor};
 use ndarray::ArrayD;
 use std::future::ready;
@@ -84,16 +84,20 @@ impl Execute for Gpu {
         }))
     }
 
-    fn probe(&self, request: &Request<'_>, probe: &Probe) -> Result<Pending<ArrayD<f32>>> {
+    fn measure(
+        &self,
+        request: &Request<'_>,
+        measure: &CheckedMeasure,
+    ) -> Result<Pending<ArrayD<f32>>> {
         let sequences = if request.problem.rows() > 0 { request.problem.batch() } else { 0 };
         let mut lengths = try_filled("the lengths", sequences, [0; 2])?;
         for (sequence, lengths) in lengths.iter_mut().enumerate() {
             *lengths = [request.query_length(sequence), request.key_length(sequence)];
         }
-        let goal = Goal::Probe(probe.clone(), lengths);
+        let goal = Goal::Measure(measure.clone(), lengths);
         let requests = std::slice::from_ref(request);
-        Ok(match probe {
-            Probe::Temperatures(_) => Box::pin(self.prepare(requests, goal)?.1.search()),
+        Ok(match measure {
+            CheckedMeasure::Temperatures(_) => Box::pin(self.prepare(requests, goal)?.1.search()),
             _ => Box::pin(only_result(self.start(requests, goal)?.1)),
         })
     }

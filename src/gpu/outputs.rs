@@ -1,7 +1,7 @@
 //! The tensors that a plan writes, and the checks on those that a caller gives.
 
 use super::DeviceTensor;
-use crate::spec::{Probe, Problem, search};
+use crate::spec::{CheckedMeasure, Problem, search};
 use crate::{DType, Error, Layout, Result, Stats};
 
 /// What a plan is to write.
@@ -11,7 +11,7 @@ pub enum Goal {
     /// One record a row, to be merged with others, in `stats`.
     Record,
     /// Its result, in `stats`, given each sequence's query and key lengths.
-    Probe(Probe, Vec<[usize; 2]>),
+    Measure(CheckedMeasure, Vec<[usize; 2]>),
 }
 
 macro_rules! outputs {
@@ -106,11 +106,11 @@ impl Outputs<Layout> {
         let gradients = Self::from_fields(NAMES.map(|name| problem.gradient(name).cloned()));
         match goal {
             Goal::Record => only(problem.record_layout().shape().to_vec()),
-            Goal::Probe(probe @ Probe::Temperatures(_), _) => Self {
+            Goal::Measure(measure @ CheckedMeasure::Temperatures(_), _) => Self {
                 saved: Some(floats(problem.result_shape(search::PROGRESS_WORDS))),
-                ..only(probe.shape(problem))
+                ..only(measure.shape(problem))
             },
-            Goal::Probe(probe, _) => only(probe.shape(problem)),
+            Goal::Measure(measure, _) => only(measure.shape(problem)),
             Goal::Results if !problem.runs_forward() => gradients,
             Goal::Results => Self {
                 out: (problem.value_dim > 0)

@@ -8,7 +8,7 @@ use super::schedule::cache::Store;
 use super::schedule::{self, Placed, Schedule, Task};
 use super::shader::{Shader, spirv};
 use crate::DType::{BF16, Bool, F16, F32, I32};
-use crate::spec::{Probe, Problem};
+use crate::spec::{CheckedMeasure, Problem};
 use crate::{Attention, CacheConfig, DType, Inputs, Layout, Mask, Rope, Stats};
 use std::collections::HashSet;
 use std::path::Path;
@@ -106,8 +106,8 @@ impl Call {
         self.schedule(hardware, &Goal::Results, 2)
     }
 
-    fn probe(&self, hardware: &Hardware, probe: Probe) -> Schedule {
-        self.schedule(hardware, &Goal::Probe(probe, vec![[self.rows[2], self.keys]; BATCH]), 1)
+    fn measure(&self, hardware: &Hardware, measure: CheckedMeasure) -> Schedule {
+        self.schedule(hardware, &Goal::Measure(measure, vec![[self.rows[2], self.keys]; BATCH]), 1)
     }
 
     /// Its keys are the new tokens of a cache with a ring and some kept tokens.
@@ -196,9 +196,15 @@ fn of_whole_rows(on: &Hardware) -> Samples {
             "weights",
             Call::new(F32, [50, 9001], weights).with_no_option().stats(Stats::ENTROPY).run(on),
         ),
-        ("pooled", softmax(F32, 1000).probe(on, Probe::Pooled([8, 8]))),
-        ("variation", compared.probe(on, Probe::Variation(Box::new(compared.problem())))),
-        ("search", softmax(F32, 1000).stats(for_search).probe(on, Probe::Temperatures(1.0))),
+        ("pooled", softmax(F32, 1000).measure(on, CheckedMeasure::Pooled([8, 8]))),
+        (
+            "variation",
+            compared.measure(on, CheckedMeasure::Variation(Box::new(compared.problem()))),
+        ),
+        (
+            "search",
+            softmax(F32, 1000).stats(for_search).measure(on, CheckedMeasure::Temperatures(1.0)),
+        ),
     ]
 }
 

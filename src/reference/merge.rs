@@ -4,7 +4,7 @@ use super::results::RowResult;
 use super::rows::Row;
 use super::softmax::{largest, surprise};
 use crate::error::try_filled;
-use crate::spec::{Problem, record};
+use crate::spec::{Problem, Stats, record};
 use crate::{Partial, Result};
 use rayon::prelude::*;
 use std::f64::consts::LN_2;
@@ -96,7 +96,7 @@ impl State {
             m: words[record::M],
             l: words[record::L].into(),
             t: f64::from(words[record::T]) * LN_2,
-            prefix: words[record::PREFIX].into(),
+            prefix: words[record::word_of(Stats::PREFIX_MASS)].into(),
             argmax: words[record::ARGMAX].to_bits(),
             count: words[record::COUNT].into(),
             temperature: words[record::TEMPERATURE].into(),
@@ -108,7 +108,7 @@ impl State {
         words[record::M] = self.m;
         words[record::L] = self.l as f32;
         words[record::T] = (self.t / LN_2) as f32;
-        words[record::PREFIX] = self.prefix as f32;
+        words[record::word_of(Stats::PREFIX_MASS)] = self.prefix as f32;
         words[record::COUNT] = self.count as f32;
         words[record::ARGMAX] = f32::from_bits(self.argmax);
         words[record::TEMPERATURE] = self.temperature as f32;

@@ -1,9 +1,9 @@
 //! The f64 oracle: slow, obvious, and sharing no arithmetic or mask logic with a kernel.
 
 mod gradients;
+mod measures;
 mod merge;
 mod precision;
-mod probe;
 mod results;
 mod rows;
 mod softmax;
@@ -15,7 +15,7 @@ pub(crate) use precision::Precision;
 pub(crate) use results::Results;
 
 use crate::backend::{Execute, Pending, Private, Sealed, Streaming};
-use crate::spec::{Operation, Probe, Request};
+use crate::spec::{CheckedMeasure, Operation, Request};
 use crate::{Backend, CacheConfig, Output, Partial, Result};
 use ndarray::ArrayD;
 use rows::Rows;
@@ -62,8 +62,12 @@ impl Execute for Reference {
         Ok(Box::pin(ready(requests.iter().map(run).collect())))
     }
 
-    fn probe(&self, request: &Request<'_>, probe: &Probe) -> Result<Pending<ArrayD<f32>>> {
-        Ok(Box::pin(ready(probe::evaluate(request, probe))))
+    fn measure(
+        &self,
+        request: &Request<'_>,
+        measure: &CheckedMeasure,
+    ) -> Result<Pending<ArrayD<f32>>> {
+        Ok(Box::pin(ready(measures::evaluate(request, measure))))
     }
 
     fn stream(&self, config: &CacheConfig) -> Result<Box<dyn Streaming>> {

@@ -1,5 +1,10 @@
 //! The rules that hide keys by position.
 
+use std::ops::Range;
+
+/// Farther than any key can be.
+const NO_LIMIT: i128 = 1 << 64;
+
 /// Which keys a query sees, by position. For an explicit boolean mask see
 /// [`Inputs::mask`](crate::Inputs::mask()).
 ///
@@ -54,5 +59,30 @@ impl Mask {
     /// `key_length - query_length`. ALiBi measures distance from the same position.
     pub fn query_offset(self, offset: i64) -> Self {
         Self { query_offset: Some(offset), ..self }
+    }
+
+    /// Whether it has a window or a lookahead.
+    pub(crate) fn hides_by_position(&self) -> bool {
+        self.window.or(self.lookahead).is_some()
+    }
+
+    /// The offsets from a query's position that the window and the lookahead allow.
+    pub(crate) fn reach(&self) -> Range<i128> {
+        let limit = |keys: Option<usize>| keys.map_or(NO_LIMIT, |keys| keys as i128);
+        1 - limit(self.window)..1 + limit(self.lookahead)
+    }
+
+    /// Where a query stands among the keys. `lengths` are its sequence's queries and keys.
+    pub(crate) fn position(&self, query: usize, lengths: [usize; 2]) -> i128 {
+        let [queries, keys] = lengths.map(|len| len as i128);
+        query as i128 + self.query_offset.map_or(keys - queries, i128::from)
+    }
+
+    /// The keys of its sequence that the window and the lookahead let a query see. It may also see
+    /// kept first keys before them.
+    pub(crate) fn band(&self, query: usize, lengths: [usize; 2]) -> Range<usize> {
+        let (position, reach) = (self.position(query, lengths), self.reach());
+        let key = |offset: i128| (position + offset).clamp(0, lengths[1] as i128) as usize;
+        key(reach.start)..key(reach.end)
     }
 }

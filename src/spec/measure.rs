@@ -70,7 +70,7 @@ pub struct Temperatures {
 
 /// A measure or a search that passed every check.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Probe {
+pub enum CheckedMeasure {
     Weights {
         heads: Range<usize>,
         queries: Range<usize>,
@@ -82,7 +82,7 @@ pub enum Probe {
     Temperatures(f32),
 }
 
-impl Probe {
+impl CheckedMeasure {
     pub fn shape(&self, problem: &Problem) -> Vec<usize> {
         match self {
             Self::Weights { heads, queries } => {
@@ -97,7 +97,7 @@ impl Probe {
 
 impl<'a> Request<'a> {
     /// The call with no values and no statistics of its own.
-    pub fn for_probe(options: &Attention, inputs: &'a Inputs<Tensor<'_>>) -> Result<Self> {
+    pub fn for_measure(options: &Attention, inputs: &'a Inputs<Tensor<'_>>) -> Result<Self> {
         Self::with_only(Stats::ENTROPY, options, inputs)
     }
 
@@ -121,7 +121,7 @@ impl<'a> Request<'a> {
         Ok(Self { problem, inputs: inputs.for_weights() })
     }
 
-    pub fn probe(&self, measure: &Measure) -> Result<Probe> {
+    pub fn check_measure(&self, measure: &Measure) -> Result<CheckedMeasure> {
         let problem = &self.problem;
         let within = |name, range: &Range<usize>, len: usize| {
             Error::check_range(name, range, len).map(|()| range.clone())
@@ -130,28 +130,28 @@ impl<'a> Request<'a> {
             1..=MOST_CELLS => Ok(cells.min(tokens)),
             _ => Err(Error::argument(name, cells, format!("1 to {MOST_CELLS}"))),
         };
-        let probe = match measure {
-            Measure::Weights { heads, queries } => Probe::Weights {
+        let checked = match measure {
+            Measure::Weights { heads, queries } => CheckedMeasure::Weights {
                 heads: within("heads", heads, problem.heads)?,
                 queries: within("queries", queries, problem.queries)?,
             },
-            Measure::PooledWeights { rows, columns } => Probe::Pooled([
+            Measure::PooledWeights { rows, columns } => CheckedMeasure::Pooled([
                 cells("rows", *rows, problem.queries)?,
                 cells("columns", *columns, problem.keys)?,
             ]),
-            Measure::TotalVariation(other) => {
-                Probe::Variation(Box::new(Request::for_probe(other, &self.inputs)?.problem))
-            }
+            Measure::TotalVariation(other) => CheckedMeasure::Variation(Box::new(
+                Request::for_measure(other, &self.inputs)?.problem,
+            )),
         };
-        let bytes = probe
+        let bytes = checked
             .shape(problem)
             .iter()
             .fold(8u64, |bytes, &len| bytes.saturating_mul(len.max(1) as u64));
         Error::check_limit("the result", bytes, "addressable_bytes", isize::MAX as u64)?;
-        Ok(probe)
+        Ok(checked)
     }
 
-    pub fn search(&self, target_entropy: f32) -> Result<Probe> {
+    pub fn search(&self, target_entropy: f32) -> Result<CheckedMeasure> {
         if !(target_entropy.is_finite() && target_entropy >= 0.0) {
             return Err(Error::argument(
                 "target_entropy",
@@ -166,7 +166,7 @@ impl<'a> Request<'a> {
                 "only one of them",
             ));
         }
-        Ok(Probe::Temperatures(target_entropy))
+        Ok(CheckedMeasure::Temperatures(target_entropy))
     }
 }
 

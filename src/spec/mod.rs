@@ -11,6 +11,7 @@ mod measure;
 mod output;
 mod partial;
 mod problem;
+pub(crate) mod record;
 mod rope;
 mod stats;
 mod summary;
@@ -33,8 +34,7 @@ pub use tensor::Tensor;
 
 pub(crate) use attention::MAX_POSITION;
 pub(crate) use gradients::Backward;
-pub(crate) use measure::{Probe, search};
-pub(crate) use partial::record;
+pub(crate) use measure::{CheckedMeasure, search};
 pub(crate) use problem::{Operation, Problem};
 pub(crate) use tensor::{Data, each_array};
 pub(crate) use values::Request;

@@ -34,15 +34,6 @@ impl std::fmt::Display for PassedOver {
     }
 }
 
-macro_rules! statistics {
-    ($($name:ident: $type:ty = $flag:ident),*) => {$(
-        #[doc = concat!("[`Stats::", stringify!($flag), "`](crate::Stats::", stringify!($flag), ").")]
-        pub fn $name(&self) -> Result<ArrayViewD<'_, $type>> {
-            self.array(stringify!($name))
-        }
-    )*};
-}
-
 impl Output {
     /// The weighted values, `[B, H, Nq, Dv]`. `T` is the type of `q`.
     pub fn out<T: Float>(&self) -> Result<ArrayViewD<'_, T>> {
@@ -53,21 +44,6 @@ impl Output {
     pub fn into_out<T: Float>(self) -> Result<ArrayD<T>> {
         self.into_array("out")
     }
-
-    statistics!(
-        entropy: f32 = ENTROPY,
-        lse: f32 = LSE,
-        max_weight: f32 = MAX_WEIGHT,
-        max_logit: f32 = MAX_LOGIT,
-        argmax: i32 = ARGMAX,
-        sink_mass: f32 = SINK_MASS,
-        prefix_mass: f32 = PREFIX_MASS,
-        visible_keys: f32 = VISIBLE_KEYS,
-        weights: f32 = WEIGHTS,
-        key_mass: f32 = KEY_MASS,
-        visible_queries: f32 = VISIBLE_QUERIES,
-        width_by_position: f32 = WIDTH_BY_POSITION
-    );
 
     /// The gradient of `q`, in its shape and type. A call gives gradients if one comes in.
     ///
@@ -160,7 +136,7 @@ impl Output {
         Ok(())
     }
 
-    fn array<T: Element>(&self, name: &'static str) -> Result<ArrayViewD<'_, T>> {
+    pub(super) fn array<T: Element>(&self, name: &'static str) -> Result<ArrayViewD<'_, T>> {
         self.tensors[self.position(name)?].1.as_array()
     }
 

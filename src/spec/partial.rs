@@ -1,27 +1,8 @@
 //! Results over part of the keys, and the checks on joining them.
 
-use super::{Problem, Request};
+use super::{Problem, Request, record};
 use crate::{Error, Result};
 use std::ops::Range;
-
-/// Where each part of a row's running state lies in a record of f32 words. The row's `Dv` weighted
-/// values follow it, not yet normalised. `shaders/common/state.wgsl` defines the parts.
-pub(crate) mod record {
-    pub const M: usize = 0;
-    pub const L: usize = 1;
-    pub const T: usize = 2;
-    pub const PREFIX: usize = 3;
-    /// Holds the bits of a `u32`.
-    pub const ARGMAX: usize = 4;
-    pub const TEMPERATURE: usize = 5;
-    pub const COUNT: usize = 6;
-    pub const WORDS: usize = 7;
-
-    /// `m` of a row with no visible key.
-    pub const EMPTY: f32 = -3.4e38;
-    /// `m` of a row with a NaN or +inf logit.
-    pub const POISONED: f32 = 3.4e38;
-}
 
 /// Attention over some of the keys, from [`Attention::partial`](crate::Attention::partial).
 ///

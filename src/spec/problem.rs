@@ -1,7 +1,7 @@
 //! Checks that options, shapes and types fit together, and names the sizes.
 
 use super::attention::MAX_POSITION;
-use super::{Attention, Backward, DType, HeadSummary, Inputs, Layout, Stats};
+use super::{Attention, Backward, DType, Inputs, Layout, Stats};
 use crate::{Error, Result};
 use std::ops::Range;
 
@@ -93,19 +93,6 @@ impl Problem {
     /// Whether any row has a result. Rows of no keys can be countless and yet have none.
     pub fn has_row_results(&self) -> bool {
         self.rows() > 0 && (self.keys + self.value_dim > 0 || !self.stats().per_row().is_empty())
-    }
-
-    /// The shape of one statistic's result.
-    pub fn shape_of(&self, statistic: Stats) -> Vec<usize> {
-        match statistic {
-            Stats::WEIGHTS => self.result_shape(self.keys),
-            Stats::KEY_MASS | Stats::VISIBLE_QUERIES => {
-                [&self.row_shape[..self.row_shape.len().saturating_sub(1)], &[self.keys]].concat()
-            }
-            Stats::HEAD_SUMMARY => vec![self.heads, HeadSummary::FIELDS],
-            Stats::WIDTH_BY_POSITION => vec![self.heads, self.queries],
-            _ => self.row_shape.clone(),
-        }
     }
 
     pub(super) fn require_one_batch_axis(&self, what: &str) -> Result<()> {

@@ -8,10 +8,10 @@ mod columns;
 mod fit;
 mod forward;
 mod hiding;
+mod measures;
 mod operand;
 mod options;
 mod passes;
-mod probes;
 mod queue;
 mod ranges;
 mod search;
@@ -29,7 +29,7 @@ pub use work::Work;
 
 use super::kernels::{Hardware, Launcher};
 use super::outputs::{Goal, Outputs};
-use crate::spec::{Probe, Problem};
+use crate::spec::{CheckedMeasure, Problem};
 use crate::{Inputs, Result};
 use backward::Backward;
 use call::Call;
@@ -71,7 +71,7 @@ pub fn lower(hardware: &Hardware, tasks: &[Task<'_>], goal: &Goal) -> Result<Sch
         for (flat, outer) in ndarray::indices(outer_shape(task)).into_iter().enumerate() {
             let small = small::gather(&mut queue, problem, inputs, outer.slice(), flat)?;
             let results =
-                if matches!(goal, Goal::Probe(..)) { &Outputs::default() } else { outputs };
+                if matches!(goal, Goal::Measure(..)) { &Outputs::default() } else { outputs };
             let mut call = Call::new(problem, outer.slice(), inputs, results, small);
             call.keeps_record = *goal == Goal::Record;
             call.totals = outputs
@@ -79,8 +79,10 @@ pub fn lower(hardware: &Hardware, tasks: &[Task<'_>], goal: &Goal) -> Result<Sch
                 .as_ref()
                 .map(|_| queue.reserve_kept(Kept::Totals, call.block.shape(2)));
             // The other measures run no attention kernel.
-            if matches!(goal, Goal::Results | Goal::Record | Goal::Probe(Probe::Temperatures(_), _))
-            {
+            if matches!(
+                goal,
+                Goal::Results | Goal::Record | Goal::Measure(CheckedMeasure::Temperatures(_), _)
+            ) {
                 ranges::measure(&mut queue, &mut call, task.launcher)?;
             }
             let shape = call.block.shape(call.record_words());
@@ -98,9 +100,9 @@ pub fn lower(hardware: &Hardware, tasks: &[Task<'_>], goal: &Goal) -> Result<Sch
     }
     queue.end_wave();
 
-    if let Goal::Probe(probe, lengths) = goal {
+    if let Goal::Measure(measure, lengths) = goal {
         for Placement { call, task, .. } in &calls {
-            probes::lower(&mut queue, call, task, probe, lengths)?;
+            measures::lower(&mut queue, call, task, measure, lengths)?;
         }
         return Ok(queue.finish());
     }

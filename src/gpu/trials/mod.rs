@@ -131,7 +131,7 @@ impl Gpu {
             }
             let runs_softmax = problem.operation != Operation::Attention
                 || problem.stats().contains(Stats::WEIGHTS)
-                || matches!(goal, Goal::Probe(..));
+                || matches!(goal, Goal::Measure(..));
             if runs_softmax {
                 useful |= Features::SUBGROUP;
             }

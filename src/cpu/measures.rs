@@ -10,33 +10,33 @@ use super::state::Ending;
 use super::table::{Part, Table};
 use super::tile::Tile;
 use crate::Result;
-use crate::spec::Probe;
+use crate::spec::CheckedMeasure;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-pub fn evaluate(call: &Call<'_>, probe: &Probe) -> Result<Table> {
-    let mut table = [Table::floats("the measure", &probe.shape(call.problem))?];
-    let grid = match probe {
-        Probe::Weights { heads, queries } => {
+pub fn evaluate(call: &Call<'_>, measure: &CheckedMeasure) -> Result<Table> {
+    let mut table = [Table::floats("the measure", &measure.shape(call.problem))?];
+    let grid = match measure {
+        CheckedMeasure::Weights { heads, queries } => {
             Grid { heads: heads.clone(), rows: queries.clone(), ..call.tiles_of(1) }
         }
-        Probe::Pooled([down, _]) => {
+        CheckedMeasure::Pooled([down, _]) => {
             let rows_at_once =
                 (call.tiles_of(1).rows_at_once * down / call.problem.queries.max(1)).max(1);
             Grid { rows: 0..*down, rows_at_once, ..call.tiles_of(1) }
         }
         _ => call.tiles(),
     };
-    grid.run(&mut table, |place, parts| match probe {
-        Probe::Weights { .. } => {
+    grid.run(&mut table, |place, parts| match measure {
+        CheckedMeasure::Weights { .. } => {
             let (tile, endings) = ended(call, place);
             write_weights(&tile, &endings, parts.only());
         }
-        &Probe::Pooled(cells) => pool(call, place, cells, parts.only()),
-        Probe::Variation(other) => {
+        &CheckedMeasure::Pooled(cells) => pool(call, place, cells, parts.only()),
+        CheckedMeasure::Variation(other) => {
             variation([call, &call.with_problem(other)], place, parts.only())
         }
-        &Probe::Temperatures(target) => search::solve(call, place, target, parts.only()),
+        &CheckedMeasure::Temperatures(target) => search::solve(call, place, target, parts.only()),
     });
     let [table] = table;
     Ok(table)

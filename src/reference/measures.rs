@@ -4,13 +4,13 @@ use super::rows::{Row, Rows};
 use super::{Precision, softmax};
 use crate::error::try_filled;
 use crate::spec::search::HIGHEST_TEMPERATURE;
-use crate::spec::{Probe, Problem, Request};
+use crate::spec::{CheckedMeasure, Problem, Request};
 use crate::{Result, Stats, Tensor};
 use ndarray::ArrayD;
 use rayon::prelude::*;
 
-pub fn evaluate(request: &Request<'_>, probe: &Probe) -> Result<ArrayD<f32>> {
-    let (problem, shape) = (&request.problem, probe.shape(&request.problem));
+pub fn evaluate(request: &Request<'_>, measure: &CheckedMeasure) -> Result<ArrayD<f32>> {
+    let (problem, shape) = (&request.problem, measure.shape(&request.problem));
     let mut values = try_filled("the measure", shape.iter().product(), 0.0f32)?;
     let mut each_line = |line: &(dyn Fn(usize) -> Vec<f64> + Sync)| {
         let lines = values.par_chunks_mut(shape[shape.len() - 1].max(1)).enumerate();
@@ -21,13 +21,13 @@ pub fn evaluate(request: &Request<'_>, probe: &Probe) -> Result<ArrayD<f32>> {
     let rows = Rows::new(request, Precision::F64);
     let weights = |row| weights_of(&rows.row(row), problem);
 
-    match probe {
-        Probe::Weights { heads, queries } => each_line(&|line| {
+    match measure {
+        CheckedMeasure::Weights { heads, queries } => each_line(&|line| {
             let (picture, query) = (line / queries.len(), queries.start + line % queries.len());
             let (batch, head) = (picture / heads.len(), heads.start + picture % heads.len());
             weights((batch * problem.heads + head) * problem.queries + query)
         }),
-        &Probe::Pooled([down, across]) => each_line(&|line| {
+        &CheckedMeasure::Pooled([down, across]) => each_line(&|line| {
             let cell = |index: usize, cells: usize, len: usize| {
                 let edge = |index: usize| (index as u64 * len as u64 / cells as u64) as usize;
                 edge(index)..edge(index + 1)
@@ -42,7 +42,7 @@ pub fn evaluate(request: &Request<'_>, probe: &Probe) -> Result<ArrayD<f32>> {
             }
             sums
         }),
-        Probe::Variation(other) => {
+        CheckedMeasure::Variation(other) => {
             let other =
                 Request { problem: (**other).clone(), inputs: request.inputs.map(Tensor::view) };
             let other_rows = Rows::new(&other, Precision::F64);
@@ -56,7 +56,7 @@ pub fn evaluate(request: &Request<'_>, probe: &Probe) -> Result<ArrayD<f32>> {
                 vec![a.iter().zip(b).map(|(a, b)| (a - b).abs()).sum::<f64>() / 2.0]
             });
         }
-        &Probe::Temperatures(target) => {
+        &CheckedMeasure::Temperatures(target) => {
             each_line(&|row| solve(rows.row(row), problem, target.into()))
         }
     }

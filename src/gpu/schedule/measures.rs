@@ -9,7 +9,7 @@ use super::step::{Dispatch, Slot};
 use super::strip::{Lengths, StripKeys};
 use super::{Task, hiding, passes, search};
 use crate::gpu::shader::{Role, source};
-use crate::spec::{Probe, record};
+use crate::spec::{CheckedMeasure, record};
 use crate::{Error, Result};
 use std::ops::Range;
 
@@ -22,24 +22,24 @@ pub fn lower(
     queue: &mut Queue<'_>,
     call: &Call<'_>,
     task: &Task<'_>,
-    probe: &Probe,
+    measure: &CheckedMeasure,
     lengths: &[Lengths],
 ) -> Result<()> {
-    let result = task.outputs.stats.as_ref().expect("a probe's result");
+    let result = task.outputs.stats.as_ref().expect("a measure's result");
     let call = call.without_results();
     let [batch, heads, _, keys] = call.block.shape(call.problem.keys);
-    match probe {
-        Probe::Weights { heads, queries } => {
+    match measure {
+        CheckedMeasure::Weights { heads, queries } => {
             let to = result.operand(&[], [batch, heads.len(), queries.len(), keys]);
             chosen_weights(queue, &call, heads, queries, to)
         }
-        &Probe::Pooled([down, across]) => {
+        &CheckedMeasure::Pooled([down, across]) => {
             let picture = result.operand(&[], [batch, heads, down, across]);
             in_strips(queue, [&call], lengths, |block, keys, [strip]| {
                 pool(&call, block, keys, strip, picture)
             })
         }
-        Probe::Variation(other) => {
+        CheckedMeasure::Variation(other) => {
             let mut other = Call { problem: other, ..call.clone() };
             hiding::find(queue, &mut other)?;
             queue.end_wave();
@@ -59,7 +59,7 @@ pub fn lower(
                 vec![dispatch]
             })
         }
-        &Probe::Temperatures(target) => search::lower(queue, &call, task, target),
+        &CheckedMeasure::Temperatures(target) => search::lower(queue, &call, task, target),
     }
 }
 
