@@ -31,6 +31,7 @@
 //! | use the kernels that `attnscope tune` found fastest | [`Tuning`] |
 //! | run with no GPU | [`Cpu`] |
 //! | check results against the f64 [`Reference`] | [`Attention::validate`], [`Expected`] |
+//! | read and write tensor files, draw a report, or time kernels | the modules `files`, `report` and `bench`, behind features of those names |
 //!
 //! In the repository, `docs/library.md` is a guide to these, and `docs/stability.md` says what later
 //! versions keep.
@@ -38,16 +39,26 @@
 
 pub mod analysis;
 mod backend;
+#[cfg(feature = "bench")]
+pub mod bench;
 #[cfg(not(target_family = "wasm"))]
 mod blocking;
 mod calls;
 mod centring;
 mod cpu;
 mod error;
+#[cfg(feature = "files")]
+pub mod files;
+#[cfg(any(feature = "files", feature = "bench"))]
+pub mod front_end;
 mod gpu;
 mod reference;
+#[cfg(feature = "report")]
+pub mod report;
 mod spec;
 mod stream;
+#[cfg(feature = "bench")]
+pub mod suite;
 mod validate;
 
 pub use backend::Backend;
@@ -81,3 +92,7 @@ struct LibraryGuide;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/porting.md")]
 struct PortingGuide;
+
+#[cfg(all(doctest, feature = "report", feature = "bench"))]
+#[doc = include_str!("../docs/front-ends.md")]
+struct FrontEndGuide;

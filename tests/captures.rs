@@ -1,14 +1,12 @@
 //! Causal attention on tensors of real models, against the f64 results stored with them.
 
-mod support;
-
 use attnscope::ndarray::Axis;
 use attnscope::{Attention, Backend, Cpu, DType, Inputs, Mask, Reference, Stats, Tensor};
-use support::Owned;
-use support::backends::gpu;
-use support::files::{read_f32, read_f64};
-use support::inputs::WITH_WEIGHTS;
-use support::runs::{assert_accurate, assert_close, run_everywhere};
+use attnscope_test_support::Owned;
+use attnscope_test_support::backends::gpu;
+use attnscope_test_support::files::{read_f32, read_f64};
+use attnscope_test_support::inputs::WITH_WEIGHTS;
+use attnscope_test_support::runs::{assert_accurate, assert_close, run_everywhere};
 
 const GPT2: &str = "assets/gpt2_layer5.safetensors";
 const SMOLLM2: &str = "assets/smollm2-135m_layer20.safetensors";

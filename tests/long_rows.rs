@@ -1,16 +1,16 @@
 //! Rows long enough for f32 sums to drift, and for Mesa 22.3 to end a shader's loops early: it
 //! does so after 65,535 iterations, with no error.
 
-mod support;
-
 use attnscope::ndarray::{Array1, Array2, Axis};
 use attnscope::{
     Attention, CacheConfig, DType, Expected, Inputs, KvCache, Mask, Reference, Rope, Stats, Stream,
     Tensor,
 };
-use support::gradients::{with_gradients, with_gradients_times};
-use support::inputs::{FEATURES, Shape, WITH_WEIGHTS, every_option, normal, plain, weights};
-use support::runs::{assert_accurate, assert_close, run_everywhere};
+use attnscope_test_support::gradients::{with_gradients, with_gradients_times};
+use attnscope_test_support::inputs::{
+    FEATURES, Shape, WITH_WEIGHTS, every_option, normal, plain, weights,
+};
+use attnscope_test_support::runs::{assert_accurate, assert_close, run_everywhere};
 
 const MILLION: usize = 1 << 20;
 
@@ -155,7 +155,7 @@ fn a_stream_is_as_accurate_past_where_f32_can_count_its_tokens() {
     let mut reference = Stream::new(&Reference, &config).unwrap();
     let expected = [0, 1].map(|_| reference.push(&attn, &host).unwrap());
 
-    let gpu = support::backends::gpu();
+    let gpu = attnscope_test_support::backends::gpu();
     let inputs = host.try_map(|_, tensor| gpu.upload(tensor)).unwrap();
     let mut cache = KvCache::new(gpu, &config).unwrap();
     let mut step =

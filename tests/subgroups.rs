@@ -1,12 +1,10 @@
 //! The kernels that use subgroups, at row lengths that take from one lane to a whole workgroup.
 //! CI runs these at subgroup widths of 4, 8 and 16.
 
-mod support;
-
 use attnscope::{Attention, Expected, Inputs, wgpu};
-use support::backends::{adapter, gpu, gpu_with, kernels};
-use support::inputs::{Shape, WITH_WEIGHTS, weights};
-use support::runs::{assert_accurate, assert_passes};
+use attnscope_test_support::backends::{adapter, gpu, gpu_with, kernels};
+use attnscope_test_support::inputs::{Shape, WITH_WEIGHTS, weights};
+use attnscope_test_support::runs::{assert_accurate, assert_passes};
 
 const LENGTHS: [usize; 12] = [1, 4, 33, 68, 130, 260, 516, 1025, 4096, 8196, 32_768, 40_001];
 

@@ -80,7 +80,7 @@ def follow(shaders: Path) -> str:
 def forgotten(compiled: list[str]) -> str:
     kernels = {file.stem for file in ROOT.glob("shaders/*.wgsl")}
     missing = ", ".join(sorted(kernels - NEVER_IN_A_BROWSER - set(compiled)))
-    return missing and f"no case in tests/library/default_limits compiles: {missing}"
+    return missing and f"no case in the tests' `default_limits` compiles: {missing}"
 
 
 def main(site: str, shaders: str) -> str | None:

@@ -1,8 +1,5 @@
 //! The library's tests, as one target so that they link once and share compiled shaders.
 
-#[path = "../support/mod.rs"]
-mod support;
-
 mod analysis;
 mod batches;
 mod binding_limit;
@@ -38,3 +35,5 @@ mod validation;
 mod views;
 mod visibility;
 mod worked_figures;
+
+use attnscope_test_support as support;

@@ -1,12 +1,7 @@
 //! Holds every backend to the figures of the `worked_figures` example, all computed with NumPy.
 
-#[path = "../../examples/worked_figures/experiment.rs"]
-mod experiment;
-#[path = "../../examples/worked_figures/topics.rs"]
-mod topics;
-
 use crate::support::backends::backends;
-use experiment::Experiment;
+use crate::support::worked_figures::{experiment::Experiment, topics};
 
 #[track_caller]
 fn assert_figures(experiments: Vec<Experiment>, count: usize) {

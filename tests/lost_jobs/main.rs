@@ -6,5 +6,5 @@ mod commands;
 mod device_tensors;
 mod driver;
 mod host_calls;
-#[path = "../support/mod.rs"]
-mod support;
+
+use attnscope_test_support as support;

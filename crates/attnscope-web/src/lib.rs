@@ -4,8 +4,6 @@
 #[cfg(feature = "check")]
 mod check;
 mod head;
-#[cfg(feature = "check")]
-use check::support;
 
 use attnscope::{Attention, Backend, Gpu, Inputs, Mask, Stats};
 use head::Head;

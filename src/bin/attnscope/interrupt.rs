@@ -2,13 +2,15 @@
 
 use crate::terminal;
 use anyhow::Result;
+use attnscope::files::{Draft, OutFile};
+use attnscope::front_end;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use std::ffi::c_int;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::Duration;
-use std::{process, thread};
-use tempfile::TempPath;
+use std::{fs, process, thread};
 
 /// A signal handler may do little more than set a number, so a thread looks at it this often.
 const POLL: Duration = Duration::from_millis(50);
@@ -17,7 +19,7 @@ const PATIENCE: Duration = Duration::from_secs(1);
 
 /// The signal that has arrived, or 0.
 static SIGNAL: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
-static UNFINISHED: Mutex<Option<TempPath>> = Mutex::new(None);
+static UNFINISHED: Mutex<Option<PathBuf>> = Mutex::new(None);
 
 pub fn watch() -> Result<()> {
     for signal in signals() {
@@ -36,15 +38,39 @@ pub fn stop_if_asked() {
     drop(unfinished_file());
 }
 
+/// Runs brief work that makes and removes a temporary file, with no signal taking effect meanwhile.
+pub fn deferred<T>(work: impl FnOnce() -> T) -> T {
+    let _held = unfinished_file();
+    work()
+}
+
+/// Writes a file completely or not at all, through an error, a full disk or a signal.
+pub fn write_whole(
+    out: &OutFile,
+    fill: impl FnOnce(&Draft<'_>) -> front_end::Result<()>,
+) -> Result<()> {
+    let mut unfinished = unfinished_file();
+    let draft = out.begin()?;
+    *unfinished = Some(draft.path().into());
+    drop(unfinished);
+
+    let filled = fill(&draft);
+    let mut unfinished = unfinished_file();
+    *unfinished = None;
+    Ok(filled.and_then(|()| draft.commit())?)
+}
+
 /// The file that a signal removes. No signal takes effect while this is held, and if one has
 /// already arrived, this does not return.
-pub fn unfinished_file() -> MutexGuard<'static, Option<TempPath>> {
+fn unfinished_file() -> MutexGuard<'static, Option<PathBuf>> {
     let mut file = UNFINISHED.lock().unwrap_or_else(PoisonError::into_inner);
     let signal = SIGNAL.load(Ordering::SeqCst) as c_int;
     if signal == 0 {
         return file;
     }
-    *file = None;
+    if let Some(path) = file.take() {
+        let _ = fs::remove_file(path);
+    }
     let (cleared, wait) = mpsc::channel();
     drop(thread::Builder::new().spawn(move || {
         terminal::clear_progress();

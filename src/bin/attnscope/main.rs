@@ -1,25 +1,12 @@
-//! The `attnscope` command. It uses the library's public API alone.
+//! The `attnscope` command. It parses flags and prints, and uses the library's public API alone.
 
-mod backend;
-mod capture;
-mod chunks;
 mod commands;
-mod files;
-mod foreign_mask;
-mod gradients;
-mod heads;
-mod inputs;
+mod flags;
 mod interrupt;
-mod names;
-mod options;
-mod random;
-mod rows;
+mod output;
 mod table;
-mod target;
 mod terminal;
 mod tuning;
-mod whole_file;
-mod workload;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
@@ -29,9 +16,17 @@ use std::process::ExitCode;
 /// Fused attention kernels on any GPU or the CPU, with each row's entropy and other statistics
 #[derive(Parser)]
 #[command(version, max_term_width = 100)]
-#[command(after_help = "Start with `attnscope demo`. wgpu's WGPU_BACKEND and WGPU_ADAPTER_NAME \
-    choose among adapters, and RAYON_NUM_THREADS sets the CPU's threads.\n\n\
-    Exit status: 0 done, 1 a validation failed, 2 bad input or no usable device.")]
+#[command(
+    after_help = "Start with `attnscope demo`. `attnscope COMMAND --help` explains each flag.\n\n\
+    Environment:\n  \
+    RAYON_NUM_THREADS      The CPU backend's threads [default: one for each logical core]\n  \
+    ATTNSCOPE_NO_MATRICES  1 turns cooperative matrices (tensor cores) off\n  \
+    ATTNSCOPE_TUNING_DIR   The folder of the tables that `attnscope tune` writes\n  \
+    WGPU_BACKEND           The graphics API: vulkan, metal, dx12 or gl\n  \
+    WGPU_ADAPTER_NAME      Part of the name of the adapter to use, in upper or lower case\n  \
+    WGPU_POWER_PREF        `low` prefers an integrated GPU to a discrete one\n\n\
+    Exit status: 0 done, 1 a validation failed, 2 bad input or no usable device."
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,

@@ -1,4 +1,4 @@
-//! The look of every table, and of the numbers in them.
+//! The look of every table.
 
 use comfy_table::{CellAlignment, Row, Table, TableComponent, presets};
 
@@ -28,25 +28,9 @@ pub fn table(
     table.trim_fmt()
 }
 
-/// Four decimals, or an exponent where those would say too little or too much.
-pub fn number(value: f64) -> String {
-    if value == 0.0 {
-        "0.0000".into()
-    } else if (5e-5..1e7).contains(&value.abs()) {
-        format!("{value:.4}")
-    } else {
-        format!("{value:.1e}")
-    }
-}
-
 /// A bar `cells` characters long at a `share` of 1, to an eighth of a character.
 pub fn bar(share: f32, cells: usize) -> String {
     const PARTS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
     let eighths = (share.clamp(0.0, 1.0) * (8 * cells) as f32).round() as usize;
     "█".repeat(eighths / 8) + PARTS[eighths % 8]
-}
-
-/// "1 key", "2 keys".
-pub fn count(amount: usize, one: &str, many: &str) -> String {
-    format!("{amount} {}", if amount == 1 { one } else { many })
 }

@@ -1,7 +1,8 @@
 //! Where `attnscope tune` keeps each adapter's table, and how the other commands pick it up.
 
-use crate::terminal::{self, escape};
+use crate::terminal;
 use anyhow::{Context, Result};
+use attnscope::front_end::text::escape;
 use attnscope::{Gpu, Tuning};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};

@@ -1,10 +1,10 @@
 //! Where a browser differs: it reports errors late, and is stricter about shared buffers.
 
-use super::calls::tiled;
-use super::operations::{Verdict, passes};
-use super::support::Owned;
-use super::support::inputs::{every_option, weights};
 use attnscope::{Attention, DeviceTensor, Error, Expected, Gpu, Inputs, Layout, Output, Stats};
+use attnscope_test_support::Owned;
+use attnscope_test_support::default_limits::calls::tiled;
+use attnscope_test_support::default_limits::operations::{Verdict, passes};
+use attnscope_test_support::inputs::{every_option, weights};
 
 pub const FAULTS: [&str; 5] = [
     "tensors apart in one buffer run",

@@ -1,15 +1,13 @@
 //! The cases that `check/main.js` runs in a browser. Most are the library's own native tests.
 
-#[path = "../../../../tests/library/default_limits/calls.rs"]
-mod calls;
 mod faults;
-#[path = "../../../../tests/library/default_limits/operations.rs"]
-mod operations;
-pub mod support;
 
 use crate::{Frame, Scope};
 use attnscope::{Cpu, Expected, Gpu, Reference};
-use operations::{OPERATIONS, Verdict, on_every_kernel, operation, passes};
+use attnscope_test_support::default_limits::calls;
+use attnscope_test_support::default_limits::operations::{
+    OPERATIONS, Verdict, on_every_kernel, operation, passes,
+};
 use wasm_bindgen::prelude::*;
 
 #[wasm_bindgen]

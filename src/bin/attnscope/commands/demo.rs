@@ -1,13 +1,13 @@
 //! `attnscope demo`.
 
-use super::Verdict;
-use crate::backend::{BackendFlags, Choice, Selected};
-use crate::files::Source;
-use crate::heads::head_table;
-use crate::inputs;
+use super::{Verdict, compute};
+use crate::flags::{BackendFlags, Choice};
+use crate::output::{describe_inputs, head_table};
 use crate::table::table;
 use crate::terminal::{self, print};
-use anyhow::{Context, Result};
+use anyhow::Result;
+use attnscope::files::{InputFiles, ReadOptions};
+use attnscope::front_end::{AnyBackend, HeadTable};
 use attnscope::ndarray::ArrayD;
 use attnscope::{Attention, DType, Expected, Gpu, Inputs, Mask, Output, Stats, Tensor};
 
@@ -37,7 +37,8 @@ impl Demo {
         let backends = self.backends()?;
         let mut passed = true;
         for (title, bytes) in CAPTURES {
-            passed &= show(title, Source::bundled(title, bytes)?, &backends)?;
+            let capture = InputFiles::from_safetensors(title, bytes, &ReadOptions::default())?;
+            passed &= show(title, capture, &backends)?;
         }
         print(
             "Entropy is in nats, and its exp is the width: how many keys a query in effect looks at.\n\
@@ -51,11 +52,11 @@ impl Demo {
         Ok(Verdict::of(passed))
     }
 
-    fn backends(&self) -> Result<Vec<Selected>> {
+    fn backends(&self) -> Result<Vec<AnyBackend>> {
         let flags = &self.backend;
         Ok(match flags.choice(None)? {
             Choice::Auto => {
-                let gpu = flags.open_if_any()?.map(Selected::Gpu);
+                let gpu = flags.open_if_any()?.map(AnyBackend::Gpu);
                 gpu.into_iter().chain([flags.select_as(Choice::Cpu)?]).collect()
             }
             choice => vec![flags.select_as(choice)?],
@@ -64,19 +65,13 @@ impl Demo {
 }
 
 /// Prints one capture's tables, and returns whether it passed. The first backend gives the heads.
-fn show(title: &str, mut capture: Source, backends: &[Selected]) -> Result<bool> {
-    let mut read = |name: &str| -> Result<Tensor<'static>> {
-        let index = capture.archive.names().iter().position(|known| known == name);
-        capture
-            .archive
-            .read(index.with_context(|| format!("{title} has no `{name}`"))?)?
-            .to_floats()
-    };
+fn show(title: &str, mut capture: InputFiles, backends: &[AnyBackend]) -> Result<bool> {
+    let mut read = |name: &str| capture.read_floats(name);
     let inputs = Inputs::new(read("q")?, read("k")?, read("v")?);
     let attention = Attention::new()
         .mask(Mask::causal())
         .stats(Stats::ENTROPY | Stats::LSE | Stats::PREFIX_MASS);
-    let outputs = backends.iter().map(|backend| backend.run(&attention, &inputs));
+    let outputs = backends.iter().map(|backend| compute(backend, &attention, &inputs));
     let outputs: Vec<Output> = outputs.collect::<Result<_>>()?;
     let reference = terminal::while_busy("checking", || Expected::strict(&attention, &inputs))?;
 
@@ -94,9 +89,9 @@ fn show(title: &str, mut capture: Source, backends: &[Selected]) -> Result<bool>
     backends
         .iter()
         .zip(&outputs)
-        .try_for_each(|(backend, output)| print(backend.describe(output)))?;
-    print(format!("{}\n", inputs::describe(&inputs)))?;
-    print(head_table(&attention, &inputs, &outputs[0])?)?;
+        .try_for_each(|(backend, output)| print(backend.describe([output])))?;
+    print(format!("{}\n", describe_inputs(&inputs)))?;
+    print(head_table(HeadTable::new(&attention, &inputs, &outputs[0])?))?;
     let header = [
         "largest error in",
         "backend",
@@ -106,7 +101,7 @@ fn show(title: &str, mut capture: Source, backends: &[Selected]) -> Result<bool>
         "verdict",
     ];
     print(format!("\n{}\n", table(header, 2, lines)))?;
-    if let Some(Selected::Gpu(gpu)) = backends.first() {
+    if let Some(AnyBackend::Gpu(gpu)) = backends.first() {
         passed &= show_on_matrices(title, gpu, &attention, &inputs)?;
     }
     Ok(passed)
@@ -127,7 +122,7 @@ fn show_on_matrices(
     };
     print(format!("{title}: in f16, on cooperative matrices (tensor cores)"))?;
     let inputs = inputs.map(|tensor| tensor.cast(DType::F16));
-    let output = match Selected::Gpu(gpu.with_kernel(kernel)).run(attention, &inputs) {
+    let output = match compute(&AnyBackend::Gpu(gpu.with_kernel(kernel)), attention, &inputs) {
         Err(error) if !gpu.passed_over().is_empty() => {
             return print(format!("{error:#}\nOther calls use a portable kernel.\n"))
                 .map(|()| false);

@@ -1,11 +1,12 @@
 //! `attnscope devices`.
 
-use crate::backend::{MatrixFlags, driver, note_unusable};
+use crate::flags::MatrixFlags;
 use crate::table::table;
 use crate::terminal::{self, print};
 use crate::tuning;
-use crate::workload::{Case, small_case};
 use anyhow::Result;
+use attnscope::bench::Case;
+use attnscope::front_end::text::driver;
 use attnscope::{Cpu, DType, Gpu, PassedOver, wgpu};
 use serde_json::{Map, Value, json};
 
@@ -18,7 +19,7 @@ const CASES: [&str; 3] = ["prefill", "decode", "softmax"];
     after_help = "Examples:\n  attnscope devices\n  WGPU_BACKEND=vulkan attnscope devices --json"
 )]
 pub struct Devices {
-    /// Print one JSON object per adapter, and a last one for the CPU backend
+    /// Print one JSON object per line: one for each adapter, and a last one for the CPU backend
     #[arg(long)]
     json: bool,
     #[command(flatten)]
@@ -35,7 +36,10 @@ impl Devices {
         let usable = adapters.iter().filter_map(|adapter| {
             let checked =
                 self.matrices.open(adapter).and_then(|gpu| gpu.check_kernels().map(|_| gpu));
-            checked.map(tuning::apply_saved).inspect_err(|error| note_unusable(adapter, error)).ok()
+            let note = |error: &_| {
+                terminal::note(format!("{} is unusable: {error}", adapter.get_info().name))
+            };
+            checked.map(tuning::apply_saved).inspect_err(note).ok()
         });
         let mut auto = None;
         for (index, gpu) in usable.enumerate() {
@@ -144,7 +148,7 @@ fn as_text(gpu: &Gpu, is_first: bool) -> Result<String> {
 
 /// The kernel that a benchmark case gets when none is forced.
 fn default_kernel(gpu: &Gpu, name: &str, dtype: DType) -> Result<String> {
-    let case = Case { dtype, ..small_case(name) };
+    let case = Case { dtype, ..Case::named(name)? };
     Ok(gpu.kernels_for(&case.options.attention(), &case.layouts())?[0].to_string())
 }
 

@@ -10,10 +10,10 @@ pub mod stream;
 pub mod tune;
 pub mod validate;
 
-use crate::files::Destination;
-use crate::terminal::{escape, print};
+use crate::terminal;
 use anyhow::Result;
-use attnscope::Tensor;
+use attnscope::front_end::AnyBackend;
+use attnscope::{Attention, Inputs, Output, Tensor};
 
 /// How a command that compares results ended.
 #[derive(Clone, Copy, PartialEq)]
@@ -36,8 +36,11 @@ impl Verdict {
     }
 }
 
-fn report_written(destination: Option<&Destination>, results: &[(&str, Tensor<'_>)]) -> Result<()> {
-    let Some(destination) = destination else { return Ok(()) };
-    let names: Vec<_> = results.iter().map(|(name, _)| *name).collect();
-    print(format!("Wrote {} to {}", names.join(", "), escape(destination.path().display())))
+/// Runs a call under a spinner.
+fn compute(
+    backend: &AnyBackend,
+    attention: &Attention,
+    inputs: &Inputs<Tensor<'_>>,
+) -> Result<Output> {
+    Ok(terminal::while_busy("computing", || attention.run(backend.as_dyn(), inputs))?)
 }

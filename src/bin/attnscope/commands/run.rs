@@ -1,14 +1,12 @@
 //! `attnscope run`.
 
-use crate::backend::BackendFlags;
-use crate::files::Destination;
-use crate::gradients::{gradient_table, is_gradient};
-use crate::heads::head_table;
-use crate::inputs::{self, InputFlags, Operation};
-use crate::options::Options;
-use crate::target::Target;
-use crate::terminal::print;
+use crate::flags::{self, AttentionFlags, BackendFlags, InputFlags, TargetFlag};
+use crate::interrupt;
+use crate::output::{describe_inputs, gradient_table, head_table, out_file, report_written};
+use crate::terminal::{self, print};
 use anyhow::Result;
+use attnscope::files::Operation;
+use attnscope::front_end::{HeadTable, is_gradient};
 use std::path::PathBuf;
 
 /// Run attention on your tensors, and print a table per head
@@ -27,44 +25,47 @@ use std::path::PathBuf;
     attnscope run q=q.npy k=k.npy v=v.npy --layout bnhd --causal --window 256 --keep-first 4\n  \
     attnscope run layer.safetensors d_out=d_out.npy --causal --out gradients.npz")]
 pub struct Run {
-    /// Write out, the statistics and any gradients to a .safetensors or .npz file
+    /// Write out, the statistics, any gradients and any solved temperatures to a .safetensors or
+    /// .npz file. Results in bf16 need .safetensors.
+    /// It appears only once it is complete, and never replaces an input, a .npy file, or a
+    /// file that holds q, k, v, scores, mask, bias or d_out
     #[arg(long, short, value_name = "FILE")]
     out: Option<PathBuf>,
     #[command(flatten)]
     input: InputFlags,
     #[command(flatten)]
-    options: Options,
+    attention: AttentionFlags,
     #[command(flatten)]
-    target: Target,
+    target: TargetFlag,
     #[command(flatten)]
     backend: BackendFlags,
 }
 
 impl Run {
     pub fn execute(self) -> Result<()> {
-        let catalog = self.input.open(None)?;
-        let destination =
-            self.out.map(|path| Destination::new(&path, &catalog.sources)).transpose()?;
-        let operation = catalog.operation(&[Operation::Attention])?;
-        let options = catalog.capture()?.defaults_for(self.options);
-        let mut inputs = catalog.load(operation, &options)?;
+        let files = self.input.open(None)?;
+        let out = out_file(self.out.as_deref(), &files)?;
+        let operation = files.operation(&[Operation::Attention])?;
+        let options = files.capture()?.defaults_for(self.attention.options(), terminal::note);
+        let mut inputs = flags::load(files, operation, &options)?;
         let keeps_type = inputs.iter().any(|(name, _)| name == "v" || is_gradient(name));
-        if let (Some(destination), Some(q), true) = (&destination, &inputs.q, keeps_type) {
-            destination.check_type(q.dtype())?;
+        if let (Some(out), Some(q), true) = (&out, &inputs.q, keeps_type) {
+            out.check_type(q.dtype())?;
         }
 
         let (attention, backend) = (options.attention(), self.backend.select()?);
         let solved = self.target.solve(&attention, backend.as_dyn(), &mut inputs)?;
-        let output = backend.run(&attention, &inputs)?;
+        let output = super::compute(&backend, &attention, &inputs)?;
         let results = self.target.results(&inputs, &output);
-        if let Some(destination) = &destination {
-            destination.write(&self.input.layout.as_saved(&results)?)?;
+        if let Some(out) = &out {
+            let saved = self.input.layout().as_saved(&results)?;
+            interrupt::write_whole(out, |draft| draft.write_tensors(&saved))?;
         }
-        print(format!("{}\n{}", backend.describe(&output), inputs::describe(&inputs)))?;
+        print(format!("{}\n{}", backend.describe([&output]), describe_inputs(&inputs)))?;
         print(format!("mask: {}\n", options.describe_mask(&inputs)))?;
-        print(head_table(&attention, &inputs, &output)?)?;
+        print(head_table(HeadTable::new(&attention, &inputs, &output)?))?;
         gradient_table(&results).iter().try_for_each(print)?;
         solved.iter().try_for_each(print)?;
-        super::report_written(destination.as_ref(), &results)
+        report_written(out.as_ref(), &results)
     }
 }

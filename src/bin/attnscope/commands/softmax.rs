@@ -1,16 +1,15 @@
 //! `attnscope softmax`.
 
-use crate::backend::BackendFlags;
-use crate::files::Destination;
-use crate::gradients::{gradient_table, is_gradient};
-use crate::heads::head_table;
-use crate::inputs::{self, InputFlags, Operation};
-use crate::options::Options;
-use crate::table::{HEADER_LINES, bar, number, table};
-use crate::target::Target;
+use crate::flags::{self, AttentionFlags, BackendFlags, InputFlags, TargetFlag};
+use crate::interrupt;
+use crate::output::{describe_inputs, gradient_table, head_table, out_file, report_written};
+use crate::table::{HEADER_LINES, bar, table};
 use crate::terminal::print;
 use anyhow::{Context, Result, ensure};
-use attnscope::{Output, Tensor};
+use attnscope::files::Operation;
+use attnscope::front_end::text::number;
+use attnscope::front_end::{HeadTable, is_gradient};
+use attnscope::{Output, Stats, Tensor};
 use std::path::PathBuf;
 use std::str::FromStr;
 
@@ -23,7 +22,8 @@ const BAR_CELLS: usize = 48;
 ///
 /// The input holds scores [..., Nq, Nk], or one row; a lone .npy file needs no name. A score at or
 /// below -1e8, or the lowest of its type, hides its key. The input may also hold mask (true is
-/// visible), bias, temperature, sink, alibi, key_lengths and query_lengths.
+/// visible), bias, temperature, sink, alibi, key_lengths and query_lengths. It takes no defaults
+/// from a capture's metadata.
 ///
 /// With d_weights, d_entropy or d_lse, a loss's gradients for those results, it also gives d_scores,
 /// and d_sink and d_temperature if the input holds those tensors.
@@ -34,18 +34,23 @@ const BAR_CELLS: usize = 48;
     attnscope softmax --values 3,2.1,-0.8 --temperature 0.5\n  \
     attnscope softmax scores.npy --causal --softmax1 --stats entropy,sink_mass --out weights.npz")]
 pub struct Softmax {
-    /// One row of scores, separated by commas or spaces; -inf hides a key
+    /// One row of scores in one argument, separated by commas or spaces; -inf hides a key. It also
+    /// takes a row as Python, NumPy or PyTorch prints it, such as 'tensor([1., -inf])'. It cannot go
+    /// with a `scores` tensor
     #[arg(long, value_name = "A,B,...", allow_hyphen_values = true)]
     values: Option<Values>,
-    /// Write the weights, the statistics and any gradients to a .safetensors or .npz file
+    /// Write the weights, the statistics, any gradients and any solved temperatures to a
+    /// .safetensors or .npz file.
+    /// It appears only once it is complete, and never replaces an input, a .npy file, or a
+    /// file that holds q, k, v, scores, mask, bias or d_out
     #[arg(long, short, value_name = "FILE")]
     out: Option<PathBuf>,
     #[command(flatten)]
     input: InputFlags,
     #[command(flatten)]
-    options: Options,
+    attention: AttentionFlags,
     #[command(flatten)]
-    target: Target,
+    target: TargetFlag,
     #[command(flatten)]
     backend: BackendFlags,
 }
@@ -97,44 +102,44 @@ impl Softmax {
             file.to_string_lossy().trim_matches(['[', ']']).parse::<Values>().is_ok()
         };
         let is_split = typed && self.input.files.iter().any(is_number);
-        let catalog = self.input.open(Some("scores")).map_err(|error| match is_split {
+        let files = self.input.open(Some("scores")).map_err(|error| match is_split {
             true => error.context("--values takes one argument, so quote a list with spaces"),
             false => error,
         })?;
-        let destination =
-            self.out.map(|path| Destination::new(&path, &catalog.sources)).transpose()?;
+        let out = out_file(self.out.as_deref(), &files)?;
         if typed {
             ensure!(
-                !catalog.has("scores"),
+                !files.has("scores"),
                 "`scores` is given twice, by --values and by a file: keep one"
             );
         } else {
-            catalog.operation(&[Operation::Softmax])?;
+            files.operation(&[Operation::Softmax])?;
         }
-        let mut inputs = catalog.load(Operation::Softmax, &self.options)?;
+        let options = self.attention.options();
+        let mut inputs = flags::load(files, Operation::Softmax, &options)?;
         if let Some(Values(values)) = self.values {
             inputs.scores = Some(values.into());
         }
 
-        let (attention, backend) = (self.options.attention(), self.backend.select()?);
+        let (attention, backend) = (options.attention(), self.backend.select()?);
         let solved = self.target.solve(&attention, backend.as_dyn(), &mut inputs)?;
-        let output = backend.run(&attention, &inputs)?;
+        let output = super::compute(&backend, &attention, &inputs)?;
         let results = self.target.results(&inputs, &output);
-        if let Some(destination) = &destination {
-            destination.write(&results)?;
+        if let Some(out) = &out {
+            interrupt::write_whole(out, |draft| draft.write_tensors(&results))?;
         }
-        print(format!("{}\n{}", backend.describe(&output), inputs::describe(&inputs)))?;
-        print(format!("mask: {}\n", self.options.describe_mask(&inputs)))?;
+        print(format!("{}\n{}", backend.describe([&output]), describe_inputs(&inputs)))?;
+        print(format!("mask: {}\n", options.describe_mask(&inputs)))?;
         let scores = inputs.scores.as_ref().expect("the softmax ran");
         print(match *scores.shape() {
             [keys] if typed || keys <= LONGEST_PRINTED_ROW => {
                 row_tables(scores, &output, &results)?
             }
-            _ => head_table(&attention, &inputs, &output)?,
+            _ => head_table(HeadTable::new(&attention, &inputs, &output)?),
         })?;
         gradient_table(&results).iter().try_for_each(print)?;
         solved.iter().try_for_each(print)?;
-        super::report_written(destination.as_ref(), &results)
+        report_written(out.as_ref(), &results)
     }
 }
 
@@ -158,7 +163,7 @@ fn row_tables(
         let values = tensor.to_f32().mapv(f64::from);
         match name {
             "weights" => {}
-            "key_mass" | "visible_queries" | "d_scores" => {
+            _ if name == "d_scores" || Stats::all().per_key().names().any(|stat| stat == name) => {
                 header.push(name);
                 lines.iter_mut().zip(&values).for_each(|(line, &x)| line.push(shown(name, x)));
             }

@@ -3,6 +3,8 @@
 mod margin;
 
 use anyhow::{Context, Result};
+use attnscope::front_end::text::escape;
+use attnscope::front_end::{self, ErrorKind::Call};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle, WeakProgressBar};
 use margin::WithMargin;
 use std::collections::BTreeSet;
@@ -38,7 +40,11 @@ pub fn note(text: impl Display) {
 
 pub fn error(error: &anyhow::Error) {
     let text = format!("{error:#}");
-    match error.downcast_ref() {
+    let of_call = match error.downcast_ref().map(front_end::Error::kind) {
+        Some(Call(error)) => Some(error),
+        _ => error.downcast_ref(),
+    };
+    match of_call {
         // A shader compiler's account has many lines.
         Some(attnscope::Error::Device { .. }) => {
             remark("error", &text.lines().map(escape).collect::<Vec<_>>().join("\n"));
@@ -62,24 +68,6 @@ pub fn clear_progress() {
 
 fn live_bar() -> Option<ProgressBar> {
     BAR.lock().expect("no holder panics").as_ref()?.upgrade()
-}
-
-/// Spells out control characters, so that text from a file cannot drive the terminal or reverse
-/// the words after it.
-pub fn escape(text: impl Display) -> String {
-    let controls =
-        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    let spell = |c: char| if controls(c) { c.escape_default().to_string() } else { c.into() };
-    text.to_string().chars().map(spell).collect()
-}
-
-/// [`escape`], cut to `most` characters.
-pub fn abridge(text: &str, most: usize) -> String {
-    let start = escape(text.chars().take(most + 1).collect::<String>());
-    match start.char_indices().nth(most) {
-        Some((end, _)) => format!("{}…", &start[..end]),
-        None => start,
-    }
 }
 
 /// Shows a spinner while `work` runs, if standard error is a terminal with no progress bar.

@@ -1,23 +1,21 @@
 //! The flags that pick benchmark cases and change them.
 
-use crate::options::Options;
+use crate::flags::{AttentionFlags, float_type, one_of};
 use crate::terminal;
-use crate::workload::{
-    Case, Operation, Place, default_cases, large_cases_hint, named_cases, small_case,
-};
+use anyhow::Result;
 use attnscope::DType;
-use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
-
-const FLOAT_TYPES: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
+use attnscope::bench::{Case, Operation};
+use attnscope::front_end::{AnyBackend, Options};
+use clap::builder::RangedU64ValueParser;
 
 #[derive(clap::Args)]
 pub struct CaseFlags {
-    /// The cases to run [default: all, or the first eight without a hardware GPU; with a shape
-    /// flag, one case made from prefill]
+    /// The cases to run, separated by commas [default: all, or the first eight without a hardware
+    /// GPU; with a shape flag, one case named custom that is made from prefill]
     #[arg(long, value_name = "NAME", value_delimiter = ',', ignore_case = true)]
-    #[arg(value_parser = one_of(named_cases(), |case| case.name.into()))]
+    #[arg(value_parser = one_of(Case::all(), |case| case.name.into()))]
     case: Vec<Case>,
-    /// The storage types to run each case in
+    /// The storage types to run each case in, separated by commas
     #[arg(
         long,
         value_name = "TYPE",
@@ -25,73 +23,77 @@ pub struct CaseFlags {
         ignore_case = true,
         default_value = "f32"
     )]
-    #[arg(value_parser = one_of(FLOAT_TYPES.into(), DType::to_string))]
+    #[arg(value_parser = float_type())]
     dtype: Vec<DType>,
     #[command(flatten)]
     shape: Shape,
     #[command(flatten)]
-    options: Options,
+    attention: AttentionFlags,
 }
 
 #[derive(clap::Args, Default, PartialEq)]
 #[command(next_help_heading = "Shape, in place of the case's own")]
 struct Shape {
-    /// Sequences, or the requests of a ragged case
+    /// The number of sequences, or of requests in `ragged`
     #[arg(long, value_name = "B", value_parser = size())]
     batch: Option<usize>,
-    /// Query heads
+    /// The number of query heads
     #[arg(long, value_name = "H", value_parser = size())]
     heads: Option<usize>,
-    /// Key and value heads; follows --heads unless the case groups its heads
+    /// The number of key and value heads, which must divide that of the query heads. It follows
+    /// --heads unless the case groups its heads
     #[arg(long, value_name = "HKV", value_parser = size())]
     kv_heads: Option<usize>,
-    /// Queries per sequence
+    /// The queries of each sequence. In `ragged` it is the most that a request has, and in `stream`
+    /// the tokens of a step
     #[arg(long, value_name = "NQ", value_parser = size())]
     queries: Option<usize>,
-    /// Keys per sequence
+    /// The keys of each sequence. In `ragged` the lengths run from 1/32 of it to all of it. In
+    /// `stream` it is the size of the cache, unless --window sets that
     #[arg(long, value_name = "NK", value_parser = size())]
     keys: Option<usize>,
-    /// Features of q and k
+    /// The features of each head of q and k
     #[arg(long, value_name = "D", value_parser = size())]
     head_dim: Option<usize>,
-    /// Features of v; follows --head-dim
+    /// The features of each head of v. It follows --head-dim
     #[arg(long, value_name = "DV", value_parser = size())]
     value_dim: Option<usize>,
 }
 
 impl CaseFlags {
-    pub fn cases(&self, place: &Place) -> Vec<Case> {
+    pub fn cases(&self, backend: &AnyBackend) -> Result<Vec<Case>> {
+        let given = self.attention.options();
         let chosen = if !self.case.is_empty() {
             self.case.clone()
         } else if self.shape == Shape::default() {
-            large_cases_hint(place).into_iter().for_each(terminal::note);
-            let mut cases = default_cases(place);
-            if let Err(reason) = self.options.check_for_stream() {
+            let (mut cases, hint) = Case::suited_to(backend);
+            hint.into_iter().for_each(terminal::note);
+            if let Err(reason) = given.check_for_stream() {
                 terminal::note(format!("the case `stream` is left out: {reason}"));
                 cases.retain(|case| !case.streamed);
             }
             cases
         } else {
-            vec![Case { name: "custom", ..small_case("prefill") }]
+            vec![Case { name: "custom", ..Case::named("prefill")? }]
         };
         let changed = |case: Case| {
-            Case { options: overlay(self.options, case.options), ..self.shape.apply(case) }
-                .with_window(self.options.window)
+            Case { options: overlay(given, case.options), ..self.shape.apply(case) }
+                .with_window(given.window)
                 .with_differentiable_stats()
-                .as_run_on(place)
         };
         let chosen: Vec<_> = chosen.into_iter().map(changed).collect();
-        self.note_idle_flags(&chosen);
+        self.note_flags_without_effect(&chosen);
         let in_each_type = |case: Case| self.dtype.iter().map(move |&dtype| Case { dtype, ..case });
-        chosen.into_iter().flat_map(in_each_type).collect()
+        Ok(chosen.into_iter().flat_map(in_each_type).collect())
     }
 
-    fn note_idle_flags(&self, cases: &[Case]) {
-        let idle_in_all = |sentence: &&str| {
-            cases.iter().all(|case| case.options.idle_flags(false).any(|s| s == *sentence))
+    fn note_flags_without_effect(&self, cases: &[Case]) {
+        let given = self.attention.options();
+        let true_of_all = |sentence: &&str| {
+            cases.iter().all(|case| case.options.without_effect(false).any(|s| s == *sentence))
         };
-        self.options.idle_flags(false).filter(idle_in_all).for_each(terminal::note);
-        if cases.iter().any(|case| case.options.stats() != self.options.stats()) {
+        given.without_effect(false).filter(true_of_all).for_each(terminal::note);
+        if cases.iter().any(|case| case.options.stats() != given.stats()) {
             terminal::note("of --stats, only entropy and lse have an effect on a backward case");
         }
         let Shape { kv_heads, head_dim, value_dim, .. } = self.shape;
@@ -141,17 +143,4 @@ fn overlay(user: Options, case: Options) -> Options {
 
 fn size() -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..=u32::MAX.into())
-}
-
-/// Parses the name of one of `choices`, and lists them all in `--help`.
-fn one_of<T>(choices: Vec<T>, name: fn(&T) -> String) -> impl TypedValueParser<Value = T>
-where
-    T: Copy + Send + Sync + 'static,
-{
-    PossibleValuesParser::new(choices.iter().map(name)).map(move |given| {
-        *choices
-            .iter()
-            .find(|choice| name(choice).eq_ignore_ascii_case(&given))
-            .expect("clap checked it")
-    })
 }

@@ -1,0 +1,138 @@
+//! What stands out in a model, in the sentences that the terminal and the page share.
+
+use super::Report;
+use super::layer::{Head, MeasuredLayer};
+use super::layers::Layers;
+use crate::analysis::Sink;
+use std::fmt;
+
+/// A list stops here, and counts the rest.
+const LONGEST_LIST: usize = 10;
+/// A head is near collapse below this share of the entropy that its visible keys allow.
+const COLLAPSED_BELOW: f32 = 0.05;
+
+/// The heads that stand out in a model. It prints as two numbered lists.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Findings {
+    /// The heads with the strongest sinks.
+    pub sinks: Ranking,
+    /// The heads with a NaN, and then those whose entropy is near collapse.
+    pub concerns: Ranking,
+}
+
+/// The ten heads, at most, in which one thing stands out most.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Ranking {
+    /// What stands out.
+    pub title: &'static str,
+    /// Worst first.
+    pub items: Vec<Finding>,
+    /// What the items leave out, or that there are none.
+    pub summary: String,
+}
+
+/// What stands out in one head.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Finding {
+    /// The layer's number.
+    pub layer: usize,
+    /// The query head's index.
+    pub head: usize,
+    /// What was found, in words.
+    pub text: String,
+}
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Concern {
+    Nan,
+    /// With its entropy share.
+    Collapse(f32),
+}
+
+impl Concern {
+    pub fn of(head: &Head) -> Option<Self> {
+        let share = head.summary.entropy_share;
+        if head.summary.mean_entropy.is_nan() {
+            return Some(Self::Nan);
+        }
+        (head.has_choice && share < COLLAPSED_BELOW).then_some(Self::Collapse(share))
+    }
+}
+
+impl fmt::Display for Concern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Nan => f.write_str("NaN in its results"),
+            Self::Collapse(share) => {
+                write!(f, "near collapse, {:.1}% of full entropy", 100.0 * share)
+            }
+        }
+    }
+}
+
+pub fn describe_sink(sink: &Sink, layer: &MeasuredLayer, model: &Layers) -> String {
+    let token = model.token(layer.first_real_token + sink.key);
+    let token = token.map(|token| format!(" \"{token}\"")).unwrap_or_default();
+    format!("{:.3} on key {}{token}", sink.mean_weight, sink.key)
+}
+
+impl Findings {
+    pub(super) fn of(report: &Report) -> Self {
+        let (mut sinks, mut concerns) = (Vec::new(), Vec::new());
+        for (source, layer) in report.numbered() {
+            for (index, head) in layer.heads.iter().enumerate() {
+                let finding = |text| Finding { layer: source.number, head: index, text };
+                if let Some(sink) = head.sinks.first() {
+                    sinks.push((
+                        -sink.mean_weight,
+                        finding(describe_sink(sink, layer, &report.model)),
+                    ));
+                }
+                concerns.extend(Concern::of(head).map(|x| (x, finding(x.to_string()))));
+            }
+        }
+        let heads = report.layers.len() * report.rows.heads;
+        Self {
+            sinks: Ranking::ranked(
+                "Strongest sinks, by mean weight",
+                "Heads with a sink",
+                sinks,
+                heads,
+            ),
+            concerns: Ranking::ranked("Near collapse, or NaN", "Heads flagged", concerns, heads),
+        }
+    }
+}
+
+impl Ranking {
+    /// The least keys come first.
+    fn ranked<K: PartialOrd>(
+        title: &'static str,
+        counted: &str,
+        mut all: Vec<(K, Finding)>,
+        heads: usize,
+    ) -> Self {
+        all.sort_by(|(a, _), (b, _)| a.partial_cmp(b).expect("no key is NaN"));
+        let summary = format!("{counted}: {} of {heads}.", all.len());
+        let items = all.into_iter().take(LONGEST_LIST).map(|(_, finding)| finding).collect();
+        Self { title, items, summary }
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "layer {}, head {}: {}", self.layer, self.head, self.text)
+    }
+}
+
+impl fmt::Display for Findings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for Ranking { title, items, summary } in [&self.sinks, &self.concerns] {
+            writeln!(f, "{title}. {summary}")?;
+            for (rank, item) in (1..).zip(items) {
+                writeln!(f, "{rank:3}. {item}")?;
+            }
+        }
+        Ok(())
+    }
+}
