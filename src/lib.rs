@@ -41,8 +41,7 @@ pub mod analysis;
 mod backend;
 #[cfg(feature = "bench")]
 pub mod bench;
-#[cfg(not(target_family = "wasm"))]
-mod blocking;
+mod cache;
 mod calls;
 mod centring;
 mod cpu;
@@ -56,14 +55,14 @@ mod reference;
 #[cfg(feature = "report")]
 pub mod report;
 mod spec;
-mod stream;
 #[cfg(feature = "bench")]
 pub mod suite;
 mod validate;
 
 pub use backend::Backend;
+pub use cache::Stream;
 #[cfg(not(target_family = "wasm"))]
-pub use blocking::{attention, finish, merge, row_entropy};
+pub use calls::blocking::{attention, finish, merge, row_entropy};
 pub use calls::{finish_async, merge_async};
 pub use cpu::{Cpu, Padding, SimdLevel};
 pub use error::{Error, Result};
@@ -73,7 +72,6 @@ pub use spec::{
     Attention, CacheConfig, DType, Element, Float, HeadSummary, Inputs, Layout, Mask, Measure,
     Output, Partial, PassedOver, Rope, Stats, Temperatures, Tensor,
 };
-pub use stream::Stream;
 pub use validate::{Check, Expected, Validation};
 pub use {bitflags, half, ndarray, wgpu};
 

@@ -1,6 +1,6 @@
 //! The least entropy that logits of a given size allow.
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// The least entropy of a softmax over `keys` logits whose 2-norm is at most `logit_norm`
 /// (Zhai et al., 2023). One high logit among equal low ones, with a sum of 0, reaches it.

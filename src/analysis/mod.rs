@@ -18,7 +18,7 @@ pub use floor::entropy_floor;
 pub use sinks::{Sink, SinkRule, find_sinks, sink_heads};
 pub use temperature::TemperatureRule;
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 fn check_fraction(name: &'static str, value: f32) -> Result<()> {
     if (0.0..=1.0).contains(&value) {

@@ -2,7 +2,8 @@
 
 use super::check_fraction;
 use super::viewers::Viewers;
-use crate::{Error, Output, Result};
+use crate::error::{Error, Result};
+use crate::spec::Output;
 use ndarray::ArrayView1;
 
 /// A sink takes this share, at least, of the weight that uniform attention gives to other keys.

@@ -1,6 +1,7 @@
 //! Temperatures that sharpen attention over more keys than a model was trained on.
 
-use crate::{Error, Output, Result};
+use crate::error::{Error, Result};
+use crate::spec::Output;
 use ndarray::ArrayD;
 
 /// A temperature for each context length: 1 up to the trained length, and lower past it.

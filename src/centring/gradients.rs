@@ -2,8 +2,8 @@
 
 use super::Centred;
 use crate::cpu::View;
-use crate::spec::Request;
-use crate::{Output, Result};
+use crate::error::Result;
+use crate::spec::{Output, Request};
 use ndarray::{ArrayViewMut1, s};
 
 impl Centred {

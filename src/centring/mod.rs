@@ -9,9 +9,11 @@ mod screen;
 pub mod shift;
 
 use crate::backend::{Execute, Pending, Private, Sealed};
-use crate::error::try_filled;
-use crate::spec::{CheckedMeasure, Problem, Request, record, search};
-use crate::{Cpu, DType, Error, Inputs, Layout, Output, Result, Stats, Tensor};
+use crate::cpu::Cpu;
+use crate::error::{Error, Result, try_filled};
+use crate::spec::{
+    CheckedMeasure, DType, Inputs, Layout, Output, Problem, Request, Stats, Tensor, record, search,
+};
 use centres::{Anchor, Centres, exact_dot, exposure};
 use ndarray::ArrayD;
 use rayon::prelude::*;

@@ -1,9 +1,8 @@
 //! A glance at a few queries and keys, which is all that ordinary inputs pay for centring.
 
 use super::centres::{exact_dot, exposure, share_an_offset};
-use crate::DType;
 use crate::cpu::View;
-use crate::spec::{HIDING_GAP, Operation, Problem, Request};
+use crate::spec::{DType, HIDING_GAP, Operation, Problem, Request};
 use std::ops::Range;
 
 /// How many keys of a row are compared.

@@ -1,7 +1,7 @@
 //! How far each row's logits are lowered, and the results that must be raised again.
 
-use crate::spec::{Problem, record};
-use crate::{Output, Partial, Result};
+use crate::error::Result;
+use crate::spec::{Output, Partial, Problem, record};
 use ndarray::ArrayViewMutD;
 use std::borrow::Cow;
 

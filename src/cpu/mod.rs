@@ -1,45 +1,36 @@
 //! The fast CPU backend.
 //!
-//! `grid` divides a call into tasks for rayon, `tile` is the one loop from rows and keys to logits,
-//! and `simd` has all the vector arithmetic. Each other module is a pass built on those.
+//! Its folders import one way, down this list:
+//!
+//! - `simd` has all the vector arithmetic, and `memory` the buffers and tables that it works on.
+//! - `tiling` divides a call into tasks for rayon, says which keys are visible, and has the one
+//!   loop from rows and keys to logits.
+//! - `attention` is the forward pass with its statistics.
+//! - `backward`, `measures` and `cache` are the passes that build on it.
 
-mod buffer;
-mod call;
-mod columns;
-mod entropy;
-mod forward;
-mod gradients;
-mod grid;
-mod hiding;
-mod level;
+mod attention;
+mod backward;
+mod cache;
 mod measures;
+mod memory;
 mod padding;
-mod partial;
-mod results;
-mod rotation;
 mod run;
-mod search;
 mod simd;
-mod slots;
-mod state;
-mod stream;
-mod summary;
-mod table;
-mod terms;
-mod tile;
-mod view;
+mod tiling;
 
-pub use level::SimdLevel;
+pub(crate) use memory::View;
 pub use padding::Padding;
-pub(crate) use view::View;
+pub(crate) use padding::{left_padding, padding};
+pub use simd::SimdLevel;
 
-use crate::backend::{Execute, Pending, Private, Sealed, Streaming, at_once};
-use crate::spec::{CheckedMeasure, Request};
-use crate::{Backend, CacheConfig, Output, Partial, Result};
-use call::Call;
+use crate::backend::{Backend, Execute, Pending, Private, Sealed, Streaming, at_once};
+use crate::error::Result;
+use crate::spec::{CacheConfig, CheckedMeasure, Output, Partial, Request};
+use attention::{partial, results};
+use memory::Table;
 use ndarray::ArrayD;
 use rayon::prelude::*;
-use table::Table;
+use tiling::Call;
 
 /// The fused algorithm on the CPU, with the best SIMD instructions that the machine has.
 ///
@@ -57,16 +48,10 @@ use table::Table;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Cpu;
 
-impl SimdLevel {
-    fn output(self, tables: Vec<Table>) -> Output {
-        let tensors = tables.into_iter().map(Table::into_tensor).collect();
-        Output {
-            tensors,
-            backend: "cpu",
-            kernel: self.to_string(),
-            passed_over: Vec::new(),
-            left_padding: None,
-        }
+impl Cpu {
+    /// The instruction sets that this machine has, fastest first. `Cpu` itself uses the first.
+    pub fn levels() -> Vec<SimdLevel> {
+        SimdLevel::all().collect()
     }
 }
 
@@ -92,7 +77,8 @@ impl Sealed for SimdLevel {
 
 impl Execute for SimdLevel {
     fn run(&self, requests: &[Request<'_>]) -> Result<Pending<Vec<Output>>> {
-        let run = |request| Ok(self.output(run::run(&Call::new(self.arithmetic(), request))?));
+        let run =
+            |request| Ok(results::output(*self, run::run(&Call::new(self.arithmetic(), request))?));
         let outputs: Vec<Result<_>> = requests.par_iter().map(run).collect();
         at_once(outputs.into_iter().collect::<Result<_>>()?)
     }
@@ -115,10 +101,10 @@ impl Execute for SimdLevel {
     }
 
     fn finish(&self, parts: &[Partial]) -> Result<Pending<Output>> {
-        at_once(self.output(partial::finish(parts)?))
+        at_once(results::output(*self, partial::finish(parts)?))
     }
 
     fn stream(&self, config: &CacheConfig) -> Result<Box<dyn Streaming>> {
-        Ok(Box::new(stream::Cache::new(*self, config)?))
+        Ok(Box::new(cache::Cache::new(*self, config)?))
     }
 }

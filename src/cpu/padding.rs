@@ -1,9 +1,8 @@
 //! Which keys and queries of a call are padding, from its masks alone.
 
-use super::SimdLevel;
-use super::call::Call;
-use crate::spec::{Request, hiding_value};
-use crate::{Attention, DType, Inputs, Result, Stats, Tensor};
+use crate::cpu::tiling::Visibility;
+use crate::error::Result;
+use crate::spec::{Attention, Inputs, Problem, Request, Stats, Tensor};
 use ndarray::ArrayD;
 use rayon::prelude::*;
 
@@ -31,56 +30,33 @@ impl Attention {
     /// # Ok::<(), attnscope::Error>(())
     /// ```
     pub fn padding(&self, inputs: &Inputs<Tensor<'_>>) -> Result<Padding> {
-        Ok(Request::new(&self.clone().stats(Stats::ENTROPY), inputs)?.padding())
+        Ok(padding(&Request::new(&self.clone().stats(Stats::ENTROPY), inputs)?))
     }
 }
 
-impl Request<'_> {
-    /// A call looks for the left padding only if a result counts from it.
-    fn counting_from_first_key(&self) -> Request<'_> {
-        let mut problem = self.problem.clone();
-        problem.options.stats |= Stats::PREFIX_MASS;
-        Request { problem, inputs: self.inputs.map(Tensor::view) }
-    }
-
-    pub(crate) fn left_padding(&self) -> Vec<usize> {
-        let request = self.counting_from_first_key();
-        left_padding_of(&Call::new(SimdLevel::BEST.arithmetic(), &request))
-    }
-
-    pub(crate) fn padding(&self) -> Padding {
-        let request = self.counting_from_first_key();
-        let (call, problem) = (Call::new(SimdLevel::BEST.arithmetic(), &request), &self.problem);
-
-        let mut rows = vec![false; problem.rows()];
-        let heads = rows.par_chunks_mut(problem.queries.max(1)).enumerate();
-        heads.for_each(|(index, rows)| {
-            mark_rows_with_a_key(&call, index / problem.heads, index % problem.heads, rows);
-        });
-        Padding {
-            left: left_padding_of(&call),
-            sees_a_key: ArrayD::from_shape_vec(&problem.row_shape[..], rows).expect("one a row"),
-        }
+pub fn padding(request: &Request<'_>) -> Padding {
+    let problem = &counting_from_first_key(&request.problem);
+    let visibility = Visibility::new(request, problem);
+    let mut rows = vec![false; problem.rows()];
+    rows.par_chunks_mut(problem.queries.max(1)).enumerate().for_each(|(index, rows)| {
+        visibility.mark_rows_with_a_key(index / problem.heads, index % problem.heads, rows);
+    });
+    Padding {
+        left: (0..problem.batch()).map(|batch| visibility.left_padding(batch)).collect(),
+        sees_a_key: ArrayD::from_shape_vec(&problem.row_shape[..], rows).expect("one a row"),
     }
 }
 
-fn left_padding_of(call: &Call<'_>) -> Vec<usize> {
-    (0..call.problem.batch()).map(|batch| call.hiding.left_padding(batch)).collect()
+/// [`Padding::left`] alone.
+pub fn left_padding(request: &Request<'_>) -> Vec<usize> {
+    let problem = &counting_from_first_key(&request.problem);
+    let visibility = Visibility::new(request, problem);
+    (0..problem.batch()).map(|batch| visibility.left_padding(batch)).collect()
 }
 
-fn mark_rows_with_a_key(call: &Call<'_>, batch: usize, head: usize, rows: &mut [bool]) {
-    let Inputs { mask, bias, scores, .. } = call.inputs;
-    let lowest_score = hiding_value(scores.as_ref().map_or(DType::F32, Tensor::dtype));
-    let [mask, bias, scores] = [mask, bias, scores].map(|tensor| call.view(tensor, batch));
-    let (sights, real) = (call.sights(batch), call.hiding.left_padding(batch)..call.problem.keys);
-    for (query, sees_a_key) in rows.iter_mut().enumerate() {
-        let floor = call.hiding.floor(batch, head, query);
-        let is_hidden = |key| {
-            mask.is_some_and(|mask| mask.at(head, query, key) == 0.0)
-                || bias.is_some_and(|bias| bias.at(head, query, key) <= floor)
-                || scores.is_some_and(|scores| scores.at(head, query, key) <= lowest_score)
-        };
-        *sees_a_key =
-            !call.seen(batch, [sights(query)], &real).into_iter().flatten().all(is_hidden);
-    }
+/// A call looks for the left padding only if a result counts from it.
+fn counting_from_first_key(problem: &Problem) -> Problem {
+    let mut problem = problem.clone();
+    problem.options.stats |= Stats::PREFIX_MASS;
+    problem
 }

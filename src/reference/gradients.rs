@@ -1,23 +1,14 @@
 //! The gradients, a row at a time, straight from the chain rule.
 
 use super::results::RowResult;
-use super::rows::{Row, Rows};
+use super::rows::{Incoming, Row, Rows};
 use super::{Precision, Results, softmax};
-use crate::error::try_filled;
-use crate::spec::{Backward, Problem};
-use crate::{Result, Stats};
+use crate::error::{Result, try_filled};
+use crate::spec::{Backward, Problem, Stats};
 use ndarray::ArrayD;
 use rayon::prelude::*;
 
 const ROWS_AT_ONCE: usize = 64;
-
-/// The gradients of one row's results.
-pub struct Incoming {
-    /// Of `out`, or of a softmax's `weights`. Empty if there is none.
-    pub values: Vec<f64>,
-    pub entropy: f64,
-    pub lse: f64,
-}
 
 #[derive(Default)]
 struct RowGradients {
@@ -97,7 +88,7 @@ fn of_row(
     }
 
     let of_logit = |p: f64, of_weight: f64| {
-        let of_entropy = softmax::surprise(p) - p * forward.entropy;
+        let of_entropy = softmax::entropy_term(p) - p * forward.entropy;
         precision.stored(p * (of_weight - mean + incoming.lse) + incoming.entropy * of_entropy)
     };
     let mut gradients =

@@ -2,10 +2,9 @@
 
 use super::rows::{Row, Rows};
 use super::{Precision, softmax};
-use crate::error::try_filled;
+use crate::error::{Result, try_filled};
 use crate::spec::search::HIGHEST_TEMPERATURE;
-use crate::spec::{CheckedMeasure, Problem, Request};
-use crate::{Result, Stats, Tensor};
+use crate::spec::{CheckedMeasure, Problem, Request, Stats, Tensor};
 use ndarray::ArrayD;
 use rayon::prelude::*;
 

@@ -2,26 +2,26 @@
 
 use super::results::RowResult;
 use super::rows::Row;
-use super::softmax::{largest, surprise};
-use crate::error::try_filled;
-use crate::spec::{Problem, Stats, record};
-use crate::{Partial, Result};
+use super::softmax::{entropy_term, largest};
+use super::weighted_sums::term;
+use crate::error::{Result, try_filled};
+use crate::spec::{Partial, Problem, Stats, record};
 use rayon::prelude::*;
 use std::f64::consts::LN_2;
 
 /// With `d = (logit - m) / temperature`: `l = sum exp(d)`, `t = sum exp(d) d`, and so on.
-pub struct State {
+pub struct RowState {
     m: f32,
     l: f64,
     t: f64,
-    prefix: f64,
+    weighted_sums: [f64; record::WEIGHTED_SUMS],
     argmax: u32,
     count: f64,
     temperature: f64,
     values: Vec<f64>,
 }
 
-pub fn records(problem: &Problem, state_of: impl Fn(usize) -> State + Sync) -> Result<Vec<f32>> {
+pub fn records(problem: &Problem, state_of: impl Fn(usize) -> RowState + Sync) -> Result<Vec<f32>> {
     let width = record::WORDS + problem.value_dim;
     let mut records = try_filled("partial", problem.rows() * width, 0.0)?;
     records
@@ -31,9 +31,9 @@ pub fn records(problem: &Problem, state_of: impl Fn(usize) -> State + Sync) -> R
     Ok(records)
 }
 
-pub fn of_row(row: &Row<'_>, problem: &Problem) -> State {
+pub fn of_row(row: &Row<'_>, problem: &Problem) -> RowState {
     let logits: Vec<f64> = row.visible.iter().map(|key| key.logit).collect();
-    let mut state = State::empty(row.temperature, problem.value_dim);
+    let mut state = RowState::empty(row.temperature, problem.value_dim);
     match largest(&logits) {
         Err(()) => state.m = record::POISONED,
         Ok(None) => {}
@@ -44,7 +44,10 @@ pub fn of_row(row: &Row<'_>, problem: &Problem) -> State {
                 state.count += 1.0;
                 state.l += d.exp();
                 state.t += d.exp() * d;
-                state.prefix += if key.index < row.prefix_end { d.exp() } else { 0.0 };
+                for statistic in problem.stats().weighted_sums() {
+                    state.weighted_sums[record::index_of(statistic)] +=
+                        d.exp() * term(statistic, row.pair(key));
+                }
                 for (sum, &value) in state.values.iter_mut().zip(key.value.iter().flatten()) {
                     *sum += d.exp() * f64::from(value);
                 }
@@ -54,18 +57,20 @@ pub fn of_row(row: &Row<'_>, problem: &Problem) -> State {
     state
 }
 
-pub fn of_parts(parts: &[Partial], index: usize) -> State {
+pub fn of_parts(parts: &[Partial], index: usize) -> RowState {
     let width = record::WORDS + parts[0].problem.value_dim;
     let states: Vec<_> =
-        parts.iter().map(|part| State::read(&part.records[index * width..][..width])).collect();
-    let mut total = State::empty(states[0].temperature, width - record::WORDS);
+        parts.iter().map(|part| RowState::read(&part.records[index * width..][..width])).collect();
+    let mut total = RowState::empty(states[0].temperature, width - record::WORDS);
     total.m = states.iter().map(|state| state.m).fold(record::EMPTY, f32::max);
     for state in states.iter().filter(|state| state.m != record::EMPTY) {
         let d = (f64::from(state.m) - f64::from(total.m)) / total.temperature;
         total.count += state.count;
         total.l += d.exp() * state.l;
         total.t += d.exp() * (state.t + d * state.l);
-        total.prefix += d.exp() * state.prefix;
+        for (sum, part) in total.weighted_sums.iter_mut().zip(state.weighted_sums) {
+            *sum += d.exp() * part;
+        }
         if state.m == total.m {
             total.argmax = total.argmax.min(state.argmax);
         }
@@ -76,14 +81,14 @@ pub fn of_parts(parts: &[Partial], index: usize) -> State {
     total
 }
 
-impl State {
+impl RowState {
     fn empty(temperature: f64, value_dim: usize) -> Self {
         let values = vec![0.0; value_dim];
         Self {
             m: record::EMPTY,
             l: 0.0,
             t: 0.0,
-            prefix: 0.0,
+            weighted_sums: [0.0; record::WEIGHTED_SUMS],
             argmax: u32::MAX,
             count: 0.0,
             temperature,
@@ -96,7 +101,9 @@ impl State {
             m: words[record::M],
             l: words[record::L].into(),
             t: f64::from(words[record::T]) * LN_2,
-            prefix: words[record::word_of(Stats::PREFIX_MASS)].into(),
+            weighted_sums: std::array::from_fn(|sum| {
+                words[record::FIRST_WEIGHTED_SUM + sum].into()
+            }),
             argmax: words[record::ARGMAX].to_bits(),
             count: words[record::COUNT].into(),
             temperature: words[record::TEMPERATURE].into(),
@@ -108,7 +115,10 @@ impl State {
         words[record::M] = self.m;
         words[record::L] = self.l as f32;
         words[record::T] = (self.t / LN_2) as f32;
-        words[record::word_of(Stats::PREFIX_MASS)] = self.prefix as f32;
+        for statistic in Stats::all().weighted_sums() {
+            words[record::word_of(statistic)] =
+                self.weighted_sums[record::index_of(statistic)] as f32;
+        }
         words[record::COUNT] = self.count as f32;
         words[record::ARGMAX] = f32::from_bits(self.argmax);
         words[record::TEMPERATURE] = self.temperature as f32;
@@ -131,14 +141,15 @@ impl State {
         result.lse = shift + total.ln();
         result.max_weight = of_keys / total;
         result.sink_mass = of_sink / total;
-        result.prefix_mass = self.prefix * result.max_weight;
+        result.weighted_sums = self.weighted_sums.map(|sum| sum * result.max_weight);
         result.visible_keys = self.count;
         result.argmax = Some(self.argmax as usize);
         // The chain rule: first keys or sink, then which key.
         let key_mass = self.l * result.max_weight;
         let among_keys = self.l.ln() - self.t / self.l;
         result.entropy =
-            (surprise(key_mass) + surprise(result.sink_mass) + key_mass * among_keys).max(0.0);
+            (entropy_term(key_mass) + entropy_term(result.sink_mass) + key_mass * among_keys)
+                .max(0.0);
         result.out = self.values.iter().map(|sum| sum * result.max_weight).collect();
         result
     }

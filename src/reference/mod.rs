@@ -10,13 +10,14 @@ mod softmax;
 mod stream;
 mod summary;
 mod visibility;
+mod weighted_sums;
 
 pub(crate) use precision::Precision;
 pub(crate) use results::Results;
 
-use crate::backend::{Execute, Pending, Private, Sealed, Streaming};
-use crate::spec::{CheckedMeasure, Operation, Request};
-use crate::{Backend, CacheConfig, Output, Partial, Result};
+use crate::backend::{Backend, Execute, Pending, Private, Sealed, Streaming};
+use crate::error::Result;
+use crate::spec::{CacheConfig, CheckedMeasure, Operation, Output, Partial, Request};
 use ndarray::ArrayD;
 use rows::Rows;
 use std::future::ready;

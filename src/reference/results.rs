@@ -1,8 +1,7 @@
 //! Gathers rows into named f64 arrays.
 
-use crate::error::try_filled;
-use crate::spec::Problem;
-use crate::{DType, Output, Result, Tensor};
+use crate::error::{Result, try_filled};
+use crate::spec::{DType, Output, Problem, Stats, Tensor, record};
 use half::{bf16, f16};
 use ndarray::ArrayD;
 use rayon::prelude::*;
@@ -19,7 +18,8 @@ pub struct RowResult {
     pub max_logit: f64,
     pub argmax: Option<usize>,
     pub sink_mass: f64,
-    pub prefix_mass: f64,
+    /// Each at its [`record::index_of`].
+    pub weighted_sums: [f64; record::WEIGHTED_SUMS],
     pub visible_keys: f64,
     /// Each visible key and its weight.
     pub seen: Vec<(usize, f64)>,
@@ -46,29 +46,43 @@ impl RowResult {
             max_logit: x,
             argmax: None,
             sink_mass: x,
-            prefix_mass: x,
+            weighted_sums: [x; record::WEIGHTED_SUMS],
             visible_keys: x,
             seen: Vec::new(),
         }
     }
 
-    fn write(&self, name: &str, to: &mut [f64]) {
-        match name {
-            "out" => to.copy_from_slice(&self.out),
-            "weights" => to.copy_from_slice(&self.weights),
-            "entropy" => to[0] = self.entropy,
-            "lse" => to[0] = self.lse,
-            "max_weight" => to[0] = self.max_weight,
-            "max_logit" => to[0] = self.max_logit,
-            "argmax" => to[0] = self.argmax.map_or(-1.0, |key| key as f64),
-            "sink_mass" => to[0] = self.sink_mass,
-            "prefix_mass" => to[0] = self.prefix_mass,
-            "visible_keys" => to[0] = self.visible_keys,
-            "key_mass" => self.seen.iter().for_each(|&(key, p)| to[key] += p),
-            "visible_queries" => self.seen.iter().for_each(|&(key, _)| to[key] += 1.0),
-            _ => unreachable!("{name} has no reference"),
+    /// The value of a per-row statistic.
+    fn statistic(&self, statistic: Stats) -> f64 {
+        match statistic {
+            Stats::ENTROPY => self.entropy,
+            Stats::LSE => self.lse,
+            Stats::MAX_WEIGHT => self.max_weight,
+            Stats::MAX_LOGIT => self.max_logit,
+            Stats::ARGMAX => self.argmax.map_or(-1.0, |key| key as f64),
+            Stats::SINK_MASS => self.sink_mass,
+            Stats::VISIBLE_KEYS => self.visible_keys,
+            _ if statistic == statistic.weighted_sums() => {
+                self.weighted_sums[record::index_of(statistic)]
+            }
+            _ => unreachable!("{statistic} has no reference"),
         }
     }
+
+    /// Gives a statistic, or else `out`, this row's share.
+    fn write(&self, statistic: Option<Stats>, to: &mut [f64]) {
+        match statistic {
+            None => to.copy_from_slice(&self.out),
+            Some(Stats::WEIGHTS) => to.copy_from_slice(&self.weights),
+            Some(Stats::KEY_MASS) => self.seen.iter().for_each(|&(key, p)| to[key] += p),
+            Some(Stats::VISIBLE_QUERIES) => self.seen.iter().for_each(|&(key, _)| to[key] += 1.0),
+            Some(per_row) => to[0] = self.statistic(per_row),
+        }
+    }
+}
+
+fn statistic_named(name: &str) -> Option<Stats> {
+    Stats::all().named().find_map(|(statistic, known)| (known == name).then_some(statistic))
 }
 
 /// The results that a problem asks for, `argmax` among them, as f64.
@@ -90,15 +104,16 @@ impl Results {
             let indices = start..rows.min(start + ROWS_AT_ONCE);
             let results: Vec<_> = indices.clone().into_par_iter().map(&row).collect();
             for (name, array) in &mut arrays {
-                let sharing = match *name {
-                    "head_summary" | "width_by_position" => continue,
-                    "key_mass" | "visible_queries" => problem.queries,
+                let statistic = statistic_named(name);
+                let sharing = match statistic {
+                    Some(summary) if Stats::SUMMARIES.contains(summary) => continue,
+                    Some(per_key) if per_key == per_key.per_key() => problem.queries,
                     _ => 1,
                 };
                 let width = array.len() / (rows / sharing);
                 let values = array.as_slice_mut().expect("row-major");
                 for (index, result) in indices.clone().zip(&results) {
-                    result.write(name, &mut values[index / sharing * width..][..width]);
+                    result.write(statistic, &mut values[index / sharing * width..][..width]);
                 }
             }
         }
@@ -109,17 +124,18 @@ impl Results {
         self.0.iter().find_map(|(known, array)| (*known == name).then_some(array))
     }
 
-    /// Sets a result, if it was asked for.
-    pub fn fill(&mut self, name: &str, values: Vec<f64>) {
-        for (_, array) in self.0.iter_mut().filter(|(known, _)| *known == name) {
+    /// Sets a statistic, if it was asked for.
+    pub fn fill(&mut self, statistic: Stats, values: Vec<f64>) {
+        for (_, array) in self.0.iter_mut().filter(|(known, _)| *known == statistic.name()) {
             array.as_slice_mut().expect("row-major").copy_from_slice(&values);
         }
     }
 
     pub fn into_output(self, dtype: DType) -> Output {
         let round = |(name, array): (&'static str, ArrayD<f64>)| {
+            let dtype = statistic_named(name).map_or(dtype, Stats::dtype);
             let tensor: Tensor<'static> = match (name, dtype) {
-                ("argmax", _) => array.mapv(|key| key as i32).into(),
+                (_, DType::I32) => array.mapv(|key| key as i32).into(),
                 ("out" | "d_q" | "d_k" | "d_v", DType::F16) => array.mapv(f16::from_f64).into(),
                 ("out" | "d_q" | "d_k" | "d_v", DType::BF16) => array.mapv(bf16::from_f64).into(),
                 _ => array.mapv(|x| x as f32).into(),

@@ -1,10 +1,9 @@
 //! Turns the inputs into one row at a time: its visible keys, their logits and their values.
 
 use super::Precision;
-use super::gradients::Incoming;
 use super::visibility::Visibility;
-use crate::spec::{Problem, Request};
-use crate::{DType, Inputs, Tensor};
+use super::weighted_sums::Pair;
+use crate::spec::{DType, Inputs, Problem, Request, Tensor};
 use ndarray::{ArrayD, ArrayView1, ArrayView2, ArrayViewD, Axis};
 
 pub struct Row<'a> {
@@ -14,6 +13,18 @@ pub struct Row<'a> {
     pub sink: f64,
     /// The keys before this one count towards `prefix_mass`.
     pub prefix_end: usize,
+    /// Where its query stands among the keys' indices.
+    pub position: i64,
+}
+
+impl Row<'_> {
+    pub fn pair(&self, key: &Key<'_>) -> Pair {
+        Pair {
+            position: self.position as f64,
+            key: key.index as f64,
+            prefix_end: self.prefix_end as f64,
+        }
+    }
 }
 
 pub struct Key<'a> {
@@ -23,6 +34,14 @@ pub struct Key<'a> {
     /// The softcap's derivative there; 1 without one.
     pub softcap_slope: f64,
     pub value: Option<ArrayView1<'a, f32>>,
+}
+
+/// The gradients of one row's results.
+pub struct Incoming {
+    /// Of `out`, or of a softmax's `weights`. Empty if there is none.
+    pub values: Vec<f64>,
+    pub entropy: f64,
+    pub lse: f64,
 }
 
 pub struct Rows<'a> {
@@ -38,7 +57,7 @@ pub struct Rows<'a> {
 }
 
 /// What turns one row's scores into its logits.
-pub struct Shaping<'a> {
+pub struct LogitOptions<'a> {
     problem: &'a Problem,
     precision: Precision,
     slope: Option<f32>,
@@ -46,7 +65,7 @@ pub struct Shaping<'a> {
     sink: f64,
 }
 
-impl Shaping<'_> {
+impl LogitOptions<'_> {
     pub fn key<'v>(
         &self,
         index: usize,
@@ -72,11 +91,11 @@ impl Shaping<'_> {
         Key { index, logit, softcap_slope, value }
     }
 
-    pub fn row<'k>(&self, keys: impl Iterator<Item = Key<'k>>) -> Row<'k> {
+    pub fn row<'k>(&self, position: i64, keys: impl Iterator<Item = Key<'k>>) -> Row<'k> {
         // A logit of -inf weighs nothing, even as the only one.
         let visible = keys.filter(|key| key.logit as f32 != f32::NEG_INFINITY).collect();
         let prefix_end = self.problem.options.prefix;
-        Row { visible, temperature: self.temperature, sink: self.sink, prefix_end }
+        Row { visible, temperature: self.temperature, sink: self.sink, prefix_end, position }
     }
 }
 
@@ -201,7 +220,7 @@ impl<'a> Rows<'a> {
                 matrix.into_dimensionality().expect("rank 2")
             })
         });
-        let shaping = self.shaping(index);
+        let options = self.logit_options(index);
         let first = self.first_input(index);
 
         let key = |j: usize| {
@@ -214,18 +233,21 @@ impl<'a> Rows<'a> {
             };
             let distance = (visibility.position - j as i64).abs() as f64;
             let value = v.map(|v| v.index_axis_move(Axis(0), held));
-            shaping.key(j, score, visibility.bias(j), distance, value)
+            options.key(j, score, visibility.bias(j), distance, value)
         };
         let visible = visibility.visible_among(problem.held_keys.clone());
-        Row { prefix_end: after_padding(problem.options.prefix), ..shaping.row(visible.map(key)) }
+        Row {
+            prefix_end: after_padding(problem.options.prefix),
+            ..options.row(visibility.position, visible.map(key))
+        }
     }
 
-    pub fn shaping(&self, index: usize) -> Shaping<'a> {
+    pub fn logit_options(&self, index: usize) -> LogitOptions<'a> {
         let (Self { problem, inputs, precision, .. }, place) = (self, self.place(index));
         let head = place[place.len() - 2];
         let scalar =
             |tensor: &Option<_>, at: &[usize]| tensor.as_ref().map(|t| select(t, at, 0)[[]]);
-        Shaping {
+        LogitOptions {
             problem,
             precision: *precision,
             slope: scalar(&inputs.alibi, &[head]),

@@ -3,7 +3,8 @@
 use super::Precision;
 use super::results::RowResult;
 use super::rows::Row;
-use crate::spec::{Problem, Stats};
+use super::weighted_sums::term;
+use crate::spec::{Problem, Stats, record};
 
 /// The key with the largest logit, the first on a tie, or `Err` if a logit is NaN or +inf.
 pub fn largest(logits: &[f64]) -> Result<Option<usize>, ()> {
@@ -37,7 +38,8 @@ pub fn attend(row: &Row<'_>, problem: &Problem, precision: Precision) -> RowResu
     let weighted = || keys.iter().zip(&weights);
 
     result.sink_mass = precision.stored(exp(row.sink) / total);
-    result.entropy = precision.sum(weights.iter().chain([&result.sink_mass]).map(|&p| surprise(p)));
+    result.entropy =
+        precision.sum(weights.iter().chain([&result.sink_mass]).map(|&p| entropy_term(p)));
     result.lse = precision.stored(shift + total.ln());
     result.max_logit = max_logit;
     result.visible_keys = keys.len() as f64;
@@ -46,8 +48,12 @@ pub fn attend(row: &Row<'_>, problem: &Problem, precision: Precision) -> RowResu
     }
     result.max_weight = best.map_or(0.0, |best| weights[best]);
     result.argmax = best.map(|best| keys[best].index);
-    let in_prefix = weighted().filter(|(key, _)| key.index < row.prefix_end);
-    result.prefix_mass = precision.sum(in_prefix.map(|(_, &p)| p));
+    for statistic in problem.stats().weighted_sums() {
+        let terms = weighted().map(|(key, &p)| (p, term(statistic, row.pair(key))));
+        // A key with no term is no part of the sum, and so adds no rounding to it.
+        let products = terms.filter(|&(_, term)| term != 0.0).map(|(p, term)| p * term);
+        result.weighted_sums[record::index_of(statistic)] = precision.sum(products);
+    }
     for (key, &p) in weighted() {
         if let Some(weight) = result.weights.get_mut(key.index) {
             *weight = p;
@@ -69,12 +75,12 @@ pub fn given_weights(weights: &[f64], problem: &Problem, precision: Precision) -
         f64::NAN
     } else {
         let rest = (lacking > slack).then_some(&lacking);
-        precision.sum(weights.iter().chain(rest).map(|&p| surprise(p))).max(0.0)
+        precision.sum(weights.iter().chain(rest).map(|&p| entropy_term(p))).max(0.0)
     };
     result
 }
 
 /// One outcome's share of the entropy.
-pub fn surprise(p: f64) -> f64 {
+pub fn entropy_term(p: f64) -> f64 {
     if p == 0.0 { 0.0 } else { -p * p.ln() }
 }

@@ -4,8 +4,8 @@
 use super::rows::{Row, Rows};
 use super::{Precision, Results, softmax};
 use crate::backend::{Pending, Streaming};
-use crate::spec::Request;
-use crate::{CacheConfig, Output, Result, Tensor};
+use crate::error::Result;
+use crate::spec::{CacheConfig, Output, Request, Stats, Tensor};
 use ndarray::{Array2, Array4, s};
 use std::future::ready;
 
@@ -62,13 +62,14 @@ impl PlainCache {
         let held: Vec<_> = tokens[..evicted.start].iter().chain(&tokens[evicted.end..]).collect();
         let last = held.len().saturating_sub(1);
         let q = self.rotate(rows.first_input(index), last);
-        let shaping = rows.shaping(index);
+        let options = rows.logit_options(index);
         let key = |(slot, token): (usize, &'t Token)| {
             let k = self.rotate(token.k.row(kv_head).iter().map(|&x| x.into()).collect(), slot);
             let score = q.iter().zip(k).map(|(q, k)| q * k).sum();
-            shaping.key(token.index, score, None, (last - slot) as f64, Some(token.v.row(kv_head)))
+            options.key(token.index, score, None, (last - slot) as f64, Some(token.v.row(kv_head)))
         };
-        shaping.row(held.into_iter().enumerate().map(key))
+        let position = tokens.last().map_or(0, |token| token.index as i64);
+        options.row(position, held.into_iter().enumerate().map(key))
     }
 }
 
@@ -116,7 +117,7 @@ impl Streaming for PlainCache {
             self.sequences[batch].drain(dropped);
         }
         let mut results = results?;
-        for (_, tokens) in results.0.iter_mut().filter(|(name, _)| *name == "argmax") {
+        for (_, tokens) in results.0.iter_mut().filter(|(name, _)| *name == Stats::ARGMAX.name()) {
             let too_far = CacheConfig::ARGMAX_TOO_FAR.into();
             tokens.mapv_inplace(|token| if token > i32::MAX.into() { too_far } else { token });
         }
@@ -131,7 +132,7 @@ impl Streaming for PlainCache {
 
 #[test]
 fn an_argmax_past_i32_is_never_another_index() {
-    crate::stream::tests::check_late_argmax(
+    crate::backend::tests::check_late_argmax(
         |config| PlainCache::new(config).unwrap(),
         |cache, tokens| {
             let window = &mut cache.sequences[0][cache.config.kept()..];

@@ -2,8 +2,7 @@
 
 use super::Results;
 use super::rows::Rows;
-use crate::spec::Request;
-use crate::{HeadSummary, Stats};
+use crate::spec::{HeadSummary, Request, Stats};
 
 /// Fills in those of the summaries that were asked for.
 pub fn summarise(request: &Request<'_>, rows: &Rows<'_>, results: &mut Results) {
@@ -11,14 +10,14 @@ pub fn summarise(request: &Request<'_>, rows: &Rows<'_>, results: &mut Results) 
     let row_at = |batch: usize, head: usize, query: usize| {
         (batch * problem.heads + head) * problem.queries + query
     };
-    let of = |name: &str, row: usize| {
-        results.get(name).and_then(|array| array.as_slice()).expect("implied")[row]
+    let of = |statistic: Stats, row: usize| {
+        results.get(statistic.name()).and_then(|array| array.as_slice()).expect("implied")[row]
     };
     let mean = |values: Vec<f64>| values.iter().sum::<f64>() / values.len().max(1) as f64;
     let (mut summaries, mut widths) = (Vec::new(), Vec::new());
 
     for head in (0..problem.heads).filter(|_| problem.stats().intersects(Stats::SUMMARIES)) {
-        let sees_a_key = |row: &usize| of("visible_keys", *row) != 0.0;
+        let sees_a_key = |row: &usize| of(Stats::VISIBLE_KEYS, *row) != 0.0;
         // Queries that stand in the left padding, and see no key, take no position.
         let with_a_position = |batch| {
             let mut all: Vec<_> = (0..problem.queries).map(|at| row_at(batch, head, at)).collect();
@@ -33,7 +32,7 @@ pub fn summarise(request: &Request<'_>, rows: &Rows<'_>, results: &mut Results) 
             all
         };
         let sequences: Vec<_> = (0..problem.batch()).map(with_a_position).collect();
-        let width = |row| of("entropy", row).exp();
+        let width = |row| of(Stats::ENTROPY, row).exp();
         for position in 0..problem.queries {
             let at_position = sequences.iter().filter_map(|rows| rows.get(position).copied());
             widths.push(mean(at_position.filter(sees_a_key).map(width).collect()));
@@ -44,26 +43,26 @@ pub fn summarise(request: &Request<'_>, rows: &Rows<'_>, results: &mut Results) 
 
         let of_sequence = |batch| row_at(batch, head, 0)..row_at(batch, head, problem.queries);
         let real: Vec<_> = (0..problem.batch()).flat_map(of_sequence).filter(sees_a_key).collect();
-        let all = |name| real.iter().map(|&row| of(name, row)).collect::<Vec<_>>();
+        let all = |statistic| real.iter().map(|&row| of(statistic, row)).collect::<Vec<_>>();
         let sink = f64::from(rows.sink_of(head) > f64::NEG_INFINITY);
-        let with_a_choice = real.iter().filter(|&&row| of("visible_keys", row) >= 2.0);
-        let shares =
-            with_a_choice.map(|&row| of("entropy", row) / (of("visible_keys", row) + sink).ln());
+        let with_a_choice = real.iter().filter(|&&row| of(Stats::VISIBLE_KEYS, row) >= 2.0);
+        let shares = with_a_choice
+            .map(|&row| of(Stats::ENTROPY, row) / (of(Stats::VISIBLE_KEYS, row) + sink).ln());
         let mut summary: [f64; HeadSummary::FIELDS] = [
             real.len() as f64,
-            mean(all("entropy")),
-            all("entropy").into_iter().reduce(f64::min).unwrap_or(0.0),
+            mean(all(Stats::ENTROPY)),
+            all(Stats::ENTROPY).into_iter().reduce(f64::min).unwrap_or(0.0),
             mean(shares.map(|share| share.max(HeadSummary::LEAST_SHARE.into())).collect()),
             mean(real.iter().map(|&row| width(row)).collect()),
-            all("max_logit").into_iter().reduce(f64::max).unwrap_or(0.0),
-            mean(all("sink_mass")),
-            mean(all("prefix_mass")),
+            all(Stats::MAX_LOGIT).into_iter().reduce(f64::max).unwrap_or(0.0),
+            mean(all(Stats::SINK_MASS)),
+            mean(all(Stats::PREFIX_MASS)),
         ];
         if summary[1].is_nan() {
             summary[1..].fill(f64::NAN);
         }
         summaries.extend(summary);
     }
-    results.fill("head_summary", summaries);
-    results.fill("width_by_position", widths);
+    results.fill(Stats::HEAD_SUMMARY, summaries);
+    results.fill(Stats::WIDTH_BY_POSITION, widths);
 }

@@ -1,6 +1,6 @@
 //! Which keys one query sees, straight from the rules.
 
-use crate::{DType, Mask};
+use crate::spec::{DType, Mask};
 use std::ops::Range;
 
 /// Each list has an element for every key, or one for them all.

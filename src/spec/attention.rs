@@ -1,7 +1,7 @@
 //! The options of a call.
 
 use super::{Mask, Stats};
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// The largest length or query offset: positions must fit a shader's `i32`.
 pub(crate) const MAX_POSITION: u64 = (1 << 30) - 1;

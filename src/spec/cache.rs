@@ -3,7 +3,7 @@
 use super::attention::MAX_POSITION;
 use super::problem::MAX_FEATURES;
 use super::{Attention, DType, Inputs, Layout, Mask, Problem, Rope};
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 use std::f64::consts::TAU;
 
 /// The shape and the policy of a [`Stream`](crate::Stream) or a [`KvCache`](crate::KvCache).

@@ -2,7 +2,7 @@
 
 use super::problem::{require_broadcast, require_float};
 use super::{DType, Inputs, Layout, Operation, Problem, record};
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// The tensors that ask for gradients.
 const INCOMING: [&str; 4] = ["d_out", "d_weights", "d_entropy", "d_lse"];

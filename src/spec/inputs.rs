@@ -1,6 +1,6 @@
 //! The tensors of a call.
 
-use crate::Result;
+use crate::error::Result;
 
 macro_rules! inputs {
     (

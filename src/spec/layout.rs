@@ -1,7 +1,7 @@
 //! A tensor's type, shape and strides, apart from its data.
 
 use super::DType;
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 use std::fmt;
 use std::ops::Range;
 

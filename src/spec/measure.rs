@@ -1,7 +1,7 @@
 //! What can be asked of a call's weights without storing them all.
 
 use super::{Attention, Inputs, Operation, Problem, Request, Stats, Tensor};
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 use ndarray::{ArrayD, Axis};
 use std::ops::Range;
 
@@ -171,15 +171,15 @@ impl<'a> Request<'a> {
 }
 
 impl Temperatures {
-    pub(crate) fn new(request: &Request<'_>, target: f32, solved: &ArrayD<f32>) -> Self {
+    pub(crate) fn new(target: f32, solved: &ArrayD<f32>, sees_a_key: &ArrayD<bool>) -> Self {
         let [temperature, entropy, passes] = [0, 1, 2].map(|column| {
             solved.index_axis(Axis(solved.ndim() - 1), column).as_standard_layout().into_owned()
         });
         let is_reached = |entropy: f32| (entropy - target).abs() <= ENTROPY_TOLERANCE;
         let unreached = entropy
             .iter()
-            .zip(request.padding().sees_a_key)
-            .filter(|&(&entropy, sees_a_key)| sees_a_key && !is_reached(entropy))
+            .zip(sees_a_key)
+            .filter(|&(&entropy, &sees_a_key)| sees_a_key && !is_reached(entropy))
             .count();
         let passes = passes.fold(0, |most, &passes| most.max(passes as usize));
         Self { temperature, entropy, unreached, passes }

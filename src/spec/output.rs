@@ -1,7 +1,7 @@
 //! The results of a call, on the host.
 
 use super::{Element, Float, HeadSummary, Tensor};
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 use ndarray::{ArrayD, ArrayViewD, ArrayViewMutD};
 
 /// The results of a call, and what computed them.

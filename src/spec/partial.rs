@@ -1,7 +1,7 @@
 //! Results over part of the keys, and the checks on joining them.
 
 use super::{Problem, Request, record};
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 use std::ops::Range;
 
 /// Attention over some of the keys, from [`Attention::partial`](crate::Attention::partial).

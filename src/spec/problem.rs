@@ -2,7 +2,7 @@
 
 use super::attention::MAX_POSITION;
 use super::{Attention, Backward, DType, Inputs, Layout, Stats};
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 use std::ops::Range;
 
 pub(super) const MAX_FEATURES: usize = 512;

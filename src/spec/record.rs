@@ -17,7 +17,7 @@ pub const ARGMAX: usize = 3;
 pub const TEMPERATURE: usize = 4;
 /// How many keys are visible.
 pub const COUNT: usize = 5;
-const FIRST_WEIGHTED_SUM: usize = 6;
+pub const FIRST_WEIGHTED_SUM: usize = 6;
 
 /// How many weighted sums are declared.
 pub const WEIGHTED_SUMS: usize = Stats::all().weighted_sums().bits().count_ones() as usize;

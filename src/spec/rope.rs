@@ -1,6 +1,6 @@
 //! Rotary position embedding, as plain data.
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// How a cache rotates queries and keys by their slots.
 ///

@@ -168,6 +168,11 @@ impl Stats {
         self.declarations().map(|declared| (declared.statistic, declared.name))
     }
 
+    /// The name of one statistic.
+    pub(crate) fn name(self) -> &'static str {
+        self.declaration().name
+    }
+
     /// The type of one statistic.
     pub(crate) fn dtype(self) -> DType {
         self.declaration().dtype

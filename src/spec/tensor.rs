@@ -1,7 +1,7 @@
 //! A host tensor whose element type is known only at run time.
 
 use super::{DType, Element, Layout};
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 use half::{bf16, f16};
 use ndarray::{
     Array, Array1, ArrayBase, ArrayD, ArrayView, ArrayViewD, CowArray, CowRepr, Dimension, IxDyn,

@@ -2,7 +2,7 @@
 
 use super::attention::{POSITIVE, is_positive};
 use super::{Attention, Inputs, Problem, Tensor};
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 use ndarray::{ArrayViewD, Dimension};
 use std::fmt::Display;
 

@@ -5,9 +5,9 @@ mod verdict;
 
 pub use verdict::{Check, Validation};
 
+use crate::error::{Error, Result};
 use crate::reference::{self, Precision, Results};
-use crate::spec::Request;
-use crate::{Attention, Error, Inputs, Result, Stats, Tensor};
+use crate::spec::{Attention, Inputs, Request, Stats, Tensor};
 use ndarray::{ArrayD, ArrayViewD};
 use tolerance::Tolerance;
 

@@ -1,8 +1,8 @@
 //! The accuracy table, and how far each row may be from it for want of precision.
 
+use crate::error::Result;
 use crate::reference::{self, Precision, Results};
-use crate::spec::{Problem, Request};
-use crate::{DType, Result};
+use crate::spec::{DType, Problem, Request};
 use ndarray::ArrayD;
 
 const VALUES: f64 = 1e-5;

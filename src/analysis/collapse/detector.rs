@@ -2,7 +2,7 @@
 
 use super::level::{Level, Peak};
 use super::{AlertKind, CollapseRule};
-use crate::HeadSummary;
+use crate::spec::HeadSummary;
 
 /// What is left of the level after a sudden fall of one step, unless the rule has its own `fall`.
 /// The fastest healthy learning that was measured left 0.3.

@@ -1,6 +1,6 @@
 //! One head's past in bounded memory.
 
-use crate::HeadSummary;
+use crate::spec::HeadSummary;
 
 /// The extremes of a run of one head's summaries.
 ///

@@ -1,6 +1,6 @@
 //! How sharp a head is, in numbers that a shift of its logits does not move.
 
-use crate::HeadSummary;
+use crate::spec::HeadSummary;
 
 /// `Level::width_excess` over the entropy, where logits lie so far apart that only a row with a
 /// chance tie has any entropy.

@@ -12,7 +12,8 @@ pub use alert::{Alert, AlertKind};
 pub use history::Span;
 pub use rule::CollapseRule;
 
-use crate::{Error, HeadSummary, Result};
+use crate::error::{Error, Result};
+use crate::spec::HeadSummary;
 use detector::Detector;
 use history::History;
 use std::collections::BTreeMap;

@@ -1,7 +1,7 @@
 //! The monitor's thresholds.
 
 use crate::analysis::check_fraction;
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// The thresholds of a [`CollapseMonitor`](super::CollapseMonitor), which checks them.
 ///

@@ -4,8 +4,11 @@
 //! and the rest of the backend is ordinary code that is compiled once.
 
 mod functions;
+mod level;
 mod products;
 mod rows;
+
+pub use level::SimdLevel;
 
 use fearless_simd::Simd;
 
@@ -36,12 +39,12 @@ pub struct Product<'a> {
     pub rows: usize,
     pub depth: usize,
     pub columns: usize,
-    pub joining: Joining<'a>,
+    pub accumulation: Accumulation<'a>,
 }
 
 /// What becomes of a product's destination.
 #[derive(Clone, Copy)]
-pub enum Joining<'a> {
+pub enum Accumulation<'a> {
     /// It is replaced by the product times this.
     Scaled(f32),
     Added,
@@ -50,14 +53,14 @@ pub enum Joining<'a> {
 }
 
 /// What turns a row's scores into logits, before the temperature.
-pub struct Shaping<'a> {
+pub struct LogitOptions<'a> {
     /// The scale of given scores. Dot products come scaled, and hide nothing however low.
     pub given_scale: Option<f32>,
     pub softcap: Option<f32>,
     /// With -inf for a hidden key.
     pub bias: Option<&'a [f32]>,
     /// A bias at or below this hides its key.
-    pub floor: f32,
+    pub bias_cutoff: f32,
     /// So does a given score at or below this.
     pub lowest_score: f32,
     /// The slope, and the query's position less the first key's.
@@ -93,7 +96,7 @@ pub trait Arithmetic: Send + Sync {
     fn transpose(&self, from: Matrix<'_>, rows: usize, to: &mut [f32], stride: usize);
 
     /// With a softcap, `slopes` gets its derivative.
-    fn shape(&self, shaping: &Shaping<'_>, scores: &mut [f32], slopes: &mut [f32]);
+    fn to_logits(&self, options: &LogitOptions<'_>, scores: &mut [f32], slopes: &mut [f32]);
 
     /// It may pass over a NaN.
     fn largest(&self, logits: &[f32]) -> f32;
@@ -113,7 +116,7 @@ pub trait Arithmetic: Send + Sync {
     ) -> f32;
 
     /// The sums of `p` and of `p * ln p`. The second is NaN if any is negative.
-    fn surprise(&self, weights: &[f32]) -> [f64; 2];
+    fn entropy_sums(&self, weights: &[f32]) -> [f64; 2];
 }
 
 /// A level, and whether it has 32 vector registers rather than 16.
@@ -143,8 +146,8 @@ impl<S: Simd, const MANY_REGISTERS: bool> Arithmetic for Vectors<S, MANY_REGISTE
         vectorized!(self.0, products::transpose(self.0, from, rows, to, stride));
     }
 
-    fn shape(&self, shaping: &Shaping<'_>, scores: &mut [f32], slopes: &mut [f32]) {
-        vectorized!(self.0, rows::shape(self.0, shaping, scores, slopes));
+    fn to_logits(&self, options: &LogitOptions<'_>, scores: &mut [f32], slopes: &mut [f32]) {
+        vectorized!(self.0, rows::to_logits(self.0, options, scores, slopes));
     }
 
     fn largest(&self, logits: &[f32]) -> f32 {
@@ -165,7 +168,7 @@ impl<S: Simd, const MANY_REGISTERS: bool> Arithmetic for Vectors<S, MANY_REGISTE
         vectorized!(self.0, rows::differentiate(self.0, how, logits, gradients, slopes))
     }
 
-    fn surprise(&self, weights: &[f32]) -> [f64; 2] {
-        vectorized!(self.0, rows::surprise(self.0, weights))
+    fn entropy_sums(&self, weights: &[f32]) -> [f64; 2] {
+        vectorized!(self.0, rows::entropy_sums(self.0, weights))
     }
 }

@@ -1,6 +1,6 @@
 //! Matrix products in register tiles, and the transposition that feeds them.
 
-use super::{Joining, LANES, Matrix, Product, padded, vectorized};
+use super::{Accumulation, LANES, Matrix, Product, padded, vectorized};
 use fearless_simd::prelude::*;
 
 /// A loop to a constant of at most 16, written out. Compilers keep an array in registers only if
@@ -75,7 +75,7 @@ fn block<S: Simd, const ROWS: usize, const VECTORS: usize>(
         unrolled!(for r in 0..ROWS, { sums[r] = multiply_add::<S, VECTORS>(simd, a[r][step], b_row, sums[r]) });
     }
     unrolled!(for r in 0..ROWS, {
-        join::<S, VECTORS>(simd, product.joining, row + r, sums[r], &mut to[r * stride..][..VECTORS * lanes]);
+        join::<S, VECTORS>(simd, product.accumulation, row + r, sums[r], &mut to[r * stride..][..VECTORS * lanes]);
     });
     ROWS
 }
@@ -103,16 +103,19 @@ fn multiply_add<S: Simd, const VECTORS: usize>(
 #[inline(always)]
 fn join<S: Simd, const VECTORS: usize>(
     simd: S,
-    joining: Joining<'_>,
+    accumulation: Accumulation<'_>,
     row: usize,
     mut sums: [S::f32s; VECTORS],
     to: &mut [f32],
 ) {
-    match joining {
-        Joining::Scaled(scale) => unrolled!(for v in 0..VECTORS, { sums[v] *= scale }),
-        Joining::Added | Joining::AddedAfter(_) => {
-            let factor =
-                if let Joining::AddedAfter(factors) = joining { factors[row] } else { 1.0 };
+    match accumulation {
+        Accumulation::Scaled(scale) => unrolled!(for v in 0..VECTORS, { sums[v] *= scale }),
+        Accumulation::Added | Accumulation::AddedAfter(_) => {
+            let factor = if let Accumulation::AddedAfter(factors) = accumulation {
+                factors[row]
+            } else {
+                1.0
+            };
             sums = multiply_add::<S, VECTORS>(simd, factor, load::<S, VECTORS>(simd, to), sums);
         }
     }

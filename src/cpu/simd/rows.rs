@@ -1,7 +1,7 @@
 //! What [`Arithmetic`](super::Arithmetic) does to one row.
 
 use super::functions::{bounded, exp2, ln, tanh};
-use super::{Differentiation, Shaping, Weighing};
+use super::{Differentiation, LogitOptions, Weighing};
 use fearless_simd::prelude::*;
 
 const HIDDEN: f32 = f32::NEG_INFINITY;
@@ -12,30 +12,35 @@ fn load<S: Simd>(simd: S, values: &[f32], vector: usize) -> S::f32s {
 }
 
 #[inline(always)]
-pub fn shape<S: Simd>(simd: S, shaping: &Shaping<'_>, scores: &mut [f32], slopes: &mut [f32]) {
+pub fn to_logits<S: Simd>(
+    simd: S,
+    options: &LogitOptions<'_>,
+    scores: &mut [f32],
+    slopes: &mut [f32],
+) {
     let (lanes, hidden) = (S::f32s::LEN, S::f32s::splat(simd, HIDDEN));
     let in_vector = S::i32s::from_fn(simd, |lane| lane as i32);
     for (vector, place) in scores.chunks_exact_mut(lanes).enumerate() {
         let score = S::f32s::from_slice(simd, place);
-        let mut z = score * shaping.given_scale.unwrap_or(1.0);
-        if let Some(cap) = shaping.softcap {
+        let mut z = score * options.given_scale.unwrap_or(1.0);
+        if let Some(cap) = options.softcap {
             let squeezed = tanh(simd, z / cap);
             z = squeezed * cap;
             (-squeezed).mul_add(squeezed, 1.0).store_slice(&mut slopes[vector * lanes..][..lanes]);
         }
-        let bias = match shaping.bias {
+        let bias = match options.bias {
             Some(bias) => load(simd, bias, vector),
             None => S::f32s::splat(simd, 0.0),
         };
         z += bias;
-        if let Some((slope, position)) = shaping.alibi {
+        if let Some((slope, position)) = options.alibi {
             // Rounded once, so that a logit does not depend on where its strip starts.
             let distance = in_vector + (vector * lanes) as i32 - position;
             z -= distance.to_float::<S::f32s>().abs() * slope;
         }
-        z = bias.simd_le(shaping.floor).select(hidden, z);
-        if shaping.given_scale.is_some() {
-            z = score.simd_le(shaping.lowest_score).select(hidden, z);
+        z = bias.simd_le(options.bias_cutoff).select(hidden, z);
+        if options.given_scale.is_some() {
+            z = score.simd_le(options.lowest_score).select(hidden, z);
         }
         z.store_slice(place);
     }
@@ -104,7 +109,7 @@ pub fn differentiate<S: Simd>(
 }
 
 #[inline(always)]
-pub fn surprise<S: Simd>(simd: S, weights: &[f32]) -> [f64; 2] {
+pub fn entropy_sums<S: Simd>(simd: S, weights: &[f32]) -> [f64; 2] {
     let mut totals = [0.0; 2];
     // A row's sum is judged to within a few roundings, so f32 takes only short runs of it.
     for run in weights.chunks(4 * S::f32s::LEN) {

@@ -377,7 +377,7 @@ impl Streaming for KvCache {
 #[test]
 fn an_argmax_past_i32_is_never_another_index() {
     let gpu = Gpu::new().unwrap();
-    crate::stream::tests::check_late_argmax(
+    crate::backend::tests::check_late_argmax(
         |config| KvCache::new(&gpu, config).unwrap(),
         // The count of evicted tokens is the second and third word.
         |cache, tokens| gpu.queue().write_buffer(cache.counters.buffer(), 4, &tokens.to_le_bytes()),

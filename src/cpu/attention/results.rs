@@ -1,0 +1,64 @@
+//! The results that come from a tile of rows: `out`, the per-row statistics and the weights.
+
+use super::forward::{TileState, each_weight};
+use super::row_state::FinishedRow;
+use crate::cpu::memory::{Part, Table};
+use crate::cpu::simd::SimdLevel;
+use crate::cpu::tiling::{Parts, Tile};
+use crate::error::Result;
+use crate::spec::{Layout, Output, Problem, Stats};
+
+/// A table for `out`, if there is one, and for each of `stats`.
+pub fn tables(problem: &Problem, with_out: bool, stats: Stats) -> Result<Vec<Table>> {
+    let out = ("out", Layout::new(problem.dtype, &problem.result_shape(problem.value_dim)));
+    let stats = stats
+        .named()
+        .map(|(stat, name)| (name, Layout::new(stat.dtype(), &problem.shape_of(stat))));
+    let all = (with_out && problem.value_dim > 0).then_some(out).into_iter().chain(stats);
+    all.map(|(name, layout)| Table::zeros(name, layout)).collect()
+}
+
+pub fn output(level: SimdLevel, tables: Vec<Table>) -> Output {
+    Output {
+        tensors: tables.into_iter().map(Table::into_tensor).collect(),
+        backend: "cpu",
+        kernel: level.to_string(),
+        passed_over: Vec::new(),
+        left_padding: None,
+    }
+}
+
+pub fn write_rows(tile_state: &TileState, finished: &[FinishedRow], parts: &mut Parts<'_>) {
+    if let Some(out) = parts.get("out") {
+        let mut values = vec![0.0; out.columns()];
+        for (row, finished_row) in
+            finished.iter().enumerate().filter(|(_, finished_row)| !finished_row.state.is_empty())
+        {
+            let factor = finished_row.factor as f32;
+            values
+                .iter_mut()
+                .zip(tile_state.values.row(row))
+                .for_each(|(to, sum)| *to = sum * factor);
+            out.write(row, &values);
+        }
+    }
+    for (stat, name) in Stats::all().per_row().named() {
+        let Some(part) = parts.get(name) else { continue };
+        for (row, finished_row) in finished.iter().enumerate() {
+            part.row_mut(row)[0] = finished_row.statistic(stat);
+        }
+    }
+}
+
+pub fn write_weights(tile: &Tile<'_>, finished: &[FinishedRow], part: &mut Part<'_>) {
+    for chunk in tile.chunks() {
+        each_weight(tile, finished, &chunk, |row, first, weights| {
+            part.row_mut(row)[first..][..weights.len()].copy_from_slice(weights);
+        });
+    }
+    for (row, _) in
+        finished.iter().enumerate().filter(|(_, finished_row)| finished_row.state.is_poisoned())
+    {
+        part.row_mut(row).fill(f32::NAN);
+    }
+}

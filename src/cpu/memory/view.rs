@@ -1,0 +1,148 @@
+//! Reads rows of a tensor of any type and strides as f32.
+
+use super::buffer::Buffer;
+use crate::cpu::simd::padded;
+use crate::spec::{Element, Tensor, each_array};
+use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
+use ndarray::{ArrayBase, ArrayView2, ArrayView3, ArrayViewD, Axis, Ix3, ViewRepr, s};
+use std::ops::Range;
+
+/// An `ArrayView3` whose lifetime can shrink.
+type Borrowed<'a, T> = ArrayBase<ViewRepr<&'a T>, Ix3, T>;
+
+/// One sequence's part of a tensor: heads, rows and columns.
+#[derive(Clone, Copy)]
+pub enum View<'a> {
+    F32(Borrowed<'a, f32>),
+    F16(Borrowed<'a, f16>),
+    BF16(Borrowed<'a, bf16>),
+    Bool(Borrowed<'a, bool>),
+    I32(Borrowed<'a, i32>),
+}
+
+macro_rules! each_view {
+    ($view:expr, $name:ident => $body:expr) => {
+        match $view {
+            View::F32($name) => $body,
+            View::F16($name) => $body,
+            View::BF16($name) => $body,
+            View::Bool($name) => $body,
+            View::I32($name) => $body,
+        }
+    };
+}
+
+pub trait Stored: Element {
+    fn wrap(view: ArrayView3<'_, Self>) -> View<'_>;
+
+    fn widen(self) -> f32;
+
+    fn widen_all(from: &[Self], to: &mut [f32]) {
+        to.iter_mut().zip(from).for_each(|(to, x)| *to = x.widen());
+    }
+}
+
+macro_rules! stored {
+    ($($type:ty => $variant:ident, $widen:expr $(, $widen_all:expr)?;)*) => {$(
+        impl Stored for $type {
+            fn wrap(view: ArrayView3<'_, Self>) -> View<'_> {
+                View::$variant(view)
+            }
+
+            fn widen(self) -> f32 {
+                $widen(self)
+            }
+
+            $(fn widen_all(from: &[Self], to: &mut [f32]) {
+                $widen_all(from, to);
+            })?
+        }
+    )*};
+}
+
+stored! {
+    f32 => F32, std::convert::identity;
+    f16 => F16, f16::to_f32, <[f16]>::convert_to_f32_slice;
+    bf16 => BF16, |x: bf16| f32::from_bits(u32::from(x.to_bits()) << 16);
+    bool => Bool, f32::from;
+    i32 => I32, |x| x as f32;
+}
+
+impl<'a> View<'a> {
+    /// One sequence of a tensor that broadcasts to `batch_shape` and three more axes. Axes of length
+    /// 1 stay so, since on a 32-bit target ndarray could not count the broadcast elements.
+    pub fn new(tensor: &'a Tensor<'_>, batch_shape: &[usize], batch: usize) -> Self {
+        fn select<'v, T: Stored>(
+            mut view: ArrayViewD<'v, T>,
+            batch_shape: &[usize],
+            mut batch: usize,
+        ) -> View<'v> {
+            while view.ndim() < batch_shape.len() + 3 {
+                view.insert_axis_inplace(Axis(0));
+            }
+            for (axis, len) in batch_shape.iter().enumerate().rev() {
+                let index = broadcast(batch % len, view.shape()[axis]);
+                (view, batch) = (view.index_axis_move(Axis(axis), index), batch / len);
+            }
+            <T as Stored>::wrap(view.into_dimensionality().expect("three axes are left"))
+        }
+        each_array!(&tensor.0, array => select(array.view(), batch_shape, batch))
+    }
+
+    fn shape(&self) -> [usize; 3] {
+        each_view!(self, view => view.dim().into())
+    }
+
+    /// Fills `to` with a row's elements from column `first` on.
+    pub fn read(&self, head: usize, row: usize, first: usize, to: &mut [f32]) {
+        let [heads, rows, columns] = self.shape();
+        if columns == 1 {
+            return to.fill(self.at(head, row, 0));
+        }
+        let row = broadcast(row, rows);
+        self.read_rows(broadcast(head, heads), row..row + 1, first..first + to.len(), to, to.len());
+    }
+
+    pub fn at(&self, head: usize, row: usize, column: usize) -> f32 {
+        let [heads, rows, columns] = self.shape();
+        let at = [broadcast(head, heads), broadcast(row, rows), broadcast(column, columns)];
+        each_view!(self, view => view[at].widen())
+    }
+
+    /// Rows of `columns` elements, padded with zeros. Copying pays even where they already have that
+    /// form, since it reads memory in order, which the products do not.
+    pub fn rows(&self, head: usize, rows: Range<usize>, columns: usize) -> Buffer {
+        let mut buffer = Buffer::new(rows.len(), padded(columns));
+        self.read_rows(head, rows, 0..columns, &mut buffer, padded(columns));
+        buffer
+    }
+
+    fn read_rows(
+        &self,
+        head: usize,
+        rows: Range<usize>,
+        columns: Range<usize>,
+        to: &mut [f32],
+        stride: usize,
+    ) {
+        fn widen<T: Stored>(from: ArrayView2<'_, T>, to: &mut [f32], stride: usize) {
+            if let Some(all) = from.to_slice().filter(|_| from.ncols() == stride) {
+                return T::widen_all(all, &mut to[..all.len()]);
+            }
+            for (from, to) in from.rows().into_iter().zip(to.chunks_mut(stride)) {
+                let (to, padding) = to.split_at_mut(from.len());
+                padding.fill(0.0);
+                match from.to_slice() {
+                    Some(from) => T::widen_all(from, to),
+                    None => to.iter_mut().zip(from).for_each(|(to, x)| *to = x.widen()),
+                }
+            }
+        }
+        each_view!(self, view => widen(view.slice(s![head, rows, columns]), to, stride));
+    }
+}
+
+fn broadcast(index: usize, len: usize) -> usize {
+    if len == 1 { 0 } else { index }
+}
