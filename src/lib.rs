@@ -41,6 +41,8 @@ pub mod analysis;
 mod backend;
 #[cfg(feature = "bench")]
 pub mod bench;
+#[cfg(not(target_family = "wasm"))]
+mod blocking;
 mod cache;
 mod calls;
 mod centring;
@@ -60,9 +62,9 @@ pub mod suite;
 mod validate;
 
 pub use backend::Backend;
-pub use cache::Stream;
 #[cfg(not(target_family = "wasm"))]
-pub use calls::blocking::{attention, finish, merge, row_entropy};
+pub use blocking::{attention, finish, merge, row_entropy};
+pub use cache::Stream;
 pub use calls::{finish_async, merge_async};
 pub use cpu::{Cpu, Padding, SimdLevel};
 pub use error::{Error, Result};

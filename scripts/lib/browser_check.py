@@ -21,7 +21,7 @@ from queue import Empty, Queue
 
 ROOT = Path(__file__).resolve().parents[2]
 # Cooperative matrices are wgpu's own extension, and only they need `ranges`.
-NEVER_IN_A_BROWSER = {"matrix", "matrix_backward", "matrix_columns", "ranges"}
+NEVER_IN_A_BROWSER = {"matrix", "matrix_backward", "matrix_key_stats", "bf16_ranges"}
 SILENCE_SECONDS = 300
 
 posts: Queue[tuple[str, str]] = Queue()
@@ -78,7 +78,7 @@ def follow(shaders: Path) -> str:
 
 
 def forgotten(compiled: list[str]) -> str:
-    kernels = {file.stem for file in ROOT.glob("shaders/*.wgsl")}
+    kernels = {file.stem for file in ROOT.glob("shaders/*/*.wgsl") if file.parent.name != "common"}
     missing = ", ".join(sorted(kernels - NEVER_IN_A_BROWSER - set(compiled)))
     return missing and f"no case in the tests' `default_limits` compiles: {missing}"
 

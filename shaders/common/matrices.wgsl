@@ -1,17 +1,20 @@
 // What the kernels on cooperative matrices share: staging, both products, and the sums.
 //
-// A workgroup holds TILE_ROWS items of one side, queries or (BY_KEY) keys, and walks the other side
-// TILE_KEYS at a time. A query has two vectors, `q` and `d_out`, and a key has `k` and `v`. Each
-// subgroup takes a strip of SIZE held items, whose sums stay in matrices for the whole walk. For each
-// tile:
+// A workgroup takes TILE_ROWS outer items, which are queries or (KEYS_ARE_OUTER) keys, and loops over
+// the others, the inner items, TILE_KEYS at a time. Each item has a qk vector, which is `q` or `k`,
+// and a value vector, which is `d_out` or `v`. Each subgroup takes a strip of MATRIX_SIZE outer
+// items, whose sums stay in matrices for the whole loop. For each tile:
 //
-// 1. `stage_fetched` puts the walked items in workgroup memory, and `fetch` starts the next loads.
+// 1. `stage_fetched` puts the inner items in workgroup memory, and `fetch` starts the next loads.
 // 2. `multiply_tile` stores the products of each query with each key.
 // 3. PAIR_LANES threads share a query. They read its products, and write what multiplies each pair.
-// 4. `add_tile` adds the walked vectors, times those multipliers, to the sums.
+// 4. `add_tile` adds the inner vectors, times those multipliers, to the sums.
 //
 // Queries are always on the left and features always in one order, so every pass gets the very same
 // scores. No subgroup operation is used: one driver is reported to crash on a module that has both.
+
+#use logits
+#use bf16_scaling
 
 #if HALVES
 alias Element = f16;
@@ -20,7 +23,7 @@ alias Element = f32;
 #end
 alias Operand = vec4<Element>;
 
-#if SIZE_16
+#if IS_16_BY_16
 alias Left = coop_mat16x16<Element, A>;
 alias Right = coop_mat16x16<Element, B>;
 alias Sum = coop_mat16x16<f32, C>;
@@ -30,13 +33,13 @@ alias Right = coop_mat8x8<Element, B>;
 alias Sum = coop_mat8x8<f32, C>;
 #end
 
-// Places and strides count in quads of four elements. The launcher lays out `operands`: the walked
-// first vectors, then the second, and at SUMMED_AT those to be summed, transposed. The multipliers
-// replace the first two.
-const BLOCK_QUADS = SIZE / 4u;
+// Places and strides count in quads of four elements. The launcher lays out `operands`: the inner
+// qk vectors, then the value vectors, and at SUMMED_AT those to be summed, transposed. The
+// multipliers replace the first two.
+const BLOCK_QUADS = MATRIX_SIZE / 4u;
 const TILE_QUADS = TILE_KEYS / 4u;
 const PRODUCT_STRIDE = PAIR_QUADS + 1u;
-const SECOND_PRODUCTS_AT = PAIR_ROWS * PRODUCT_STRIDE;
+const VALUE_PRODUCTS_AT = PAIR_ROWS * PRODUCT_STRIDE;
 
 // Matrices must lie at multiples of 16 bytes, and a driver aligns a variable only to its elements. So
 // this is the only workgroup variable, it opens with a vector, and its arrays are multiples of 16
@@ -87,7 +90,7 @@ fn set_operand(at: u32, value: Operand) { memory.operands[at] = value; }
 fn set_product(at: u32, value: vec4f) { memory.products[at] = value; }
 #end
 
-// The first held item of this subgroup's strip.
+// The first outer item of this subgroup's strip.
 var<private> strip: u32;
 // A low tile has SPARE_SUBGROUPS, which only stage and weigh. naga refuses matrices under such an
 // `if`, so loops of one turn stand in for it.
@@ -100,14 +103,14 @@ var<private> exponents: vec3i = vec3i(0);
 var<private> lacks_subgroups: bool;
 
 fn check_subgroups(count: u32, size: u32) {
-    lacks_subgroups = count * size != THREADS || count * SIZE < TILE_ROWS;
+    lacks_subgroups = count * size != THREADS || count * MATRIX_SIZE < TILE_ROWS;
 }
 
-fn open_strip(subgroup: u32, s: Segment, batch: u32, kv_head: u32, thread: u32) {
+fn open_strip(subgroup: u32, s: Params, batch: u32, kv_head: u32, thread: u32) {
     if thread == 0u { atomicStore(&memory.signals.last_visible_turn, NONE); }
-    has_strip = !SPARE_SUBGROUPS || subgroup * SIZE < TILE_ROWS;
+    has_strip = !SPARE_SUBGROUPS || subgroup * MATRIX_SIZE < TILE_ROWS;
     // The launcher allows for the widest subgroups. Of narrower ones, several repeat each strip.
-    strip = subgroup * SIZE % TILE_ROWS;
+    strip = subgroup * MATRIX_SIZE % TILE_ROWS;
     if SCALED { exponents = scaling_of(s, batch, kv_head).exponents; }
 }
 
@@ -136,7 +139,7 @@ fn k_operand(loaded: k_Loaded) -> Operand {
 #end
 }
 
-#if SECOND_QUADS
+#if VALUE_QUADS
 fn v_operand(loaded: v_Loaded) -> Operand {
 #if v_NATIVE
     return loaded;
@@ -146,59 +149,59 @@ fn v_operand(loaded: v_Loaded) -> Operand {
 }
 #end
 
-#if BY_KEY
-alias Held = Right;
-alias FirstLoaded = q_Loaded;
-fn held_first(start: u32, quad: u32, part: u32) -> Operand { return k_operand(k_load(start, quad)); }
-fn load_first(start: u32, quad: u32) -> FirstLoaded { return q_load(start, quad); }
-fn widen_first(loaded: FirstLoaded) -> vec4f { return q_widen(loaded); }
-fn first_operand(loaded: FirstLoaded) -> Operand { return q_operand(loaded); }
-#if SECOND_QUADS
-alias SecondLoaded = stats_Loaded;
-fn held_second(start: u32, quad: u32) -> Operand { return v_operand(v_load(start, quad)); }
-fn load_second(start: u32, quad: u32) -> SecondLoaded { return stats_load(start, quad); }
-fn second_operand(loaded: SecondLoaded) -> Operand { return Operand(stats_widen(loaded)); }
+#if KEYS_ARE_OUTER
+alias Outer = Right;
+alias QkLoaded = q_Loaded;
+fn outer_qk(start: u32, quad: u32, part: u32) -> Operand { return k_operand(k_load(start, quad)); }
+fn load_qk(start: u32, quad: u32) -> QkLoaded { return q_load(start, quad); }
+fn widen_qk(loaded: QkLoaded) -> vec4f { return q_widen(loaded); }
+fn qk_operand(loaded: QkLoaded) -> Operand { return q_operand(loaded); }
+#if VALUE_QUADS
+alias ValueLoaded = row_gradients_Loaded;
+fn outer_value(start: u32, quad: u32) -> Operand { return v_operand(v_load(start, quad)); }
+fn load_value(start: u32, quad: u32) -> ValueLoaded { return row_gradients_load(start, quad); }
+fn value_operand(loaded: ValueLoaded) -> Operand { return Operand(row_gradients_widen(loaded)); }
 #end
 
-fn held_block(at: u32, stride: u32) -> Held { return coopLoad<Right>(&memory.operands[QUAD * at], QUAD * stride); }
+fn outer_block(at: u32, stride: u32) -> Outer { return coopLoad<Right>(&memory.operands[QUAD * at], QUAD * stride); }
 
-fn multiply_block(held: Held, at: u32, stride: u32, sum: Sum) -> Sum {
-    return coopMultiplyAdd(coopLoadT<Left>(&memory.operands[QUAD * at], QUAD * stride), held, sum);
+fn multiply_block(outer: Outer, at: u32, stride: u32, sum: Sum) -> Sum {
+    return coopMultiplyAdd(coopLoadT<Left>(&memory.operands[QUAD * at], QUAD * stride), outer, sum);
 }
 
-fn pairs_at(walked: u32, stride: u32) -> u32 { return walked * stride + strip / 4u; }
+fn pairs_at(inner: u32, stride: u32) -> u32 { return inner * stride + strip / 4u; }
 #else
-alias Held = Left;
-alias FirstLoaded = k_Loaded;
+alias Outer = Left;
+alias QkLoaded = k_Loaded;
 #if SPLITS_QUERIES
 // An f32 query is held as two f16 vectors that add up to half of it, which is in range even rotated.
-fn held_first(start: u32, quad: u32, part: u32) -> Operand {
+fn outer_qk(start: u32, quad: u32, part: u32) -> Operand {
     let half = 0.5 * q_quad(start, quad);
     let high = bitcast<vec4f>(bitcast<vec4u>(half) & vec4u(0xffffe000u));
     return Operand(select(high, select(half - high, vec4f(0.0), is_not_finite(half)), part == 1u));
 }
 #else
-fn held_first(start: u32, quad: u32, part: u32) -> Operand { return q_operand(q_load(start, quad)); }
+fn outer_qk(start: u32, quad: u32, part: u32) -> Operand { return q_operand(q_load(start, quad)); }
 #end
-fn load_first(start: u32, quad: u32) -> FirstLoaded { return k_load(start, quad); }
-fn widen_first(loaded: FirstLoaded) -> vec4f { return k_widen(loaded); }
-fn first_operand(loaded: FirstLoaded) -> Operand { return k_operand(loaded); }
-#if SECOND_BLOCKS
-fn held_second(start: u32, quad: u32) -> Operand { return Operand(stats_quad(start, quad)); }
+fn load_qk(start: u32, quad: u32) -> QkLoaded { return k_load(start, quad); }
+fn widen_qk(loaded: QkLoaded) -> vec4f { return k_widen(loaded); }
+fn qk_operand(loaded: QkLoaded) -> Operand { return k_operand(loaded); }
+#if VALUE_BLOCKS
+fn outer_value(start: u32, quad: u32) -> Operand { return Operand(row_gradients_quad(start, quad)); }
 #end
-#if SECOND_QUADS
-alias SecondLoaded = v_Loaded;
-fn load_second(start: u32, quad: u32) -> SecondLoaded { return v_load(start, quad); }
-fn second_operand(loaded: SecondLoaded) -> Operand { return v_operand(loaded); }
+#if VALUE_QUADS
+alias ValueLoaded = v_Loaded;
+fn load_value(start: u32, quad: u32) -> ValueLoaded { return v_load(start, quad); }
+fn value_operand(loaded: ValueLoaded) -> Operand { return v_operand(loaded); }
 #end
 
-fn held_block(at: u32, stride: u32) -> Held { return coopLoadT<Left>(&memory.operands[QUAD * at], QUAD * stride); }
+fn outer_block(at: u32, stride: u32) -> Outer { return coopLoadT<Left>(&memory.operands[QUAD * at], QUAD * stride); }
 
-fn multiply_block(held: Held, at: u32, stride: u32, sum: Sum) -> Sum {
-    return coopMultiplyAdd(held, coopLoad<Right>(&memory.operands[QUAD * at], QUAD * stride), sum);
+fn multiply_block(outer: Outer, at: u32, stride: u32, sum: Sum) -> Sum {
+    return coopMultiplyAdd(outer, coopLoad<Right>(&memory.operands[QUAD * at], QUAD * stride), sum);
 }
 
-fn pairs_at(walked: u32, stride: u32) -> u32 { return strip * stride + walked / 4u; }
+fn pairs_at(inner: u32, stride: u32) -> u32 { return strip * stride + inner / 4u; }
 #end
 
 // Features past a vector's end are 0, up to a whole block.
@@ -206,41 +209,41 @@ fn padded(x: Operand, quad: u32, quads: u32) -> Operand {
     return select(Operand(), x, quads % BLOCK_QUADS == 0u || quad < quads);
 }
 
-const HELD_LANES = THREADS / TILE_ROWS;
+const OUTER_LANES = THREADS / TILE_ROWS;
 
-// Held vectors come in through `operands`, and stay there unless they go on into registers.
+// Outer vectors come in through `operands`, and stay there unless they go on into registers.
 #if IN_REGISTERS
-var<private> first_held: array<Held, HELD_BLOCKS>;
-#if SECOND_BLOCKS
-var<private> second_held: array<Held, SECOND_BLOCKS>;
+var<private> outer_qk_blocks: array<Outer, OUTER_BLOCKS>;
+#if VALUE_BLOCKS
+var<private> outer_value_blocks: array<Outer, VALUE_BLOCKS>;
 #end
 #end
 
-// `starts` are those of the vectors of held item `thread / HELD_LANES`.
-fn hold(starts: vec2u, thread: u32) {
-    let item = thread / HELD_LANES;
-#unroll i FIRST_HELD_PASSES
-    let at = min(thread % HELD_LANES + i * HELD_LANES, HELD_BLOCKS * BLOCK_QUADS - 1u);
-    let quad = at % (FIRST_BLOCKS * BLOCK_QUADS);
-    let operand = held_first(starts.x, min(quad, KEY_QUADS - 1u), at / (FIRST_BLOCKS * BLOCK_QUADS));
-    set_operand(FIRST_HELD_AT + item * HELD_STRIDE + at, padded(operand, quad, KEY_QUADS));
+// `starts` are those of the vectors of outer item `thread / OUTER_LANES`.
+fn load_outer(starts: vec2u, thread: u32) {
+    let item = thread / OUTER_LANES;
+#unroll i QK_OUTER_PASSES
+    let at = min(thread % OUTER_LANES + i * OUTER_LANES, OUTER_BLOCKS * BLOCK_QUADS - 1u);
+    let quad = at % (QK_BLOCKS * BLOCK_QUADS);
+    let operand = outer_qk(starts.x, min(quad, KEY_QUADS - 1u), at / (QK_BLOCKS * BLOCK_QUADS));
+    set_operand(QK_OUTER_AT + item * OUTER_STRIDE + at, padded(operand, quad, KEY_QUADS));
 #end
     workgroupBarrier();
 #if IN_REGISTERS
-#unroll f HELD_BLOCKS
-    first_held[f] = held_block(strip * HELD_STRIDE + f * BLOCK_QUADS, HELD_STRIDE);
+#unroll f OUTER_BLOCKS
+    outer_qk_blocks[f] = outer_block(strip * OUTER_STRIDE + f * BLOCK_QUADS, OUTER_STRIDE);
 #end
     workgroupBarrier();
 #end
-#if SECOND_BLOCKS
-#unroll i SECOND_HELD_PASSES
-    let quad = min(thread % HELD_LANES + i * HELD_LANES, SECOND_BLOCKS * BLOCK_QUADS - 1u);
-    set_operand(SECOND_HELD_AT + item * SECOND_STRIDE + quad, padded(held_second(starts.y, min(quad, SECOND_QUADS - 1u)), quad, SECOND_QUADS));
+#if VALUE_BLOCKS
+#unroll i VALUE_OUTER_PASSES
+    let quad = min(thread % OUTER_LANES + i * OUTER_LANES, VALUE_BLOCKS * BLOCK_QUADS - 1u);
+    set_operand(VALUE_OUTER_AT + item * VALUE_STRIDE + quad, padded(outer_value(starts.y, min(quad, VALUE_QUADS - 1u)), quad, VALUE_QUADS));
 #end
 #if IN_REGISTERS
     workgroupBarrier();
-#unroll f SECOND_BLOCKS
-    second_held[f] = held_block(strip * SECOND_STRIDE + f * BLOCK_QUADS, SECOND_STRIDE);
+#unroll f VALUE_BLOCKS
+    outer_value_blocks[f] = outer_block(strip * VALUE_STRIDE + f * BLOCK_QUADS, VALUE_STRIDE);
 #end
     workgroupBarrier();
 #end
@@ -262,22 +265,22 @@ fn is_staged(quad: u32, turn: u32, quads: u32) -> bool {
     return (turn + 1u) * THREADS / TILE_QUADS <= padded_quads || quad < padded_quads;
 }
 
-var<private> first_fetched: array<array<FirstLoaded, 4>, FIRST_PASSES>;
-#if SECOND_QUADS
-var<private> second_fetched: array<array<SecondLoaded, 4>, SECOND_PASSES>;
+var<private> qk_fetched: array<array<QkLoaded, 4>, QK_PASSES>;
+#if VALUE_QUADS
+var<private> value_fetched: array<array<ValueLoaded, 4>, VALUE_PASSES>;
 #end
 
 // The starts are those of `fetched_items`.
-fn fetch(first_starts: vec4u, second_starts: vec4u, thread: u32) {
-#unroll i FIRST_PASSES
+fn fetch(qk_starts: vec4u, value_starts: vec4u, thread: u32) {
+#unroll i QK_PASSES
 #unroll j 4
-    first_fetched[i][j] = load_first(first_starts[j], min(fetched_quad(thread, i), KEY_QUADS - 1u));
+    qk_fetched[i][j] = load_qk(qk_starts[j], min(fetched_quad(thread, i), KEY_QUADS - 1u));
 #end
 #end
-#if SECOND_QUADS
-#unroll i SECOND_PASSES
+#if VALUE_QUADS
+#unroll i VALUE_PASSES
 #unroll j 4
-    second_fetched[i][j] = load_second(second_starts[j], min(fetched_quad(thread, i), SECOND_QUADS - 1u));
+    value_fetched[i][j] = load_value(value_starts[j], min(fetched_quad(thread, i), VALUE_QUADS - 1u));
 #end
 #end
 #end
@@ -292,38 +295,38 @@ fn stage_block(block: array<Operand, 4>, quad: u32, at: u32, stride: u32, is_sum
 #end
 }
 
-fn fetched_first_are_finite() -> bool {
+fn fetched_qk_are_finite() -> bool {
     var extremes = Extremes();
-#unroll i FIRST_PASSES
+#unroll i QK_PASSES
 #unroll j 4
-    extremes = extremes_with(extremes, widen_first(first_fetched[i][j]));
+    extremes = extremes_with(extremes, widen_qk(qk_fetched[i][j]));
 #end
 #end
     return were_finite(extremes);
 }
 
-// A sum of the second vectors that this thread last staged, scaled so that it is finite if they are.
+// A sum of the value vectors that this thread last staged, scaled so that it is finite if they are.
 // No hidden key depends on it: a tile that has one is searched element by element.
 var<private> staged_sum: Operand;
 
 fn stage_fetched(thread: u32) {
     staged_sum = Operand();
     var block = array<Operand, 4>();
-#unroll i FIRST_PASSES
+#unroll i QK_PASSES
     let quad = fetched_quad(thread, i);
 #unroll j 4
-    block[j] = padded(first_operand(first_fetched[i][j]), quad, KEY_QUADS);
+    block[j] = padded(qk_operand(qk_fetched[i][j]), quad, KEY_QUADS);
 #end
-    if is_staged(quad, i, KEY_QUADS) { stage_block(block, quad, 0u, FIRST_STRIDE, SUM_BLOCKS > 0u && !SUMS_SECOND_VECTORS, thread); }
+    if is_staged(quad, i, KEY_QUADS) { stage_block(block, quad, 0u, QK_STRIDE, SUM_BLOCKS > 0u && !SUMS_VALUE_VECTORS, thread); }
 #end
-#if SECOND_QUADS
-#unroll i SECOND_PASSES
+#if VALUE_QUADS
+#unroll i VALUE_PASSES
     let quad = fetched_quad(thread, i);
 #unroll j 4
-    block[j] = padded(second_operand(second_fetched[i][j]), quad, SECOND_QUADS);
+    block[j] = padded(value_operand(value_fetched[i][j]), quad, VALUE_QUADS);
     staged_sum = fma(block[j], Operand(0x1p-8), staged_sum);
 #end
-    if is_staged(quad, i, SECOND_QUADS) { stage_block(block, quad, SECOND_AT, SECOND_STRIDE, SUMS_SECOND_VECTORS, thread); }
+    if is_staged(quad, i, VALUE_QUADS) { stage_block(block, quad, VALUE_AT, VALUE_STRIDE, SUMS_VALUE_VECTORS, thread); }
 #end
 #end
     workgroupBarrier();
@@ -332,18 +335,18 @@ fn stage_fetched(thread: u32) {
 #if IN_REGISTERS
 fn multiply_strip() {
     let zero = Sum();
-    for (var walked = 0u; walked < TILE_KEYS; walked += SIZE) {
+    for (var inner = 0u; inner < TILE_KEYS; inner += MATRIX_SIZE) {
         var sum = zero;
-#unroll f HELD_BLOCKS
-        sum = multiply_block(first_held[f], walked * FIRST_STRIDE + f % FIRST_BLOCKS * BLOCK_QUADS, FIRST_STRIDE, sum);
+#unroll f OUTER_BLOCKS
+        sum = multiply_block(outer_qk_blocks[f], inner * QK_STRIDE + f % QK_BLOCKS * BLOCK_QUADS, QK_STRIDE, sum);
 #end
-        store_products(sum, pairs_at(walked, PRODUCT_STRIDE), PRODUCT_STRIDE);
-#if SECOND_BLOCKS
+        store_products(sum, pairs_at(inner, PRODUCT_STRIDE), PRODUCT_STRIDE);
+#if VALUE_BLOCKS
         sum = zero;
-#unroll f SECOND_BLOCKS
-        sum = multiply_block(second_held[f], SECOND_AT + walked * SECOND_STRIDE + f * BLOCK_QUADS, SECOND_STRIDE, sum);
+#unroll f VALUE_BLOCKS
+        sum = multiply_block(outer_value_blocks[f], VALUE_AT + inner * VALUE_STRIDE + f * BLOCK_QUADS, VALUE_STRIDE, sum);
 #end
-        store_products(sum, SECOND_PRODUCTS_AT + pairs_at(walked, PRODUCT_STRIDE), PRODUCT_STRIDE);
+        store_products(sum, VALUE_PRODUCTS_AT + pairs_at(inner, PRODUCT_STRIDE), PRODUCT_STRIDE);
 #end
     }
 }
@@ -354,28 +357,28 @@ struct Vectors {
     blocks: u32,
 }
 
-// Each held block is loaded once, for all the walked items.
-fn multiply_vectors(held: Vectors, walked: Vectors, to: u32) {
+// Each outer block is loaded once, for all the inner items.
+fn multiply_vectors(outer: Vectors, inner: Vectors, to: u32) {
     let zero = Sum();
     var block_sums: array<Sum, CHUNK_BLOCKS>;
 #unroll w CHUNK_BLOCKS
     block_sums[w] = zero;
 #end
-    for (var f = 0u; f < held.blocks; f++) {
-        let block = held_block(held.at + strip * held.stride + f * BLOCK_QUADS, held.stride);
+    for (var f = 0u; f < outer.blocks; f++) {
+        let block = outer_block(outer.at + strip * outer.stride + f * BLOCK_QUADS, outer.stride);
 #unroll w CHUNK_BLOCKS
-        block_sums[w] = multiply_block(block, walked.at + w * SIZE * walked.stride + f % walked.blocks * BLOCK_QUADS, walked.stride, block_sums[w]);
+        block_sums[w] = multiply_block(block, inner.at + w * MATRIX_SIZE * inner.stride + f % inner.blocks * BLOCK_QUADS, inner.stride, block_sums[w]);
 #end
     }
 #unroll w CHUNK_BLOCKS
-    store_products(block_sums[w], to + pairs_at(w * SIZE, PRODUCT_STRIDE), PRODUCT_STRIDE);
+    store_products(block_sums[w], to + pairs_at(w * MATRIX_SIZE, PRODUCT_STRIDE), PRODUCT_STRIDE);
 #end
 }
 
 fn multiply_strip() {
-    multiply_vectors(Vectors(FIRST_HELD_AT, HELD_STRIDE, HELD_BLOCKS), Vectors(0u, FIRST_STRIDE, FIRST_BLOCKS), 0u);
-#if SECOND_BLOCKS
-    multiply_vectors(Vectors(SECOND_HELD_AT, SECOND_STRIDE, SECOND_BLOCKS), Vectors(SECOND_AT, SECOND_STRIDE, SECOND_BLOCKS), SECOND_PRODUCTS_AT);
+    multiply_vectors(Vectors(QK_OUTER_AT, OUTER_STRIDE, OUTER_BLOCKS), Vectors(0u, QK_STRIDE, QK_BLOCKS), 0u);
+#if VALUE_BLOCKS
+    multiply_vectors(Vectors(VALUE_OUTER_AT, VALUE_STRIDE, VALUE_BLOCKS), Vectors(VALUE_AT, VALUE_STRIDE, VALUE_BLOCKS), VALUE_PRODUCTS_AT);
 #end
 }
 #end
@@ -410,7 +413,7 @@ fn pair_scores(thread: u32, i: u32) -> vec4f {
 
 // Whether `mask` and `bias` leave nothing of this tile to compute.
 fn is_all_hidden(turn: u32, row: Row, first_key: u32, thread: u32) -> bool {
-    if !MASK && !BIAS { return false; }
+    if !HAS_MASK && !HAS_BIAS { return false; }
     var visible = false;
 #unroll i LANE_QUADS
     visible |= sees_any(row, pair_keys(first_key, thread, i));

@@ -1,5 +1,7 @@
-// The held items' sums, which stay in matrices. Matrices have no element access, so to scale or
+// The outer items' sums, which stay in matrices. Matrices have no element access, so to scale or
 // store the sums a kernel passes them through `products`, TILE_KEYS features at a time.
+
+#use matrices
 
 #if SUM_BLOCKS
 const CHUNK_STRIDE = TILE_QUADS + 1u;
@@ -21,11 +23,11 @@ fn set_multipliers(thread: u32, i: u32, multipliers: vec4f) {
 // A barrier must come between writing the multipliers and this.
 fn add_tile() {
     for (var waiting = has_strip; waiting; waiting = false) {
-        for (var walked = 0u; walked < TILE_KEYS; walked += SIZE) {
-            // A row for each held item, so transposed where those are keys.
-            let multipliers = held_multipliers(pairs_at(walked, MULTIPLIER_STRIDE), MULTIPLIER_STRIDE);
+        for (var inner = 0u; inner < TILE_KEYS; inner += MATRIX_SIZE) {
+            // A row for each outer item, so transposed where those are keys.
+            let multipliers = outer_multipliers(pairs_at(inner, MULTIPLIER_STRIDE), MULTIPLIER_STRIDE);
 #unroll f SUM_BLOCKS
-            let vectors = summed_block(SUMMED_AT + f * SIZE * SUMMED_STRIDE + walked / 4u, SUMMED_STRIDE);
+            let vectors = summed_block(SUMMED_AT + f * MATRIX_SIZE * SUMMED_STRIDE + inner / 4u, SUMMED_STRIDE);
             sums[f] = coopMultiplyAdd(multipliers, vectors, sums[f]);
 #end
         }
@@ -33,8 +35,8 @@ fn add_tile() {
     workgroupBarrier();
 }
 
-fn held_multipliers(at: u32, stride: u32) -> Left {
-#if BY_KEY
+fn outer_multipliers(at: u32, stride: u32) -> Left {
+#if KEYS_ARE_OUTER
     return coopLoad<Left>(&memory.operands[QUAD * at], QUAD * stride);
 #else
     return coopLoadT<Left>(&memory.operands[QUAD * at], QUAD * stride);
@@ -59,9 +61,9 @@ fn take_chunk() {
     workgroupBarrier();
 }
 
-// Where a quad of the chunk lies, of held item `thread / HELD_LANES`.
+// Where a quad of the chunk lies, of outer item `thread / OUTER_LANES`.
 fn chunk_at(thread: u32, quad: u32) -> u32 {
-    return thread / HELD_LANES * CHUNK_STRIDE + quad;
+    return thread / OUTER_LANES * CHUNK_STRIDE + quad;
 }
 
 // Loads the chunk into the place that `take_chunk` left free.
@@ -80,7 +82,7 @@ fn summed_at(index: u32) -> u32 {
     return SUMMED_AT + index / TILE_QUADS * SUMMED_STRIDE + index % TILE_QUADS;
 }
 
-const SUMMED_QUADS = SUM_BLOCKS * SIZE * TILE_QUADS;
+const SUMMED_QUADS = SUM_BLOCKS * MATRIX_SIZE * TILE_QUADS;
 
 // In a matrix product a multiplier of 0 does not hide a NaN, so each becomes 0 too.
 fn clear_non_finite(thread: u32) {

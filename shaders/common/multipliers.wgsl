@@ -1,52 +1,54 @@
-// For the backward kernels in which a thread takes four held items by four walked ones: from their
-// products to what multiplies the walked items' vectors.
+// For the backward kernels in which a thread takes four outer items by four inner ones: from their
+// products to what multiplies the inner items' vectors.
 
-// Four rows, and their terms.
+#use backward_passes
+#use pair_gradients
+
+// Four rows, and their row gradients.
 var<private> rows: array<Row, 4>;
-var<private> row_terms: array<vec4f, 4>;
+var<private> gradients_of_rows: array<vec4f, 4>;
 var<private> of_temperatures: vec4f = vec4f(0.0);
 
 fn open_row(index: u32, place: Place) {
-    rows[index] = row_at(place);
-    rows[index].end = select(0u, rows[index].end, place.present);
-    row_terms[index] = stats_quad(start_of(seg.stats, place.batch, place.head, place.query), 0u);
+    rows[index] = row_if_present(place);
+    gradients_of_rows[index] = row_gradients_quad(row_start(params.row_gradients, place), 0u);
 }
 
-#if BY_KEY
-fn held_first(start: u32, quad: u32) -> vec4f { return k_quad(start, quad); }
-fn walked_first(start: u32, quad: u32) -> vec4f { return q_quad(start, quad); }
-#if SECOND_QUADS
-fn held_second(start: u32, quad: u32) -> vec4f { return v_quad(start, quad); }
-fn walked_second(start: u32, quad: u32) -> vec4f { return stats_quad(start, quad); }
+#if DKV_PASS
+fn outer_qk(start: u32, quad: u32) -> vec4f { return k_quad(start, quad); }
+fn inner_qk(start: u32, quad: u32) -> vec4f { return q_quad(start, quad); }
+#if VALUE_QUADS
+fn outer_value(start: u32, quad: u32) -> vec4f { return v_quad(start, quad); }
+fn inner_value(start: u32, quad: u32) -> vec4f { return row_gradients_quad(start, quad); }
 #end
 
-fn open_held(walk: Walk, held: vec4u) {}
+fn open_outer(inner_loop: InnerLoop, outer: vec4u) {}
 
 // Readies `rows` for a thread's items, and returns its keys.
-fn open_stop(walk: Walk, stop: Stop, held: vec4u, walked: vec4u) -> vec4u {
+fn open_inner_tile(inner_loop: InnerLoop, tile: InnerTile, outer: vec4u, inner: vec4u) -> vec4u {
 #unroll i 4
-    open_row(i, walked_place(walk, stop, walked[i]));
+    open_row(i, inner_place(inner_loop, tile, inner[i]));
 #end
-    return walk.work.first_row + held;
+    return inner_loop.work.first_row + outer;
 }
 
-// Between a column for each held item and a column for each row.
+// Between a column for each outer item and a column for each row.
 fn by_rows(products: mat4x4f) -> mat4x4f { return transpose(products); }
 #else
-fn held_first(start: u32, quad: u32) -> vec4f { return q_quad(start, quad); }
-fn walked_first(start: u32, quad: u32) -> vec4f { return k_quad(start, quad); }
-#if SECOND_QUADS
-fn held_second(start: u32, quad: u32) -> vec4f { return stats_quad(start, quad); }
-fn walked_second(start: u32, quad: u32) -> vec4f { return v_quad(start, quad); }
+fn outer_qk(start: u32, quad: u32) -> vec4f { return q_quad(start, quad); }
+fn inner_qk(start: u32, quad: u32) -> vec4f { return k_quad(start, quad); }
+#if VALUE_QUADS
+fn outer_value(start: u32, quad: u32) -> vec4f { return row_gradients_quad(start, quad); }
+fn inner_value(start: u32, quad: u32) -> vec4f { return v_quad(start, quad); }
 #end
 
-fn open_held(walk: Walk, held: vec4u) {
+fn open_outer(inner_loop: InnerLoop, outer: vec4u) {
 #unroll i 4
-    open_row(i, place_in_tile(walk.work, held[i]));
+    open_row(i, place_in_tile(inner_loop.work, outer[i]));
 #end
 }
 
-fn open_stop(walk: Walk, stop: Stop, held: vec4u, walked: vec4u) -> vec4u { return stop.first + walked; }
+fn open_inner_tile(inner_loop: InnerLoop, tile: InnerTile, outer: vec4u, inner: vec4u) -> vec4u { return tile.first + inner; }
 
 fn by_rows(products: mat4x4f) -> mat4x4f { return products; }
 #end
@@ -59,21 +61,21 @@ fn any_is_visible(keys: vec4u) -> bool {
     return visible;
 }
 
-// What multiplies the walked items' first vectors, and their second. A column for each held item.
+// What multiplies the inner items' qk vectors, and their value vectors. A column for each outer item.
 struct Multipliers {
-    first: mat4x4f,
-    second: mat4x4f,
+    qk: mat4x4f,
+    value: mat4x4f,
 }
 
-fn multipliers_of(keys: vec4u, first_products: mat4x4f, second_products: mat4x4f) -> Multipliers {
-    let scores = by_rows(first_products);
-    let of_weights = by_rows(second_products);
+fn multipliers_of(keys: vec4u, qk_products: mat4x4f, value_products: mat4x4f) -> Multipliers {
+    let scores = by_rows(qk_products);
+    let of_weights = by_rows(value_products);
     var result = Multipliers();
 #unroll i 4
-    let pairs = pairs_of(rows[i], row_terms[i], logits_of(rows[i], keys, scores[i], true), scores[i], of_weights[i]);
-    result.first[i] = pairs.of_scores;
-    result.second[i] = pairs.weights;
+    let pairs = pairs_of(rows[i], gradients_of_rows[i], logits_of(rows[i], keys, scores[i], true), scores[i], of_weights[i]);
+    result.qk[i] = pairs.of_scores;
+    result.value[i] = pairs.weights;
     if SUMS_TEMPERATURE { of_temperatures[i] += pairs.of_temperature; }
 #end
-    return Multipliers(by_rows(result.first), by_rows(result.second));
+    return Multipliers(by_rows(result.qk), by_rows(result.value));
 }

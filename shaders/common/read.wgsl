@@ -61,7 +61,7 @@ fn $_gather(index: vec4u) -> vec4u {
 // Features `4 * quad` and on of the row that starts at `row`, and 0 past its end.
 fn $_quad(row: u32, quad: u32) -> vec4f {
     let feature = 4u * quad + vec4u(0u, 1u, 2u, 3u);
-    let bits = $_gather(row + min(feature, vec4u($_FEATURES - 1u)) * seg.$.strides.w);
+    let bits = $_gather(row + min(feature, vec4u($_FEATURES - 1u)) * params.$.strides.w);
     return bitcast<vec4f>(select(vec4u(0u), bits, feature < vec4u($_FEATURES)));
 }
 

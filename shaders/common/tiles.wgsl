@@ -2,6 +2,9 @@
 // split of their keys, TILE_KEYS at a time. The query heads of a group are interleaved as rows, so
 // that they share every read of K and V.
 
+#use visibility
+#use key_storage
+
 struct Work {
     batch: u32,
     kv_head: u32,
@@ -9,20 +12,21 @@ struct Work {
     split: u32,
 }
 
-fn work_of(s: Segment, group: u32) -> Work {
+// `index` counts the segment's workgroups.
+fn open_work(s: Params, index: u32) -> Work {
     let tiles = div_ceil(s.queries * s.group, TILE_ROWS);
-    let index = group - s.first_group;
     let head = index / (tiles * s.splits);
     // Late rows see the most keys under a causal mask, so they start first.
     let tile = tiles - 1u - index % tiles;
+    open_key_storage(head / s.kv_heads);
     return Work(head / s.kv_heads, head % s.kv_heads, tile * TILE_ROWS, index / tiles % s.splits);
 }
 
 fn place_in_tile(work: Work, index: u32) -> Place {
-    let rows = seg.queries * seg.group;
+    let rows = params.queries * params.group;
     let row = min(work.first_row + index, rows - 1u);
-    let head = work.kv_head * seg.group + row % seg.group;
-    return Place(work.first_row + index < rows, work.batch, head, row / seg.group);
+    let head = work.kv_head * params.group + row % params.group;
+    return Place(work.first_row + index < rows, work.batch, head, row / params.group);
 }
 
 // The key tiles that a workgroup visits: the kept ones, then the window's. It skips the rest.
@@ -40,28 +44,21 @@ struct Span {
     last_key: u32,
 }
 
-// Apart from the span, which decides where barriers are reached and so must stay uniform.
-var<private> ring_start: u32 = 0u;
-
-fn span_of(s: Segment, work: Work) -> Span {
-#if RING
-    let ring = ring_of(work.batch);
-    ring_start = ring.start;
-    evicted_tokens = ring.evicted.x | select(0u, 0x80000000u, ring.evicted.y != 0u);
-#end
+fn span_of(s: Params, work: Work) -> Span {
     let lengths = lengths_of(s, work.batch);
     let first_query = work.first_row / s.group;
     let last_query = min((work.first_row + TILE_ROWS - 1u) / s.group, max(real_queries(s, lengths), 1u) - 1u);
     let first = key_bounds(s, lengths, first_query);
     let last = key_bounds(s, lengths, max(first_query, last_query));
 
-    let kept = div_ceil(min(lengths.kept, last.y), TILE_KEYS);
+    let end_of_kept_keys = end_of_kept(s, work.batch);
+    let kept = div_ceil(min(end_of_kept_keys, last.y), TILE_KEYS);
     let end = div_ceil(last.y, TILE_KEYS);
     let skipped = clamp(first.x / TILE_KEYS, kept, end) - kept;
     let visits = end - skipped;
     let share = div_ceil(visits, s.splits);
     let begin = min(work.split * share, visits);
-    return Span(begin, min(begin + share, visits), kept, skipped, last.x, first.y, lengths.kept, max(last.y, 1u) - 1u);
+    return Span(begin, min(begin + share, visits), kept, skipped, last.x, first.y, end_of_kept_keys, max(last.y, 1u) - 1u);
 }
 
 fn first_key_of(span: Span, visit: u32) -> u32 {
@@ -74,9 +71,7 @@ fn visits(span: Span, tile: u32) -> bool {
 
 // Where four keys' rows of K or V start. Those past the span's last read that one instead.
 fn key_rows(view: View, work: Work, span: Span, keys: vec4u) -> vec4u {
-    var slots = min(keys, vec4u(span.last_key));
-    if RING { slots = select(slots + ring_start, slots + ring_start - seg.keys, slots + ring_start >= vec4u(seg.keys)); }
-    return start_of(view, work.batch, work.kv_head, 0u) + slots * view.strides.z;
+    return key_addresses(view, work.batch, work.kv_head, min(keys, vec4u(span.last_key)));
 }
 
 fn key_row(view: View, work: Work, span: Span, key: u32) -> u32 {
@@ -87,10 +82,4 @@ fn key_row(view: View, work: Work, span: Span, key: u32) -> u32 {
 fn is_on_edge(span: Span, first_key: u32) -> bool {
     let end = first_key + TILE_KEYS;
     return end > span.common_end || (first_key < span.common_start && end > span.keep_first);
-}
-
-// Tiles inside the span are not masked, so a padded row may have gathered anything.
-fn without_padding(row: Row, state: State) -> State {
-    if row.end == 0u { return empty_state(); }
-    return state;
 }

@@ -1,10 +1,11 @@
-// Writes `out` in its own type. Values arrive as f32 bits, since WGSL cannot spell a NaN.
+// Writes one bound tensor, whose name replaces the dollar sign, in its own type. Values arrive as
+// f32 bits, since WGSL cannot spell a NaN.
 
-#if !out_WORD
+#if !$_WORD
 // Rounds to nearest even. `pack2x16float` leaves rounding and overflow to the driver.
-fn narrow(bits: u32) -> u32 {
+fn $_narrow(bits: u32) -> u32 {
     let size = bits & 0x7fffffffu;
-#if out_F16
+#if $_F16
     let normal = (size - 0x38000000u + 0xfffu + ((size >> 13u) & 1u)) >> 13u;
     let subnormal = u32(round(bitcast<f32>(min(size, 0x38800000u)) * 16777216.0));
     let rounded = select(min(normal, 0x7c00u), subnormal, size < 0x38800000u);
@@ -15,37 +16,37 @@ fn narrow(bits: u32) -> u32 {
 }
 #end
 
-#if out_WIDE
-fn out_write_quad(row: u32, quad: u32, bits: vec4u) {
-#if out_WORD
-#if out_PAIRED
-    out_data[(row >> 2u) + quad] = vec2<u64>(bits.xz) | (vec2<u64>(bits.yw) << vec2u(32u));
+#if $_WIDE
+fn $_write_quad(row: u32, quad: u32, bits: vec4u) {
+#if $_WORD
+#if $_PAIRED
+    $_data[(row >> 2u) + quad] = vec2<u64>(bits.xz) | (vec2<u64>(bits.yw) << vec2u(32u));
 #else
-    out_data[(row >> 2u) + quad] = bits;
+    $_data[(row >> 2u) + quad] = bits;
 #end
 #else
-    let low = vec2u(narrow(bits.x), narrow(bits.z));
-    let high = vec2u(narrow(bits.y), narrow(bits.w));
-    out_data[(row >> 2u) + quad] = low | (high << vec2u(16u));
+    let low = vec2u($_narrow(bits.x), $_narrow(bits.z));
+    let high = vec2u($_narrow(bits.y), $_narrow(bits.w));
+    $_data[(row >> 2u) + quad] = low | (high << vec2u(16u));
 #end
 }
 #else
-fn out_write(index: u32, bits: u32) {
-#if out_WORD
-    out_data[index] = bits;
+fn $_write(index: u32, bits: u32) {
+#if $_WORD
+    $_data[index] = bits;
 #else
     // The word's other half may belong to another thread.
     let shift = (index & 1u) * 16u;
-    atomicAnd(&out_data[index >> 1u], ~(0xffffu << shift));
-    atomicOr(&out_data[index >> 1u], narrow(bits) << shift);
+    atomicAnd(&$_data[index >> 1u], ~(0xffffu << shift));
+    atomicOr(&$_data[index >> 1u], $_narrow(bits) << shift);
 #end
 }
 
-#if out_FEATURES
-fn out_write_quad(row: u32, quad: u32, bits: vec4u) {
+#if $_FEATURES
+fn $_write_quad(row: u32, quad: u32, bits: vec4u) {
 #unroll i 4
-    if 4u * quad + i < out_FEATURES {
-        out_write(row + (4u * quad + i) * seg.out.strides.w, bits[i]);
+    if 4u * quad + i < $_FEATURES {
+        $_write(row + (4u * quad + i) * params.$.strides.w, bits[i]);
     }
 #end
 }

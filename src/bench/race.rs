@@ -72,7 +72,7 @@ impl Race {
         };
         // Those for software drivers take a GPU's compiler a long time, and have no chance there.
         for &kernel in
-            kernels.iter().filter(|x| gpu.is_software() || !x.to_string().starts_with("row"))
+            kernels.iter().filter(|x| gpu.is_software() || !x.to_string().starts_with("rows"))
         {
             let plain = if kernel == default.kernel { Some(default) } else { enter(kernel) };
             // A backward pass picks its own tiles.

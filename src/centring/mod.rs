@@ -1,7 +1,7 @@
 //! Keeps calls on host tensors accurate where keys share a large offset.
 //!
 //! Such a call is rewritten as one with a few more features and small logits, which any kernel can
-//! run. `docs/architecture.md` has the method.
+//! run. `docs/algorithms.md` has the method.
 
 mod centres;
 mod gradients;

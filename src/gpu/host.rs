@@ -1,15 +1,15 @@
 //! Calls on host tensors: upload, run and read back.
 
-use super::bind::{Buffers, Workspace};
-use super::outputs::Goal;
-use super::pool::{Loan, Supply};
+use super::cache::KvCache;
+use super::device::{Gpu, Job, Loan, Supply, Workspace};
+use super::plan::{Bound, Buffers, Plan};
 use super::schedule;
-use super::submit::Job;
-use super::{Bound, DeviceTensor, Gpu, KvCache, Outputs, Plan};
-use crate::backend::{Execute, Pending, Private, Sealed, Streaming};
-use crate::error::try_filled;
-use crate::spec::{CheckedMeasure, Request, record, search};
-use crate::{Backend, CacheConfig, Error, Inputs, Output, Partial, Result, Tensor};
+use super::tensor::{DeviceTensor, OutputKind, Outputs};
+use crate::backend::{Backend, Execute, Pending, Private, Sealed, Streaming};
+use crate::error::{Error, Result, try_filled};
+use crate::spec::{
+    CacheConfig, CheckedMeasure, Inputs, Output, Partial, Request, Tensor, record, search,
+};
 use ndarray::ArrayD;
 use std::future::ready;
 use std::sync::Arc;
@@ -67,7 +67,7 @@ impl Execute for Gpu {
         if requests.is_empty() {
             return Ok(Box::pin(ready(Ok(Vec::new()))));
         }
-        let (plan, pending) = self.start(requests, Goal::Results)?;
+        let (plan, pending) = self.start(requests, OutputKind::Results)?;
         let labels: Vec<_> = plan
             .requests
             .iter()
@@ -94,11 +94,11 @@ impl Execute for Gpu {
         for (sequence, lengths) in lengths.iter_mut().enumerate() {
             *lengths = [request.query_length(sequence), request.key_length(sequence)];
         }
-        let goal = Goal::Measure(measure.clone(), lengths);
+        let kind = OutputKind::Measure(measure.clone(), lengths);
         let requests = std::slice::from_ref(request);
         Ok(match measure {
-            CheckedMeasure::Temperatures(_) => Box::pin(self.prepare(requests, goal)?.1.search()),
-            _ => Box::pin(only_result(self.start(requests, goal)?.1)),
+            CheckedMeasure::Temperatures(_) => Box::pin(self.prepare(requests, kind)?.1.search()),
+            _ => Box::pin(only_result(self.start(requests, kind)?.1)),
         })
     }
 
@@ -108,15 +108,16 @@ impl Execute for Gpu {
     }
 
     fn partial(&self, request: &Request<'_>) -> Result<Pending<Vec<f32>>> {
-        Ok(records(self.start(std::slice::from_ref(request), Goal::Record)?.1))
+        Ok(records(self.start(std::slice::from_ref(request), OutputKind::Records)?.1))
     }
 
     fn merge(&self, parts: &[Partial]) -> Result<Pending<Vec<f32>>> {
-        Ok(records(self.start_merge(parts, Goal::Record)?))
+        Ok(records(self.start_merge(parts, OutputKind::Records)?))
     }
 
     fn finish(&self, parts: &[Partial]) -> Result<Pending<Output>> {
-        let (pending, stats) = (self.start_merge(parts, Goal::Results)?, parts[0].problem.stats());
+        let (pending, stats) =
+            (self.start_merge(parts, OutputKind::Results)?, parts[0].problem.stats());
         Ok(Box::pin(
             async move { pending.await?.remove(0).into_output(stats, "merge".into(), &[]) },
         ))
@@ -124,17 +125,21 @@ impl Execute for Gpu {
 }
 
 impl Gpu {
-    fn start(&self, requests: &[Request<'_>], goal: Goal) -> Result<(Plan, Pending<Vec<OnHost>>)> {
-        let (plan, call) = self.prepare(requests, goal)?;
+    fn start(
+        &self,
+        requests: &[Request<'_>],
+        kind: OutputKind,
+    ) -> Result<(Plan, Pending<Vec<OnHost>>)> {
+        let (plan, call) = self.prepare(requests, kind)?;
         Ok((plan, self.releasing_on_error(|| call.run_once())?))
     }
 
-    fn prepare(&self, requests: &[Request<'_>], goal: Goal) -> Result<(Plan, Prepared)> {
+    fn prepare(&self, requests: &[Request<'_>], kind: OutputKind) -> Result<(Plan, Prepared)> {
         let checked = requests
             .iter()
             .map(|request| (request.problem.clone(), request.inputs.map(Tensor::layout)));
-        let layouts = Vec::from_iter(requests.iter().map(|r| Outputs::of(&r.problem, &goal)));
-        let (mut plan, loan) = (Plan::new(self, checked.collect(), goal)?, self.loan());
+        let layouts = Vec::from_iter(requests.iter().map(|r| Outputs::of(&r.problem, &kind)));
+        let (mut plan, loan) = (Plan::new(self, checked.collect(), kind)?, self.loan());
         plan.workspace = Workspace::on_loan(&loan).into();
         let outputs = self.outputs_from(Supply::Zeroed(&loan), &layouts)?;
         plan.gpu = self.with_own_ledger(Supply::Overwritten(&loan))?;
@@ -147,11 +152,15 @@ impl Gpu {
         Ok((plan, Prepared { gpu, bound, outputs, loan }))
     }
 
-    fn start_merge(&self, parts: &[Partial], goal: Goal) -> Result<Pending<Vec<OnHost>>> {
-        self.releasing_on_error(|| self.upload_and_merge(parts, goal))
+    fn start_merge(&self, parts: &[Partial], kind: OutputKind) -> Result<Pending<Vec<OnHost>>> {
+        self.releasing_on_error(|| self.upload_and_merge(parts, kind))
     }
 
-    fn upload_and_merge(&self, parts: &[Partial], goal: Goal) -> Result<Pending<Vec<OnHost>>> {
+    fn upload_and_merge(
+        &self,
+        parts: &[Partial],
+        kind: OutputKind,
+    ) -> Result<Pending<Vec<OnHost>>> {
         let Partial { problem, sink, .. } = &parts[0];
         let words = record::WORDS + problem.value_dim;
         let mut side_by_side = try_filled("partials", problem.rows() * parts.len() * words, 0.0)?;
@@ -170,19 +179,19 @@ impl Gpu {
         };
         let records = upload(records.into())?;
         let sink = sink.as_deref().map(|sink| upload(sink.into())).transpose()?;
-        let outputs = self.outputs_from(Supply::Zeroed(&loan), &[Outputs::of(problem, &goal)])?;
+        let outputs = self.outputs_from(Supply::Zeroed(&loan), &[Outputs::of(problem, &kind)])?;
 
         let mut buffers = Buffers::default();
         let records = buffers.place(&records);
         let inputs = Inputs { sink: sink.map(|sink| buffers.place(&sink)), ..Inputs::default() };
         let placed = outputs[0].map(|_, tensor| buffers.place(tensor));
         let schedule = schedule::lower_merge(
-            &self.proven_hardware([], &goal, &mut Vec::new())?,
+            &self.proven_hardware([], &kind, &mut Vec::new())?,
             problem,
             &records,
             &inputs,
             &placed,
-            &goal,
+            &kind,
         )?;
         let bound = gpu.bind(&schedule, &buffers, &Workspace::on_loan(&loan))?;
         Prepared { gpu, bound, outputs, loan }.run_once()
@@ -190,7 +199,7 @@ impl Gpu {
 
     /// Tensors of one name lie together, so that one binding reaches those of many requests. The
     /// bytes between them are left as they were, as those around a caller's own tensors are.
-    pub(super) fn upload_inputs<'a, 't: 'a>(
+    pub(crate) fn upload_inputs<'a, 't: 'a>(
         &self,
         batch: impl Iterator<Item = &'a Inputs<Tensor<'t>>>,
         loan: &Loan,

@@ -1,51 +1,35 @@
 //! The WGSL kernels and what runs them.
 //!
-//! A [`Plan`] checks a call and chooses its kernel. `schedule` cuts it into steps over buffer
-//! ranges, `shader` assembles each step's WGSL, and a [`Bound`] holds them ready to record.
+//! Each module imports only from those above it in this list.
+//!
+//! | module | job |
+//! | --- | --- |
+//! | `hardware` | what a device offers |
+//! | `tensor` | tensors in buffers |
+//! | `shader` | joins WGSL pieces, and writes out bindings and parameters |
+//! | `dispatch` | what one launch of a kernel is given |
+//! | `kernels` | a Rust file for each shader, which says what it takes |
+//! | `schedule` | cuts a call into dispatches, and touches no device |
+//! | `device` | uploads, readback, pipelines and errors |
+//! | `plan` | chooses a kernel, and binds a schedule to buffers |
+//! | `cache`, `host`, `open` | the key-value cache, calls on host tensors, and opening a device |
 
-mod adapters;
-mod bind;
-mod bound;
 mod cache;
-mod choice;
 mod device;
+mod dispatch;
+mod hardware;
 mod host;
 mod kernels;
-mod ledger;
-mod matrices;
-mod outputs;
-mod owner;
-mod pace;
-mod pipelines;
+mod open;
 mod plan;
-mod pool;
-mod readback;
-mod results;
-#[cfg(test)]
-mod reversed_threads;
-#[cfg(test)]
-mod samples;
 mod schedule;
-mod scopes;
-mod scratch;
-mod segment;
 mod shader;
-mod slots;
-mod submit;
 mod tensor;
-mod trials;
-mod tuning;
-mod upload;
-#[cfg(not(target_family = "wasm"))]
-mod waiter;
-#[cfg(target_os = "linux")]
-mod wayland;
+#[cfg(test)]
+mod tests;
 
-pub use bound::Bound;
 pub use cache::{CacheStep, KvCache};
-pub use device::Gpu;
+pub use device::{Gpu, Tuning};
 pub use kernels::Kernel;
-pub use outputs::Outputs;
-pub use plan::Plan;
-pub use tensor::DeviceTensor;
-pub use tuning::Tuning;
+pub use plan::{Bound, Plan};
+pub use tensor::{DeviceTensor, Outputs};

@@ -142,11 +142,6 @@ impl Stats {
         self.intersection(const { Kind::PerKey.statistics() })
     }
 
-    /// The bits of [`per_key`](Self::per_key), from bit 0.
-    pub(crate) const fn per_key_bits(self) -> u32 {
-        self.per_key().bits() >> Self::all().per_key().bits().trailing_zeros()
-    }
-
     /// With those that its summaries are made from.
     pub(crate) fn with_ingredients(mut self) -> Self {
         if self.intersects(Self::SUMMARIES) {

@@ -35,7 +35,7 @@ fn no_command_minds_closed_pipes() {
         (0, "softmax --values 1,2 --backend reference"),
         (0, "stream in.npz --backend reference"),
         (0, "report in.npz --backend reference"),
-        (0, "validate in.npz --kernel row"),
+        (0, "validate in.npz --kernel rows/1"),
         (0, "bench --case softmax --queries 1 --keys 4 --runs 1 --json"),
         (2, "run absent.npz"),
         (2, "valdate"),

@@ -12,7 +12,7 @@ fn each_optional_feature_is_used_and_keeps_the_results() {
     for (feature, word, kernel, inputs) in [
         (Features::SUBGROUP, "subgroupShuffleXor", "softmax", shape.scores()),
         (Features::SHADER_F16, "vec4h", "prefill", shape.dtype(DType::F16).qkv()),
-        (Features::SHADER_INT64, "u64", "row", shape.qkv()),
+        (Features::SHADER_INT64, "u64", "rows", shape.qkv()),
     ] {
         let gpu = gpu_with(feature).with_kernel(kernel.parse().unwrap());
         let (plan, outputs, bound) = prepare(&gpu, &every_option(), &upload(&gpu, &inputs));

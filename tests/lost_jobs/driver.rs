@@ -26,7 +26,7 @@ pub fn on_dropping_driver(test: impl FnOnce()) {
 /// With the kernel that is quickest to compile, and no optional feature to try first.
 pub fn plain_gpu() -> Gpu {
     let gpu = crate::support::backends::borrowed_gpu(Default::default());
-    gpu.with_kernel("row".parse().unwrap())
+    gpu.with_kernel("rows/1".parse().unwrap())
 }
 
 /// Also returns what is left of the order.

@@ -1,4 +1,4 @@
-//! A row's running state, as `docs/architecture.md` defines it, and its results.
+//! The row state, as `docs/architecture.md` defines it, and its results.
 
 use crate::cpu::simd::Weighing;
 use crate::spec::{Stats, record};

@@ -1,5 +1,5 @@
-//! The search for each row's temperature. `shaders/search.wgsl` takes the same steps on a device,
-//! and `docs/architecture.md` explains them.
+//! The search for each row's temperature. `shaders/measures/search.wgsl` takes the same steps on a device,
+//! and `docs/algorithms.md` explains them.
 
 use crate::cpu::attention::{RowState, attend};
 use crate::cpu::memory::{Buffer, Part};

@@ -1,12 +1,13 @@
 //! How a cache without a window grows, whichever of the caller's encoders run.
 
 use super::fate::Fate;
+use super::slots::Slots;
 use super::tally::Lengths;
 use super::{COUNTER_BYTES, CacheStep, KvCache};
-use crate::gpu::bound::record_signed;
-use crate::gpu::slots::Slots;
-use crate::gpu::{Bound, DeviceTensor};
-use crate::{Attention, CacheConfig, Inputs, Result};
+use crate::error::Result;
+use crate::gpu::plan::{Bound, record_signed};
+use crate::gpu::tensor::DeviceTensor;
+use crate::spec::{Attention, CacheConfig, Inputs};
 use wgpu::{BufferUsages, CommandEncoder};
 
 /// Tokens on their way to larger slots, in an encoder that may yet be dropped.
@@ -41,7 +42,7 @@ impl KvCache {
     }
 
     /// If it seems full, the work in flight may show that it is not.
-    pub(super) fn wait_if_that_may_save_growing(
+    pub(crate) fn wait_if_that_may_save_growing(
         &self,
         arrivals: &Arrivals,
         encoder: Option<&CommandEncoder>,
@@ -54,7 +55,7 @@ impl KvCache {
 
     /// Records what must come before the step, and returns how many signatures that took. After an
     /// error nothing was recorded. `is_certain` says that the library will submit the encoder.
-    pub(super) fn make_room(
+    pub(crate) fn make_room(
         &mut self,
         step: &mut CacheStep,
         encoder: &mut CommandEncoder,

@@ -2,21 +2,22 @@
 
 mod fate;
 mod growth;
+mod slots;
 mod tally;
 
-use super::bind::{Buffers, Workspace};
-use super::bound::record_for_caller;
-use super::outputs::{Goal, check_apart};
-use super::pool::Supply;
-use super::schedule;
-use super::slots::Slots;
-use super::submit::Job;
-use super::{Bound, DeviceTensor, Gpu, Kernel, Outputs};
 use crate::backend::{Pending, Streaming};
-use crate::spec::{Problem, Request};
-use crate::{Attention, CacheConfig, DType, Error, Inputs, Layout, Output, PassedOver, Result};
+use crate::error::{Error, Result};
+use crate::gpu::device::{Gpu, Job, Supply, Workspace};
+use crate::gpu::kernels::Kernel;
+use crate::gpu::plan::{Bound, Buffers, record_for_caller};
+use crate::gpu::schedule;
+use crate::gpu::tensor::{DeviceTensor, OutputKind, Outputs, check_apart};
+use crate::spec::{
+    Attention, CacheConfig, DType, Inputs, Layout, Output, PassedOver, Problem, Request,
+};
 use growth::{Arrivals, Move};
 use ndarray::Array2;
+use slots::Slots;
 use std::sync::Arc;
 use tally::{Change, Tally};
 
@@ -83,7 +84,7 @@ impl KvCache {
         Self::with_workspace(gpu, config, &gpu.shared.cache_workspace)
     }
 
-    pub(super) fn with_workspace(
+    pub(crate) fn with_workspace(
         gpu: &Gpu,
         config: &CacheConfig,
         workspace: &Arc<Workspace>,
@@ -150,8 +151,8 @@ impl KvCache {
     ) -> Result<CacheStep> {
         let problem =
             self.config.chunk(attention, &inputs.map(|tensor| tensor.layout().clone()))?;
-        self.gpu.check_owners(inputs.iter().chain(outputs.iter()))?;
-        outputs.check(&Outputs::of(&problem, &Goal::Results))?;
+        self.gpu.shared.owner.check_all(inputs.iter().chain(outputs.iter()))?;
+        outputs.check(&Outputs::of(&problem, &OutputKind::Results))?;
         check_apart(inputs.iter(), outputs.iter())?;
         self.bind_to(&self.slots, problem, inputs, outputs)
     }
@@ -242,7 +243,7 @@ impl KvCache {
     }
 
     fn outputs_for(&self, problem: &Problem) -> Result<Outputs> {
-        Ok(self.gpu.allocate_outputs(&[Outputs::of(problem, &Goal::Results)])?.remove(0))
+        Ok(self.gpu.allocate_outputs(&[Outputs::of(problem, &OutputKind::Results)])?.remove(0))
     }
 
     fn bind_to(
@@ -259,7 +260,7 @@ impl KvCache {
             ..problem.clone()
         };
         let mut passed_over = Vec::new();
-        let hardware = self.gpu.proven_hardware([&part], &Goal::Results, &mut passed_over)?;
+        let hardware = self.gpu.proven_hardware([&part], &OutputKind::Results, &mut passed_over)?;
         let choice = self.gpu.choose(&hardware, &part)?;
         passed_over.extend_from_slice(&choice.passed_over);
         let mut buffers = Buffers::default();
@@ -330,7 +331,7 @@ impl CacheStep {
 impl Streaming for KvCache {
     fn push(&mut self, request: &Request<'_>) -> Result<Pending<Output>> {
         let (gpu, loan) = (self.gpu.clone(), self.gpu.loan());
-        let layouts = [Outputs::of(&request.problem, &Goal::Results)];
+        let layouts = [Outputs::of(&request.problem, &OutputKind::Results)];
         let outputs = gpu.outputs_from(Supply::Zeroed(&loan), &layouts)?.remove(0);
         let (pending, step) = gpu.releasing_on_error(|| {
             let inputs = gpu.upload_inputs([&request.inputs].into_iter(), &loan)?.remove(0);

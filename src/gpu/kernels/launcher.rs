@@ -1,43 +1,79 @@
-//! A kernel's shader and geometry for one problem.
+//! A kernel whose tile depends on the device and the problem, made ready for one of each.
 
-use super::matrix::Matrices;
-use crate::gpu::shader::{
-    Constant::{Count, Flag},
-    Constants, Source,
-};
+use super::common::{Matrices, RowResults};
+use crate::gpu::dispatch::{Arguments, Block, Dispatch, Grid, Interface, Pass};
+use crate::gpu::shader::Source;
+use crate::spec::DType;
+use std::fmt::Debug;
+use std::sync::Arc;
 
-/// A kernel made ready for one problem.
+/// A kernel with its constants chosen. `Results` says where its results go.
+pub trait Launch<Results = RowResults>: Debug + Send + Sync {
+    /// Adds all that the shader takes for this pass.
+    fn add_arguments(&self, pass: &Pass<'_>, results: &Results, to: &mut Arguments);
+}
+
+/// What the scheduler needs to know of such a kernel, to cut a call for it.
 #[derive(Clone, Debug)]
-pub struct Launcher {
-    pub source: Source,
-    pub constants: Constants,
+pub struct Launcher<Results = RowResults> {
+    kernel: Arc<dyn Launch<Results>>,
+    source: Source,
+    threads: usize,
     pub division: Division,
-    /// The most keys that one workgroup may take.
+    /// Workgroups that share each tile.
+    pub parts: usize,
+    /// The most keys that one workgroup may take, or in a dK/dV pass the most rows.
     pub most_keys: usize,
-    pub matrices: Option<Matrices>,
+    pub products: Products,
     /// For bf16 on f16 matrices: takes the KV heads that would lose bits there.
     pub fallback: Option<Box<Self>>,
 }
 
-/// How a kernel's workgroups divide the rows.
+/// How a kernel makes its dot products. A later pass needs the same logits, and so the same way.
+#[derive(Clone, Copy, Debug)]
+pub enum Products {
+    InTiles,
+    /// Each thread on its own, as suits a software driver.
+    Unrolled,
+    OnMatrices(Matrices),
+}
+
+/// How a kernel's workgroups divide the rows and keys.
 #[derive(Clone, Copy, Debug)]
 pub enum Division {
-    /// As `shaders/common/tiles.wgsl` does.
-    Tiles { rows: usize, keys: usize },
-    /// A workgroup takes this many keys of one head, and all the queries.
-    Columns { keys: usize },
-    /// As `shaders/common/lanes.wgsl` does, each thread taking up to `held` keys.
-    /// At least `neighbours` share a row that is long enough.
+    /// A workgroup takes `rows` rows of one KV head, as `shaders/common/tiles.wgsl` does.
+    RowTiles { rows: usize, keys: usize },
+    /// A workgroup takes `keys` keys of one KV head, and its heads' queries `rows` at a time.
+    KeyTiles { keys: usize, rows: usize },
+    /// A workgroup takes this many keys of one head, and all its queries.
+    KeysOfHead { keys: usize },
+    /// Neighbouring threads share a row, each taking up to `held` keys. At least `neighbours` share
+    /// one that is long enough.
     Lanes { threads: usize, held: usize, neighbours: usize },
 }
 
-impl Launcher {
-    pub fn new(source: Source, division: Division, most_keys: usize) -> Self {
-        Self { source, constants: Vec::new(), division, most_keys, matrices: None, fallback: None }
+impl<Results> Launcher<Results> {
+    pub fn new(
+        kernel: impl Launch<Results> + 'static,
+        source: Source,
+        threads: usize,
+        division: Division,
+        most_keys: usize,
+    ) -> Self {
+        let (kernel, products) = (Arc::new(kernel), Products::InTiles);
+        Self { kernel, source, threads, division, parts: 1, most_keys, products, fallback: None }
+    }
+
+    pub fn with_products(self, products: Products) -> Self {
+        Self { products, ..self }
+    }
+
+    pub fn in_parts(self, parts: usize) -> Self {
+        Self { parts, ..self }
     }
 
     pub fn has_f16_matrices(&self) -> bool {
-        self.matrices.is_some_and(|matrices| matrices.element == crate::DType::F16)
+        matches!(self.products, Products::OnMatrices(matrices) if matrices.element == DType::F16)
     }
 
     /// The launchers that take all heads between them.
@@ -45,23 +81,58 @@ impl Launcher {
         [self].into_iter().chain(self.fallback.as_deref())
     }
 
-    pub fn tiled(
-        source: Source,
-        threads: usize,
-        [rows, keys]: [usize; 2],
-        most_keys: usize,
-    ) -> Self {
-        let launcher = Self::new(source, Division::Tiles { rows, keys }, most_keys);
-        launcher.with([("THREADS", threads), ("TILE_ROWS", rows), ("TILE_KEYS", keys)])
+    /// Workgroups for one split.
+    pub fn groups(&self, block: &Block, keys: usize) -> u64 {
+        self.division.groups(block, keys) * self.parts as u64
     }
 
-    pub fn with_flag(mut self, name: &'static str, value: bool) -> Self {
-        self.constants.push((name, Flag(value)));
-        self
+    pub fn dispatch(&self, pass: &Pass<'_>, results: &Results) -> Dispatch {
+        let groups = self.groups(pass.block, pass.keys.len()) * pass.splits as u64;
+        let kernel = Launched { kernel: &*self.kernel, pass, results };
+        Dispatch::new(self.source, Grid { threads: self.threads, groups }, &kernel)
+    }
+}
+
+struct Launched<'a, Results> {
+    kernel: &'a dyn Launch<Results>,
+    pass: &'a Pass<'a>,
+    results: &'a Results,
+}
+
+impl<Results> Interface for Launched<'_, Results> {
+    fn add_to(&self, arguments: &mut Arguments) {
+        self.kernel.add_arguments(self.pass, self.results, arguments);
+    }
+}
+
+impl Division {
+    /// How many rows or keys a workgroup takes, and how many of the others it loops over at a time.
+    pub fn tile(self) -> Option<[usize; 2]> {
+        match self {
+            Self::RowTiles { rows, keys } => Some([rows, keys]),
+            Self::KeyTiles { keys, rows } => Some([keys, rows]),
+            Self::KeysOfHead { .. } | Self::Lanes { .. } => None,
+        }
     }
 
-    pub fn with(mut self, counts: impl IntoIterator<Item = (&'static str, usize)>) -> Self {
-        self.constants.extend(counts.into_iter().map(|(name, count)| (name, Count(count as u32))));
-        self
+    /// Threads that share a row.
+    pub fn lanes(self, keys: usize) -> usize {
+        let Self::Lanes { threads, held, neighbours } = self else { return 1 };
+        keys.div_ceil(held).max(neighbours.min(keys / 4)).next_power_of_two().min(threads)
+    }
+
+    /// Workgroups for one split.
+    pub fn groups(self, block: &Block, keys: usize) -> u64 {
+        let (heads, tiles) = match self {
+            Self::RowTiles { rows, .. } => {
+                (block.kv_heads(), block.rows_per_kv_head().div_ceil(rows))
+            }
+            Self::KeyTiles { keys: tile, .. } => (block.kv_heads(), keys.div_ceil(tile)),
+            Self::KeysOfHead { keys: tile } => (block.heads.clone(), keys.div_ceil(tile)),
+            Self::Lanes { threads, .. } => {
+                return block.rows().div_ceil(threads / self.lanes(keys)) as u64;
+            }
+        };
+        (block.batch.len() * heads.len()) as u64 * tiles as u64
     }
 }

@@ -1,25 +1,12 @@
 //! The backward pass of a call, from the records that its forward pass saved.
 
-use super::Task;
-use super::block::Block;
-use super::call::Call;
-use super::fit::{Obstacle, Piece, unbindable};
-use super::operand::{Kept, Operand, Placed};
+use super::gradient_pass;
 use super::queue::Queue;
-use super::sides;
-use super::step::{Dispatch, Slot};
-use crate::gpu::kernels::backward::Side;
-use crate::gpu::shader::Constant::{Count, Flag};
-use crate::gpu::shader::{Role, source};
-use crate::spec::Operation;
-use crate::{Error, Result};
-
-/// A row's share of the sink's gradient, then two of the temperature's.
-const SHARES: usize = 3;
-/// A row's four terms, and four more words for the matrix kernels.
-const TERMS: usize = 8;
-/// Mesa 22.3 allows each thread 65,535 turns of all its loops, and 256 threads share a sum.
-const MOST_TERMS: u64 = 256 * 65_000;
+use super::task::Task;
+use crate::error::{Error, Result};
+use crate::gpu::dispatch::{Block, Call, Intermediate, Operand, Placed};
+use crate::gpu::kernels::backward::{backward_softmax, row_gradient, unbroadcast};
+use crate::gpu::kernels::common::{CONTRIBUTIONS, GradientPass, Lanes, SavedRow};
 
 /// One call's backward pass.
 pub struct Backward<'a> {
@@ -28,9 +15,10 @@ pub struct Backward<'a> {
     /// The call's index along any batch axes before the last.
     outer: &'a [usize],
     saved: Operand,
-    shares: Operand,
-    /// For attention, each row's `TERMS` and then its `d_out`.
-    terms: Operand,
+    /// Each row's, to the gradients of the sink and the temperature.
+    contributions: Operand,
+    /// For attention: what the dQ and dK/dV passes need of each row.
+    row_gradients: Option<Operand>,
 }
 
 impl<'a> Backward<'a> {
@@ -41,14 +29,13 @@ impl<'a> Backward<'a> {
         outer: &'a [usize],
         saved: Operand,
     ) -> Self {
-        let words = match (call.problem.operation, &task.inputs.d_out) {
-            (Operation::Attention, Some(_)) => TERMS + call.value_dim.next_multiple_of(4),
-            (Operation::Attention, None) => TERMS,
-            _ => 0,
-        };
-        let shares = queue.reserve_kept(Kept::Shares, call.block.shape(SHARES));
-        let terms = queue.reserve_kept(Kept::Terms, call.block.shape(words));
-        Self { call: call.without_results(), task, outer, saved, shares, terms }
+        let mut reserve = |kind, words| queue.reserve_intermediate(kind, call.block.shape(words));
+        let contributions = reserve(Intermediate::Contributions, CONTRIBUTIONS);
+        let call = call.without_results();
+        let mut pass = Self { call, task, outer, saved, contributions, row_gradients: None };
+        let words = row_gradient::words(pass.per_query(&task.inputs.d_out));
+        pass.row_gradients = pass.call.k.map(|_| reserve(Intermediate::RowGradients, words));
+        pass
     }
 
     fn per_query(&self, tensor: &Option<Placed>) -> Option<Operand> {
@@ -58,157 +45,84 @@ impl<'a> Backward<'a> {
 
     fn per_key(&self, tensor: &Option<Placed>) -> Option<Operand> {
         let (problem, features) = (self.call.problem, *tensor.as_ref()?.layout.shape().last()?);
-        Some(
-            tensor
-                .as_ref()?
-                .operand(&[], [problem.batch(), problem.kv_heads, problem.keys, features]),
-        )
+        let shape = [problem.batch(), problem.kv_heads, problem.keys, features];
+        Some(tensor.as_ref()?.operand(&[], shape))
     }
 
-    /// For a softmax this is the whole pass; for attention it makes the terms.
+    /// For attention it makes the row gradients. For a softmax it is the whole pass.
     fn over_rows(&self, queue: &mut Queue<'_>) -> Result<()> {
-        if self.call.block.rows() == 0 {
+        let Self { call, task, .. } = self;
+        if call.block.rows() == 0 {
             return Ok(());
         }
-        let hardware = queue.hardware;
-        let dispatch = |block: &Block| match self.call.problem.operation {
-            Operation::Attention => self.make_terms(block),
-            _ => self.softmax(block),
-        };
-        if self.call.problem.operation == Operation::Softmax {
-            let (what, keys) =
-                ("the backward pass of one row of `scores`", self.call.problem.keys as u64);
-            Error::check_limit(what, keys, "softmax_backward_keys", 2 * MOST_TERMS)?;
-            let one_row = Block { batch: 0..1, heads: 0..1, queries: 0..1, ..self.call.block };
-            let widest = dispatch(&one_row)
-                .operands
-                .iter()
-                .filter(|slot| slot.role != Role::Small)
-                .map(|slot| slot.operand.bytes())
-                .max();
-            hardware.check_binding(what, widest.unwrap_or(0))?;
+        let saved = |block: &Block| SavedRow::new(call, block, self.saved, self.contributions);
+        if let Some(to) = self.row_gradients {
+            let d_out = self.per_query(&task.inputs.d_out);
+            return queue.push_fitted(&call.block, |block| {
+                row_gradient::dispatch(call, block, task.launcher, saved(block), d_out, to)
+            });
         }
-        let obstacle = |piece: &Piece| -> Option<Obstacle> {
-            let whole_rows = dispatch(&piece.block).operands.into_iter();
-            unbindable(whole_rows.map(|slot| Slot::of_rows(slot.role, slot.operand)), hardware)
-        };
-        for piece in Piece::whole(&self.call).fit(hardware, obstacle)? {
-            queue.push([dispatch(&piece.block)]);
-        }
-        Ok(())
-    }
 
-    fn row_slots(&self, block: &Block) -> Vec<Slot> {
-        let slots = [(Role::K, self.saved), (Role::Stats, self.shares)];
-        slots.map(|(role, tensor)| Slot::of_rows(role, block.rows_of(tensor))).into()
-    }
-
-    fn make_terms(&self, block: &Block) -> Dispatch {
-        let d_out = self.per_query(&self.task.inputs.d_out);
-        let mut slots = self.row_slots(block);
-        slots.extend(d_out.map(|d_out| Slot::of_rows(Role::V, block.rows_of(d_out)).in_fours()));
-        slots.push(Slot::of_rows(Role::Out, block.rows_of(self.terms)).in_wide_words());
-        let mut dispatch =
-            self.call.reduction(source!("backward_terms"), block, slots, block.rows(), 1);
-        let value_dim = d_out.map_or(0, |d_out| d_out.shape[3] as u32);
-        dispatch.segment.value_dim = value_dim;
-        dispatch.constants.push(("SECOND_QUADS", Count(value_dim.div_ceil(4))));
-        dispatch.constants.extend(["SOFTCAP", "MASK", "BIAS"].map(|name| (name, Flag(false))));
-        dispatch.constants.push(("HALVES", Flag(self.task.launcher.has_f16_matrices())));
-        dispatch.constants.push(("SCALED", Flag(self.task.launcher.fallback.is_some())));
-        dispatch
-    }
-
-    fn softmax(&self, block: &Block) -> Dispatch {
-        let Self { call, task, .. } = self;
         let d_weights = self.per_query(&task.inputs.d_weights);
-        let pairs = [
-            (Role::Q, call.first),
-            (Role::V, d_weights),
-            (Role::Mask, call.mask),
-            (Role::Bias, call.bias),
-            (Role::Out, self.per_query(&task.outputs.d_scores)),
-        ];
-        let mut slots = self.row_slots(block);
-        slots.extend(
-            pairs
-                .into_iter()
-                .filter_map(|(role, tensor)| Some(Slot::of_rows(role, block.rows_of(tensor?)))),
-        );
-        let mut dispatch = call.reduction(
-            source!("backward_softmax"),
-            block,
-            slots,
-            block.rows(),
-            call.problem.keys,
-        );
-        dispatch.constants.retain(|(name, _)| !["ALIBI", "HIDING"].contains(name));
-        dispatch.constants.extend(call.option_constants());
-        dispatch.constants.push(("D_WEIGHTS", Flag(d_weights.is_some())));
-        dispatch
+        let d_scores = self.per_query(&task.outputs.d_scores).expect("a softmax's gradient");
+        let dispatch = |block: &Block| {
+            backward_softmax::dispatch(call, block, saved(block), d_weights, d_scores)
+        };
+        let (what, keys) = ("the backward pass of one row of `scores`", call.problem.keys as u64);
+        Error::check_limit(what, keys, "softmax_backward_keys", backward_softmax::MOST_KEYS)?;
+        let one_row = dispatch(&Block::of_rows([1; 4])).arguments.tensors;
+        let widest = one_row.iter().map(|tensor| tensor.operand.bytes()).max();
+        queue.hardware.check_binding(what, widest.unwrap_or(0))?;
+        queue.push_fitted(&call.block, dispatch)
     }
 
-    fn over_pairs(&self, queue: &mut Queue<'_>, by_key: bool) -> Result<()> {
+    fn over_pairs(&self, queue: &mut Queue<'_>, is_dkv: bool) -> Result<()> {
         let (Self { task, .. }, problem) = (self, self.call.problem);
+        let Some(row_gradients) = self.row_gradients else { return Ok(()) };
         let v = self.per_key(&task.inputs.v).filter(|_| task.inputs.d_out.is_some());
-        let side = Side {
-            by_key,
+        let kind = GradientPass {
+            is_dkv,
             head_dim: problem.head_dim,
             value_dim: v.map_or(0, |_| problem.value_dim),
             has_temperature: task.outputs.d_temperature.is_some(),
         };
-        let targets = match by_key {
+        let of_temperature = self.contributions.columns(CONTRIBUTIONS - 1..CONTRIBUTIONS);
+        let gradients = match is_dkv {
             true => [&task.outputs.d_k, &task.outputs.d_v].map(|tensor| self.per_key(tensor)),
-            false => [
-                self.per_query(&task.outputs.d_q),
-                side.has_temperature.then(|| self.shares.columns(SHARES - 1..SHARES)),
-            ],
+            false => {
+                [self.per_query(&task.outputs.d_q), kind.has_temperature.then_some(of_temperature)]
+            }
         };
-        let call = Call { v, stats: Some(self.terms), products: 2, ..self.call.clone() };
-        sides::sum(queue, &call, task.launcher, side, targets)
+        let call = Call { v, products: 2, ..self.call.clone() };
+        gradient_pass::lower(queue, &call, task.launcher, kind, row_gradients, gradients)
     }
 
-    /// Sums the rows' shares into the gradients of the sink and the temperature.
+    /// Sums the rows' contributions into the gradients of the sink and the temperature.
     fn over_broadcasts(&self, queue: &mut Queue<'_>) -> Result<()> {
-        let (block, outputs) = (&self.call.block, &self.task.outputs);
-        for (name, gradient, columns, axes_after) in [
-            ("`d_sink`", &outputs.d_sink, 0..1, 2),
-            ("`d_temperature`", &outputs.d_temperature, 1..SHARES, 1),
+        let outputs = &self.task.outputs;
+        for (what, gradient, columns, axes_after) in [
+            ("`d_sink`'s terms", &outputs.d_sink, 0..1, 2),
+            ("`d_temperature`'s terms", &outputs.d_temperature, 1..CONTRIBUTIONS, 1),
         ] {
-            let Some(gradient) =
-                gradient.as_ref().map(|gradient| gradient.with_trailing_axes(axes_after))
-            else {
-                continue;
-            };
+            let Some(gradient) = gradient else { continue };
+            let gradient = gradient.with_trailing_axes(axes_after);
             let mut own_shape = vec![1; self.outer.len() + 4 - gradient.layout.shape().len()];
             own_shape.extend(gradient.layout.shape());
-            let (own_outer, &kept) = own_shape.split_last_chunk::<4>().expect("padded");
-            let (to, from) = (gradient.operand(self.outer, kept), self.shares.columns(columns));
-            let items: usize = kept.iter().product();
-            let Some(terms) = block.rows().checked_div(items) else { continue };
-            queue
-                .hardware
-                .check_binding(format_args!("{name}'s terms"), from.bytes().max(to.bytes()))?;
-            Error::check_limit(
-                format_args!("{name}'s terms"),
-                terms as u64,
-                "rows_in_a_sum",
-                MOST_TERMS,
-            )?;
+            let (own_outer, &shape) = own_shape.split_last_chunk::<4>().expect("padded");
+            let (to, from) =
+                (gradient.operand(self.outer, shape), self.contributions.columns(columns));
+            let Some(terms) = self.call.block.rows().checked_div(shape.iter().product()) else {
+                continue;
+            };
+            queue.hardware.check_binding(what, from.bytes().max(to.bytes()))?;
+            Error::check_limit(what, terms as u64, "rows_in_a_sum", Lanes::MOST_TERMS)?;
 
-            let slots = vec![Slot::of_rows(Role::Q, from), Slot::of_rows(Role::Out, to)];
-            let mut dispatch =
-                self.call.reduction(source!("unbroadcast"), block, slots, items, terms);
-            let segment = &mut dispatch.segment;
-            segment.splits = from.shape[3] as u32;
-            segment.stat_bits = (0..3).map(|axis| u32::from(kept[axis] != 1) << axis).sum();
-            let goes_on =
+            let accumulates =
                 self.outer.iter().zip(own_outer).any(|(&index, &len)| len == 1 && index > 0);
-            segment.accumulates = goes_on.into();
-            if goes_on {
+            if accumulates {
                 queue.end_wave();
             }
-            queue.push([dispatch]);
+            queue.push([unbroadcast::dispatch(from, to, accumulates)]);
         }
         Ok(())
     }
@@ -217,10 +131,9 @@ impl<'a> Backward<'a> {
 pub fn lower(queue: &mut Queue<'_>, passes: &[Backward<'_>]) -> Result<()> {
     queue.end_wave();
     passes.iter().try_for_each(|pass| pass.over_rows(queue))?;
-    for by_key in [false, true] {
+    for is_dkv in [false, true] {
         queue.end_wave();
-        let mut attention = passes.iter().filter(|pass| pass.call.k.is_some());
-        attention.try_for_each(|pass| pass.over_pairs(queue, by_key))?;
+        passes.iter().try_for_each(|pass| pass.over_pairs(queue, is_dkv))?;
     }
     queue.end_wave();
     passes.iter().try_for_each(|pass| pass.over_broadcasts(queue))

@@ -1,10 +1,9 @@
 //! Cuts a call into pieces that fit the device: blocks of rows, rounds of keys, and key splits.
 
-use super::block::Block;
-use super::call::Call;
-use super::step::{KEYS, Slot};
-use crate::gpu::kernels::{Division, Hardware, Launcher};
-use crate::{Error, Result};
+use crate::error::{Error, Result};
+use crate::gpu::dispatch::{Block, BufferId, Call, Dispatch, KEYS, TensorArgument};
+use crate::gpu::hardware::Hardware;
+use crate::gpu::kernels::{Division, Launcher};
 use std::ops::Range;
 
 /// A block of rows, and how its keys are taken.
@@ -16,10 +15,10 @@ pub struct Piece {
 
 /// What stands in the way of a piece.
 pub enum Obstacle {
-    Binding(Slot),
+    Binding(TensorArgument),
     /// Its records need more scratch memory than there is.
     Scratch(u64),
-    // It has too many of these for one thread to walk.
+    // It has too many of these for one thread to loop over.
     Heads,
     Queries,
     Keys,
@@ -53,10 +52,10 @@ impl Piece {
                 continue;
             };
             let (axis, what, needed) = match obstacle {
-                Obstacle::Binding(slot) => (
-                    longest_axis(&slot),
-                    format!("one row of `{}`", slot.role.name()),
-                    slot.operand.bytes(),
+                Obstacle::Binding(tensor) => (
+                    longest_axis(&tensor),
+                    format!("one row of `{}`", tensor.name),
+                    tensor.operand.bytes(),
                 ),
                 Obstacle::Heads => (Some(1), String::new(), 0),
                 Obstacle::Queries => (Some(2), String::new(), 0),
@@ -92,49 +91,38 @@ impl Piece {
     }
 }
 
-/// The first of these that is too large to bind, wherever it may start.
-pub fn unbindable(slots: impl IntoIterator<Item = Slot>, hardware: &Hardware) -> Option<Obstacle> {
-    let mut slots = slots.into_iter();
-    slots
-        .find(|slot| slot.operand.bytes() + hardware.alignment() > hardware.binding_bytes())
-        .map(Obstacle::Binding)
+/// The first of its tensors that is too large to bind, wherever it may start. Scratch memory is
+/// handed out to fit.
+pub fn unbindable(dispatch: &Dispatch, hardware: &Hardware) -> Option<Obstacle> {
+    let is_too_large = |TensorArgument { operand, .. }: &TensorArgument| {
+        !matches!(operand.buffer, BufferId::Scratch(_))
+            && operand.bytes() + hardware.alignment() > hardware.binding_bytes()
+    };
+    dispatch.arguments.tensors.iter().copied().find(is_too_large).map(Obstacle::Binding)
+}
+
+/// Dispatches of a kernel that takes whole rows, on as few parts of the block as the device can bind.
+pub fn fitted(
+    hardware: &Hardware,
+    block: &Block,
+    dispatch: impl Fn(&Block) -> Dispatch,
+) -> Result<Vec<Dispatch>> {
+    if block.rows() == 0 {
+        return Ok(Vec::new());
+    }
+    let whole = Piece { block: block.clone(), round_keys: 1 };
+    let pieces = whole.fit(hardware, |piece| unbindable(&dispatch(&piece.block), hardware))?;
+    Ok(pieces.iter().map(|piece| dispatch(&piece.block)).collect())
 }
 
 /// Of batch, heads, queries and keys, the one along which the operand reaches furthest.
-fn longest_axis(slot: &Slot) -> Option<usize> {
-    let reaches = slot
+fn longest_axis(tensor: &TensorArgument) -> Option<usize> {
+    let reaches = tensor
         .axes
         .into_iter()
-        .zip(slot.operand.reach())
+        .zip(tensor.operand.reach())
         .filter_map(|(axis, reach)| Some((axis?, reach)));
     reaches.filter(|&(_, reach)| reach > 0).max_by_key(|&(_, reach)| reach).map(|(axis, _)| axis)
-}
-
-impl Division {
-    /// Threads that share a row.
-    pub(super) fn lanes(self, keys: usize) -> usize {
-        match self {
-            Self::Tiles { .. } | Self::Columns { .. } => 1,
-            Self::Lanes { threads, held, neighbours } => {
-                keys.div_ceil(held).max(neighbours.min(keys / 4)).next_power_of_two().min(threads)
-            }
-        }
-    }
-
-    /// Workgroups for one split of the keys.
-    pub(super) fn groups(self, block: &Block, keys: usize) -> u64 {
-        match self {
-            Self::Tiles { rows, .. } => {
-                (block.batch.len()
-                    * block.kv_heads().len()
-                    * block.rows_per_kv_head().div_ceil(rows)) as u64
-            }
-            Self::Columns { keys: tile } => {
-                (block.batch.len() * block.heads.len() * keys.div_ceil(tile)) as u64
-            }
-            Self::Lanes { threads, .. } => block.rows().div_ceil(threads / self.lanes(keys)) as u64,
-        }
-    }
 }
 
 impl Call<'_> {
@@ -147,7 +135,7 @@ impl Call<'_> {
         to_fill: usize,
     ) -> usize {
         let most_keys = self.most_keys(hardware, launcher);
-        let Division::Tiles { rows, keys: tile } = launcher.division else {
+        let Division::RowTiles { rows, keys: tile } = launcher.division else {
             return keys.div_ceil(most_keys).max(1);
         };
         let visited = self.keys_in_reach(keys, [rows, tile]);

@@ -1,9 +1,10 @@
 //! The forward pass of a batch of calls, and the second passes that their statistics need.
 
-use super::call::Call;
 use super::queue::Queue;
-use super::{Placement, Task, columns, passes, summaries};
-use crate::Result;
+use super::task::{Placement, Task};
+use super::{key_stats, passes, summaries};
+use crate::error::Result;
+use crate::gpu::dispatch::Call;
 use crate::spec::Operation;
 use ndarray::Dimension;
 
@@ -18,24 +19,24 @@ pub fn lower(queue: &mut Queue<'_>, calls: &[Placement<'_>]) -> Result<()> {
     for Placement { call, task, saved, .. } in with_rows {
         let is_attention = task.problem.operation == Operation::Attention;
         if let Some(saved) = *saved {
-            let totals = call.totals.filter(|_| is_attention);
+            let normalisers = call.normalisers.filter(|_| is_attention);
             passes::reduce(
                 queue,
-                &Call { totals, ..call.recording(saved) },
+                &Call { normalisers, ..call.recording(saved) },
                 task.launcher,
                 to_fill,
             )?;
         }
         match saved.filter(|_| is_attention) {
             Some(saved) => to_finish.extend(call.stats.or(call.out).map(|_| (call, saved))),
-            None if call.stats.or(call.out).or(call.totals).is_some() => {
+            None if call.stats.or(call.out).or(call.weights).or(call.normalisers).is_some() => {
                 passes::reduce(queue, call, task.launcher, to_fill)?;
             }
             None => {}
         }
         if let Some(weights) = task.outputs.weights.as_ref().filter(|_| is_attention) {
-            let out = Some(weights.operand(&[], call.block.shape(task.problem.keys)));
-            with_weights.push(Call { out, ..call.without_results() });
+            let weights = Some(weights.operand(&[], call.block.shape(task.problem.keys)));
+            with_weights.push(Call { weights, ..call.without_results() });
         }
     }
     queue.end_wave();
@@ -45,13 +46,13 @@ pub fn lower(queue: &mut Queue<'_>, calls: &[Placement<'_>]) -> Result<()> {
     passes::weights(queue, &with_weights)?;
 
     for Placement { call, task, outer, .. } in calls {
-        summaries::summarise(queue, call, &task.outputs)?;
+        summaries::lower(queue, call, &task.outputs)?;
         if let Some(key_stats) =
             task.outputs.key_stats.as_ref().filter(|stats| stats.layout.bytes() > 0)
         {
             let [batch, heads, _, keys] = call.block.shape(task.problem.keys);
             let columns = task.problem.stats().per_key().names().count();
-            columns::sum_over_queries(
+            key_stats::sum_over_queries(
                 queue,
                 call,
                 task.launcher,

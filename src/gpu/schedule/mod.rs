@@ -1,62 +1,39 @@
 //! Lowers checked calls to steps over buffer ranges. It is plain arithmetic, and touches no device.
 
 mod backward;
-mod block;
+mod bf16_ranges;
 pub mod cache;
-mod call;
-mod columns;
 mod fit;
 mod forward;
-mod hiding;
+mod gradient_pass;
+mod key_stats;
+mod mask_scan;
 mod measures;
-mod operand;
-mod options;
+mod pack;
 mod passes;
 mod queue;
-mod ranges;
 mod search;
-mod sides;
-mod small;
 mod step;
 mod strip;
 mod summaries;
+mod task;
 mod work;
 
-pub use operand::{BufferId, Placed};
 pub use queue::Schedule;
 pub use step::Step;
-pub use work::Work;
+pub use task::Task;
 
-use super::kernels::{Hardware, Launcher};
-use super::outputs::{Goal, Outputs};
-use crate::spec::{CheckedMeasure, Problem};
-use crate::{Inputs, Result};
+use crate::error::Result;
+use crate::gpu::dispatch::{Call, Intermediate, Placed};
+use crate::gpu::hardware::Hardware;
+use crate::gpu::tensor::{OutputKind, Outputs};
+use crate::spec::{CheckedMeasure, Inputs, Problem};
 use backward::Backward;
-use call::Call;
-use ndarray::{Dimension, IxDyn};
-use operand::{Kept, Operand};
+use ndarray::Dimension;
 use queue::Queue;
+use task::Placement;
 
-/// One problem, its kernel, and where its tensors lie.
-pub struct Task<'a> {
-    pub problem: &'a Problem,
-    pub launcher: &'a Launcher,
-    /// Whether its backward pass makes the records again, in place of reading `saved`.
-    pub repeats_forward: bool,
-    pub inputs: Inputs<Placed>,
-    pub outputs: Outputs<Placed>,
-}
-
-/// A task at one index of any batch axes before its last.
-struct Placement<'a> {
-    call: Call<'a>,
-    task: &'a Task<'a>,
-    outer: IxDyn,
-    /// Each row's record, where a backward pass needs it.
-    saved: Option<Operand>,
-}
-
-pub fn lower(hardware: &Hardware, tasks: &[Task<'_>], goal: &Goal) -> Result<Schedule> {
+pub fn lower(hardware: &Hardware, tasks: &[Task<'_>], kind: &OutputKind) -> Result<Schedule> {
     let outer_shape =
         |task: &Task<'_>| task.problem.batch_shape.split_last().expect("a batch axis").1.to_vec();
     let batched =
@@ -69,38 +46,42 @@ pub fn lower(hardware: &Hardware, tasks: &[Task<'_>], goal: &Goal) -> Result<Sch
     {
         let Task { problem, inputs, outputs, .. } = task;
         for (flat, outer) in ndarray::indices(outer_shape(task)).into_iter().enumerate() {
-            let small = small::gather(&mut queue, problem, inputs, outer.slice(), flat)?;
+            let packed = pack::small_tensors(&mut queue, problem, inputs, outer.slice(), flat)?;
             let results =
-                if matches!(goal, Goal::Measure(..)) { &Outputs::default() } else { outputs };
-            let mut call = Call::new(problem, outer.slice(), inputs, results, small);
-            call.keeps_record = *goal == Goal::Record;
-            call.totals = outputs
-                .key_stats
-                .as_ref()
-                .map(|_| queue.reserve_kept(Kept::Totals, call.block.shape(2)));
+                if matches!(kind, OutputKind::Measure(..)) { &Outputs::default() } else { outputs };
+            let mut call = Call::new(problem, outer.slice(), inputs, results, packed);
+            call.keeps_record = *kind == OutputKind::Records;
+            call.normalisers = outputs.key_stats.as_ref().map(|_| {
+                queue.reserve_intermediate(Intermediate::Normalisers, call.block.shape(2))
+            });
             // The other measures run no attention kernel.
             if matches!(
-                goal,
-                Goal::Results | Goal::Record | Goal::Measure(CheckedMeasure::Temperatures(_), _)
+                kind,
+                OutputKind::Results
+                    | OutputKind::Records
+                    | OutputKind::Measure(CheckedMeasure::Temperatures(_), _)
             ) {
-                ranges::measure(&mut queue, &mut call, task.launcher)?;
+                bf16_ranges::measure(&mut queue, &mut call, task.launcher)?;
             }
             let shape = call.block.shape(call.record_words());
             let given = inputs.saved.as_ref().filter(|_| !task.repeats_forward);
             let saved = match given.or(outputs.saved.as_ref()) {
                 Some(saved) => Some(saved.operand(outer.slice(), shape)),
-                None => problem.backward.as_ref().map(|_| queue.reserve_kept(Kept::Records, shape)),
+                None => problem
+                    .backward
+                    .as_ref()
+                    .map(|_| queue.reserve_intermediate(Intermediate::Records, shape)),
             };
             calls.push(Placement { call, task, outer, saved });
         }
     }
     queue.end_wave();
     for Placement { call, .. } in &mut calls {
-        hiding::find(&mut queue, call)?;
+        mask_scan::find(&mut queue, call)?;
     }
     queue.end_wave();
 
-    if let Goal::Measure(measure, lengths) = goal {
+    if let OutputKind::Measure(measure, lengths) = kind {
         for Placement { call, task, .. } in &calls {
             measures::lower(&mut queue, call, task, measure, lengths)?;
         }
@@ -125,14 +106,14 @@ pub fn lower_merge(
     records: &Placed,
     inputs: &Inputs<Placed>,
     outputs: &Outputs<Placed>,
-    goal: &Goal,
+    kind: &OutputKind,
 ) -> Result<Schedule> {
     let mut queue = Queue::new(hardware, false);
     if problem.rows() > 0 {
-        let small = small::gather(&mut queue, problem, inputs, &[], 0)?;
+        let packed = pack::small_tensors(&mut queue, problem, inputs, &[], 0)?;
         let call = Call {
-            keeps_record: *goal == Goal::Record,
-            ..Call::new(problem, &[], inputs, outputs, small)
+            keeps_record: *kind == OutputKind::Records,
+            ..Call::new(problem, &[], inputs, outputs, packed)
         };
         queue.end_wave();
         let columns = *records.layout.shape().last().expect("a row's records");

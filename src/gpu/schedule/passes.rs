@@ -1,15 +1,14 @@
 //! The chain of dispatches that each kind of pass makes of a call.
 
-use super::block::Block;
-use super::call::Call;
 use super::fit::{Obstacle, Piece, unbindable};
-use super::operand::{BufferId, Operand};
 use super::queue::Queue;
-use super::step::Slot;
-use crate::Result;
-use crate::gpu::kernels::{Hardware, Launcher, softmax};
-use crate::gpu::segment::Mode;
-use crate::gpu::shader::Role;
+use crate::error::Result;
+use crate::gpu::dispatch::{Block, BufferId, Call, Dispatch, Operand, Pass};
+use crate::gpu::hardware::Hardware;
+use crate::gpu::kernels::Launcher;
+use crate::gpu::kernels::attention::merge;
+use crate::gpu::kernels::common::{Destination, Mode, RowResults};
+use crate::gpu::kernels::softmax::{scores, softmax};
 use crate::spec::{Problem, record};
 use std::ops::Range;
 
@@ -18,13 +17,12 @@ pub fn splits_to_fill<'a>(
     hardware: &Hardware,
     calls: impl IntoIterator<Item = (&'a Call<'a>, &'a Launcher)>,
 ) -> usize {
-    let groups = calls
-        .into_iter()
-        .map(|(call, launcher)| launcher.division.groups(&call.block, call.problem.keys));
+    let groups =
+        calls.into_iter().map(|(call, launcher)| launcher.groups(&call.block, call.problem.keys));
     hardware.groups_to_fill().div_ceil(groups.sum::<u64>().max(1)) as usize
 }
 
-/// Runs a kernel that keeps a running state over the keys.
+/// Runs a kernel that keeps a row state over the keys.
 ///
 /// A row whose keys one workgroup takes is finished there. Otherwise each split leaves a record,
 /// and a merge ends the round. Its result joins the next round's records, in the other buffer.
@@ -43,39 +41,41 @@ pub fn reduce(
         splits(piece.round_keys),
     ) {
         (true, splits) => [splits + 1; 2],
-        (false, 1) if call.totals.is_none() => [0, 0],
+        (false, 1) if call.normalisers.is_none() => [0, 0],
         (false, splits) => [splits, normalises.into()],
     };
     let scratch = |piece: &Piece| {
         records_a_row(piece).map(|records| (piece.block.rows() * records * words * 4) as u64)
     };
+    let one_record = |block: &Block| Operand::dense(BufferId::Scratch(0), 0, block.shape(words));
     let pieces = Piece::whole(call).fit(hardware, |piece| {
         let (first, bytes) = (call.problem.held_keys.start, scratch(piece));
         let keys = first..call.problem.held_keys.end.min(first + piece.round_keys);
         let too_much = || (!queue.has_room_for(bytes)).then_some(Obstacle::Scratch(bytes[0]));
-        let totals =
-            call.totals.map(|totals| Slot::of_rows(Role::Stats, piece.block.rows_of(totals)));
-        unbindable(call.slots(&piece.block, &keys).into_iter().chain(totals), hardware)
-            .or_else(too_much)
+        let normalisers = || {
+            let to = (Mode::Normaliser, piece.block.rows_of(call.normalisers?));
+            unbindable(
+                &merge::dispatch(call, &piece.block, one_record(&piece.block), Some(to)),
+                hardware,
+            )
+        };
+        let first_round = run(launcher, &call.pass(&piece.block, &keys, 1), None);
+        unbindable(&first_round, hardware).or_else(normalisers).or_else(too_much)
     })?;
 
     for piece in pieces {
         let (block, rounds, counts) = (&piece.block, piece.rounds(call), records_a_row(&piece));
         let record = record_of(call, block);
         if normalises {
-            let sample = call.dispatch(launcher, block, &rounds[0], 1, None);
-            [false, true]
+            let sample = run(launcher, &call.pass(block, &rounds[0], 1), None);
+            softmax::at_both_alignments(&sample)
                 .into_iter()
-                .for_each(|wide| queue.keep_ready(sample.clone().with_wide_rows(wide)));
+                .for_each(|spare| queue.keep_ready(spare));
         }
         if counts[0] == 0 {
-            let dispatch = |launcher| call.dispatch(launcher, block, &rounds[0], 1, record);
-            queue.push(launcher.with_fallback().map(dispatch));
-            queue.keep_ready(call.merge(
-                block,
-                Operand::dense(BufferId::Scratch(0), 0, block.shape(words)),
-                record,
-            ));
+            let pass = call.pass(block, &rounds[0], 1);
+            queue.push(launcher.with_fallback().map(|launcher| run(launcher, &pass, record)));
+            queue.keep_ready(merge::dispatch(call, block, one_record(block), record));
             continue;
         }
         let starts = queue.reserve(scratch(&piece));
@@ -92,25 +92,30 @@ pub fn reduce(
         for (round, keys) in rounds.iter().enumerate() {
             let (carried, splits) = (round.min(1), splits(keys.len()));
             let own = records(round, carried, carried + splits);
-            let dispatch =
-                |launcher| call.dispatch(launcher, block, keys, splits, Some((Mode::Partial, own)));
+            let pass = call.pass(block, keys, splits);
+            let dispatch = |launcher| run(launcher, &pass, Some((Mode::Record, own)));
             chain.extend(launcher.with_fallback().map(dispatch));
             let goes_on = normalises || round + 1 < rounds.len();
-            let to = goes_on.then(|| (Mode::Partial, records(round + 1, 0, 1))).or(record);
+            let to = goes_on.then(|| (Mode::Record, records(round + 1, 0, 1))).or(record);
             let all = records(round, 0, carried + splits);
-            chain.push(call.merge(block, all, to));
-            if let Some(totals) = call.totals.filter(|_| round + 1 == rounds.len()) {
-                chain.push(call.merge(block, all, Some((Mode::Totals, block.rows_of(totals)))));
+            chain.push(merge::dispatch(call, block, all, to));
+            if let Some(normalisers) = call.normalisers.filter(|_| round + 1 == rounds.len()) {
+                chain.push(merge::dispatch(
+                    call,
+                    block,
+                    all,
+                    Some((Mode::Normaliser, block.rows_of(normalisers))),
+                ));
             }
         }
         if normalises {
             let total = records(rounds.len(), 0, 1);
-            chain.extend(call.stats.map(|_| call.merge(block, total, None)));
+            chain.extend(call.stats.map(|_| merge::dispatch(call, block, total, None)));
             let total = Some((Mode::Normalise, total));
             chain.extend(
                 rounds
                     .iter()
-                    .map(|keys| call.dispatch(launcher, block, keys, splits(keys.len()), total)),
+                    .map(|keys| run(launcher, &call.pass(block, keys, splits(keys.len())), total)),
             );
         }
         queue.push(chain);
@@ -118,7 +123,7 @@ pub fn reduce(
     Ok(())
 }
 
-/// Writes each call's weights to its `out`, and ends the wave.
+/// Writes each call's weights, and ends the wave.
 pub fn weights(queue: &mut Queue<'_>, calls: &[Call<'_>]) -> Result<()> {
     for call in with_scores(queue, calls)? {
         reduce(queue, &call, &softmax::standard(queue.hardware), 1)?;
@@ -139,10 +144,10 @@ pub fn weights_in_ranges(
     let held =
         |(keys, _): &(Range<usize>, _)| Problem { held_keys: keys.clone(), ..call.problem.clone() };
     let problems: Vec<_> = ranges.iter().map(held).collect();
-    let parts = problems.iter().zip(ranges).map(|(problem, (keys, out))| Call {
+    let parts = problems.iter().zip(ranges).map(|(problem, (keys, weights))| Call {
         problem,
         k: call.k.map(|k| k.rows(keys.clone())),
-        out: Some(*out),
+        weights: Some(*weights),
         ..call.clone()
     });
     let parts: Vec<_> = parts.collect();
@@ -164,7 +169,8 @@ pub fn weights_in_ranges(
     merge(queue, &Call { stats: Some(totals), keeps_record: true, ..call.clone() }, records)?;
     queue.end_wave();
     for part in &softmaxes {
-        each_pair(queue, part, &launcher, Some(totals))?;
+        let merged = |block: &Block| Some((Mode::Normalise, block.rows_of(totals)));
+        each_pair(queue, part, &launcher, |block| RowResults::new(part, block, merged(block)))?;
     }
     queue.end_wave();
     Ok(())
@@ -175,57 +181,45 @@ pub fn weights_in_ranges(
 fn with_scores<'a>(queue: &mut Queue<'_>, calls: &[Call<'a>]) -> Result<Vec<Call<'a>>> {
     let calls = calls.iter().filter(|call| call.problem.keys > 0);
     for call in calls.clone().filter(|call| call.k.is_some()) {
-        let mut products = Call { mask: None, bias: None, ..call.clone() };
-        products.hiding.floors = None;
-        each_pair(queue, &products, &softmax::scores_launcher(), None)?;
+        each_pair(queue, call, &scores::launcher(), |_| ())?;
     }
     queue.end_wave();
-    let in_place = |call: &Call<'a>| Call {
-        first: call.first.filter(|_| call.k.is_none()),
-        k: None,
-        ..call.clone()
-    };
+    let in_place = |call: &Call<'a>| Call { q: None, k: None, ..call.clone() };
     Ok(calls.map(in_place).collect())
 }
 
-fn record_of(call: &Call<'_>, block: &Block) -> Option<(Mode, Operand)> {
-    call.stats.filter(|_| call.keeps_record).map(|stats| (Mode::Partial, block.rows_of(stats)))
+fn record_of(call: &Call<'_>, block: &Block) -> Option<Destination> {
+    call.stats.filter(|_| call.keeps_record).map(|stats| (Mode::Record, block.rows_of(stats)))
 }
 
-/// Writes each dot product to the call's `out`, or with `totals` each weight.
-fn each_pair(
+fn run(launcher: &Launcher, pass: &Pass<'_>, instead: Option<Destination>) -> Dispatch {
+    pass.launch(launcher, &RowResults::new(pass.call, pass.block, instead))
+}
+
+/// Runs a kernel whose splits share nothing over all the call's pairs. `results` says where a block's go.
+fn each_pair<Results>(
     queue: &mut Queue<'_>,
     call: &Call<'_>,
-    launcher: &Launcher,
-    totals: Option<Operand>,
+    launcher: &Launcher<Results>,
+    results: impl Fn(&Block) -> Results,
 ) -> Result<()> {
     let (hardware, first) = (queue.hardware, call.problem.held_keys.start);
-    let totals = |block: &Block| totals.map(|totals| block.rows_of(totals));
-    let obstacle = |piece: &Piece| {
-        let slots = call.slots(&piece.block, &(first..first + piece.round_keys));
-        let totals = totals(&piece.block).map(|totals| Slot::of_rows(Role::Stats, totals));
-        unbindable(slots.into_iter().chain(totals), hardware)
+    let dispatch = |block: &Block, keys: &Range<usize>| {
+        let splits = keys.len().div_ceil(launcher.most_keys);
+        call.pass(block, keys, splits).launch(launcher, &results(block))
+    };
+    let obstacle = |Piece { block, round_keys }: &Piece| {
+        unbindable(&dispatch(block, &(first..first + round_keys)), hardware)
     };
     for piece in Piece::whole(call).fit(hardware, obstacle)? {
-        let totals = totals(&piece.block).map(|totals| (Mode::Normalise, totals));
-        for keys in piece.rounds(call) {
-            let splits = keys.len().div_ceil(launcher.most_keys);
-            queue.push([call.dispatch(launcher, &piece.block, &keys, splits, totals)]);
-        }
+        piece.rounds(call).iter().for_each(|keys| queue.push([dispatch(&piece.block, keys)]));
     }
     Ok(())
 }
 
-/// Merges records that the caller brought.
+/// Merges each row's `records` into the call's results.
 pub fn merge(queue: &mut Queue<'_>, call: &Call<'_>, records: Operand) -> Result<()> {
-    let hardware = queue.hardware;
-    let dispatch = |piece: &Piece| {
-        call.merge(&piece.block, piece.block.rows_of(records), record_of(call, &piece.block))
-    };
-    for piece in
-        Piece::whole(call).fit(hardware, |piece| unbindable(dispatch(piece).operands, hardware))?
-    {
-        queue.push([dispatch(&piece)]);
-    }
-    Ok(())
+    queue.push_fitted(&call.block, |block| {
+        merge::dispatch(call, block, block.rows_of(records), record_of(call, block))
+    })
 }

@@ -4,10 +4,11 @@
 //! independent, so all their first dispatches run, then all their second ones, and so on. That
 //! lets the requests of a batch share dispatches. Scratch memory is reused from wave to wave.
 
-use super::operand::{BufferId, Kept, Operand};
-use super::step::{Dispatch, Step};
-use crate::Result;
-use crate::gpu::kernels::Hardware;
+use super::fit::fitted;
+use super::step::Step;
+use crate::error::Result;
+use crate::gpu::dispatch::{Block, BufferId, Dispatch, Intermediate, Operand};
+use crate::gpu::hardware::Hardware;
 use crate::gpu::shader::Shader;
 
 pub struct Queue<'a> {
@@ -15,8 +16,8 @@ pub struct Queue<'a> {
     batched: bool,
     stages: Vec<Vec<Step>>,
     in_use: [u64; 2],
-    small_bytes: u64,
-    kept_bytes: [u64; 5],
+    packed_bytes: u64,
+    intermediate_bytes: [u64; 5],
     schedule: Schedule,
 }
 
@@ -35,8 +36,8 @@ impl<'a> Queue<'a> {
             batched,
             stages: Vec::new(),
             in_use: [0; 2],
-            small_bytes: 0,
-            kept_bytes: [0; 5],
+            packed_bytes: 0,
+            intermediate_bytes: [0; 5],
             schedule,
         }
     }
@@ -55,18 +56,18 @@ impl<'a> Queue<'a> {
         starts
     }
 
-    /// A place among the small inputs, which is kept to the end.
-    pub fn reserve_small(&mut self, name: &str, shape: [usize; 4]) -> Result<Operand> {
-        let place = Operand::dense(BufferId::Small, self.small_bytes, shape);
-        self.small_bytes += place.bytes();
-        self.hardware.check_binding(format_args!("`{name}`"), self.small_bytes)?;
+    /// A place in the packed inputs, which is kept to the end.
+    pub fn reserve_packed(&mut self, name: &str, shape: [usize; 4]) -> Result<Operand> {
+        let place = Operand::dense(BufferId::PackedInputs, self.packed_bytes, shape);
+        self.packed_bytes += place.bytes();
+        self.hardware.check_binding(format_args!("`{name}`"), self.packed_bytes)?;
         Ok(place)
     }
 
     /// A place that is kept to the end.
-    pub fn reserve_kept(&mut self, kind: Kept, shape: [usize; 4]) -> Operand {
-        let bytes = &mut self.kept_bytes[kind as usize];
-        let place = Operand::dense(BufferId::Kept(kind), *bytes, shape);
+    pub fn reserve_intermediate(&mut self, kind: Intermediate, shape: [usize; 4]) -> Operand {
+        let bytes = &mut self.intermediate_bytes[kind as usize];
+        let place = Operand::dense(BufferId::Intermediate(kind), *bytes, shape);
         *bytes += place.bytes();
         place
     }
@@ -85,6 +86,19 @@ impl<'a> Queue<'a> {
         }
     }
 
+    /// Runs a kernel that takes whole rows, on parts of the block if the whole is too large to bind.
+    pub fn push_fitted(
+        &mut self,
+        block: &Block,
+        dispatch: impl Fn(&Block) -> Dispatch,
+    ) -> Result<()> {
+        fitted(self.hardware, block, dispatch)?
+            .into_iter()
+            .for_each(|dispatch| self.push([dispatch]));
+        Ok(())
+    }
+
+    /// Has the dispatch's shader compiled with the others, and does not run it.
     pub fn keep_ready(&mut self, dispatch: Dispatch) {
         let shader = Step::new(dispatch, self.hardware, self.batched).shader;
         if !self.schedule.spares.contains(&shader) {

@@ -1,115 +1,13 @@
 //! Turns dispatches on operands into steps over buffer ranges, joining those that can share one.
 
-use super::operand::{BufferId, Operand};
-use super::work::Work;
-use crate::DType;
-use crate::gpu::kernels::Hardware;
-use crate::gpu::segment::{Segment, View};
-use crate::gpu::shader::Constant::{Count, Flag};
-use crate::gpu::shader::{Binding, Constants, Role, Shader, Source, Words};
+use crate::gpu::dispatch::{Arguments, BufferId, Dispatch, Operand, TensorArgument, Work};
+use crate::gpu::hardware::Hardware;
+use crate::gpu::shader::{Access, Binding, Params, Shader, Words};
+use crate::spec::DType;
 use std::ops::Range;
-
-/// The last of the axes that a call is halved along, after batch, heads and queries.
-pub const KEYS: usize = 3;
+use wgpu::Features;
 
 type BufferRange = (BufferId, Range<u64>);
-
-/// One kernel on one box of rows and keys.
-#[derive(Clone)]
-pub struct Dispatch {
-    pub source: Source,
-    pub constants: Constants,
-    pub operands: Vec<Slot>,
-    /// Its tensors' views are filled in once the ranges are known.
-    pub segment: Segment,
-    pub groups: u64,
-    /// Its multiply-adds, or none where moving memory takes longer.
-    pub work: Work,
-}
-
-impl Dispatch {
-    /// Sets whether a softmax moves its scores and weights four at a time.
-    pub fn with_wide_rows(mut self, wide: bool) -> Self {
-        let rows = self.operands.iter_mut().filter(|slot| matches!(slot.role, Role::Q | Role::Out));
-        rows.for_each(|slot| slot.wide = wide);
-        self
-    }
-
-    pub fn has_wide_rows(&self) -> bool {
-        self.operands
-            .iter()
-            .all(|slot| !matches!(slot.role, Role::Q | Role::Out) || slot.operand.is_wide())
-    }
-}
-
-#[derive(Clone, Copy)]
-pub struct Slot {
-    pub role: Role,
-    pub operand: Operand,
-    /// Which of the call's axes each of its own follows.
-    pub axes: [Option<usize>; 4],
-    /// Whether its columns are features, whose count is part of the shader.
-    pub has_features: bool,
-    /// Whether each four columns are read or written as one.
-    pub wide: bool,
-}
-
-impl Slot {
-    /// A row for each query, whole.
-    pub fn of_rows(role: Role, operand: Operand) -> Self {
-        Self {
-            role,
-            operand,
-            axes: [Some(0), Some(1), Some(2), None],
-            has_features: false,
-            wide: false,
-        }
-    }
-
-    /// A row for each key.
-    pub fn of_keys(role: Role, operand: Operand) -> Self {
-        Self { axes: [Some(0), Some(1), Some(KEYS), None], ..Self::of_rows(role, operand) }
-    }
-
-    /// An element for each query and key.
-    pub fn of_pairs(role: Role, operand: Operand) -> Self {
-        Self { axes: [0, 1, 2, KEYS].map(Some), ..Self::of_rows(role, operand) }
-    }
-
-    /// Its rows are features, which are read or written four at a time.
-    pub fn in_fours(self) -> Self {
-        Self { has_features: true, wide: self.operand.is_wide(), ..self }
-    }
-
-    /// It is the library's own f32 memory, laid out in fours.
-    pub fn in_wide_words(self) -> Self {
-        Self { wide: true, ..self }
-    }
-
-    fn words(&self, hardware: &Hardware, source: Source) -> Words {
-        let dtype = self.operand.dtype;
-        // 16-bit results are rounded by the shader, into plain words.
-        let is_free = self.wide && (dtype.size() == 4 || !self.role.is_written());
-        match (is_free, source.has_matrices()) {
-            (true, false) => hardware.fastest_words(dtype),
-            (true, true) if dtype == DType::F16 => Words::NativeF16,
-            _ => Words::Plain,
-        }
-    }
-
-    fn range(&self, alignment: u64) -> BufferRange {
-        let Operand { buffer, start, .. } = self.operand;
-        match self.operand.bytes() {
-            // Each role has a range of its own in a stand-in, since writable ones may not overlap.
-            0 => {
-                let buffer =
-                    if self.role.is_written() { BufferId::Discard } else { BufferId::Blank };
-                (buffer, 256 * self.role as u64..256 * (self.role as u64 + 1))
-            }
-            bytes => (buffer, start / alignment * alignment..(start + bytes).next_multiple_of(4)),
-        }
-    }
-}
 
 /// One `dispatch_workgroups`, with all that it binds.
 pub struct Step {
@@ -118,46 +16,54 @@ pub struct Step {
     pub ranges: Vec<BufferRange>,
     pub groups: u32,
     pub work: Work,
-    /// How many segments its uniform has room for.
-    pub capacity: usize,
-    parts: Vec<(Segment, Vec<Slot>)>,
+    segments: Vec<(Params, Vec<TensorArgument>)>,
 }
 
 impl Step {
     pub fn new(dispatch: Dispatch, hardware: &Hardware, batched: bool) -> Self {
-        let work = dispatch.total_work();
-        let Dispatch { source, mut constants, operands, segment, groups, .. } = dispatch;
-        let ranges: Vec<_> = operands.iter().map(|slot| slot.range(hardware.alignment())).collect();
+        let (work, Dispatch { source, arguments, groups, .. }) = (dispatch.total_work(), dispatch);
+        let Arguments { tensors, layout, params, constants, generated, has_matrices } = arguments;
+        let ranges: Vec<_> = tensors
+            .iter()
+            .zip(1..)
+            .map(|(tensor, index)| range_of(tensor, index, hardware))
+            .collect();
         let is_written = |buffer| {
-            let mut slots = operands.iter().zip(&ranges);
-            slots.any(|(slot, (other, _))| slot.role.is_written() && *other == buffer)
+            let mut all = tensors.iter().zip(&ranges);
+            all.any(|(tensor, (other, _))| tensor.access != Access::Read && *other == buffer)
         };
-        let binding = |(slot, (buffer, _)): (&Slot, &(BufferId, _))| Binding {
-            role: slot.role,
-            dtype: slot.operand.dtype,
-            features: if slot.has_features { slot.operand.shape[3] as u32 } else { 0 },
-            wide: slot.wide,
-            words: slot.words(hardware, source),
+        let binding = |(tensor, (buffer, _)): (&TensorArgument, &BufferRange)| Binding {
+            name: tensor.name,
+            access: tensor.access,
+            dtype: tensor.operand.dtype,
+            features: if tensor.has_features { tensor.operand.shape[3] as u32 } else { 0 },
+            wide: tensor.wide,
+            words: fastest_words(tensor, hardware, has_matrices),
             writable: is_written(*buffer),
         };
-        let bindings = operands.iter().zip(&ranges).map(binding).collect();
-        let capacity = if batched { hardware.most_segments() } else { 1 };
-        constants.extend([("SEGMENTS", Count(capacity as u32)), ("BATCHED", Flag(batched))]);
-        let shader = Shader { source, constants, bindings };
-        Self {
-            shader,
-            ranges,
-            groups: groups as u32,
-            work,
-            capacity,
-            parts: vec![(segment, operands)],
-        }
+        let bindings = tensors.iter().zip(&ranges).map(binding).collect();
+        let segments = match (batched, layout.segments_that_fit(&hardware.limits)) {
+            (false, _) => 1,
+            // FXC's time grows with the length of their array.
+            (true, fitting) if hardware.has_fxc => fitting.min(8),
+            (true, fitting) => fitting,
+        };
+        let shader = Shader {
+            source,
+            constants,
+            params: layout,
+            segments,
+            bindings,
+            generated,
+            has_matrices,
+        };
+        Self { shader, ranges, groups: groups as u32, work, segments: vec![(params, tensors)] }
     }
 
     /// Takes over the work of `other` if one dispatch can do both, and says whether it did.
     pub fn absorb(&mut self, other: &mut Self, hardware: &Hardware) -> bool {
-        let is_full =
-            self.parts.len() == self.capacity || self.groups.checked_add(other.groups).is_none();
+        let is_full = self.segments.len() == self.shader.segments
+            || self.groups.checked_add(other.groups).is_none();
         if is_full || self.shader != other.shader {
             return false;
         }
@@ -172,8 +78,8 @@ impl Step {
         };
         self.work.total = self.work.total.saturating_add(other.work.total);
         self.work.heaviest = self.work.heaviest.max(other.work.heaviest);
-        other.parts[0].0.first_group = self.groups;
-        self.parts.append(&mut other.parts);
+        other.segments[0].0.first_group = self.groups;
+        self.segments.append(&mut other.segments);
         (self.ranges, self.groups) = (ranges, self.groups + other.groups);
         true
     }
@@ -183,17 +89,49 @@ impl Step {
         aliases_writes(&self.shader, &self.ranges)
     }
 
-    pub fn segments(&self) -> Vec<Segment> {
-        let place = |(segment, slots): &(Segment, Vec<Slot>)| {
-            let mut segment = *segment;
-            for (slot, (_, range)) in slots.iter().zip(&self.ranges) {
-                if let Some(view) = segment.tensors.get_mut(slot.role as usize) {
-                    *view = view_of(&slot.operand, range.start);
-                }
+    /// The size of its uniform binding.
+    pub fn job_bytes(&self) -> u64 {
+        self.shader.params.job_bytes(self.shader.segments)
+    }
+
+    /// Appends that binding's contents, for a dispatch of some of its workgroups.
+    pub fn write_job(&self, groups: &Range<u32>, bytes: &mut Vec<u8>) {
+        let with_views = |(params, tensors): &(Params, Vec<TensorArgument>)| {
+            let mut params = params.clone();
+            for (tensor, (_, range)) in tensors.iter().zip(&self.ranges) {
+                params.views[tensor.view] = tensor.operand.view(range.start);
             }
-            segment
+            params
         };
-        self.parts.iter().map(place).collect()
+        let segments: Vec<_> = self.segments.iter().map(with_views).collect();
+        self.shader.params.write_job(&segments, groups, bytes);
+    }
+}
+
+fn range_of(tensor: &TensorArgument, binding: u64, hardware: &Hardware) -> BufferRange {
+    let (Operand { buffer, start, .. }, alignment) = (tensor.operand, hardware.alignment());
+    match tensor.operand.bytes() {
+        // Each binding has a range of its own in a stand-in, since writable ones may not overlap.
+        0 => {
+            let is_read = tensor.access == Access::Read;
+            let buffer = if is_read { BufferId::Blank } else { BufferId::Discard };
+            (buffer, 256 * binding..256 * (binding + 1))
+        }
+        bytes => (buffer, start / alignment * alignment..(start + bytes).next_multiple_of(4)),
+    }
+}
+
+fn fastest_words(tensor: &TensorArgument, hardware: &Hardware, has_matrices: bool) -> Words {
+    let has = |feature| hardware.features.contains(feature);
+    if !tensor.wide || tensor.needs_plain_words {
+        Words::Plain
+    } else if hardware.is_software && has(Features::SHADER_INT64) && !has_matrices {
+        // lavapipe checks the bounds of each word that it reads, so longer words are faster.
+        Words::Paired
+    } else if tensor.operand.dtype == DType::F16 && (has_matrices || has(Features::SHADER_F16)) {
+        Words::NativeF16
+    } else {
+        Words::Plain
     }
 }
 
@@ -205,15 +143,4 @@ fn aliases_writes(shader: &Shader, ranges: &[BufferRange]) -> bool {
             .take(index)
             .any(|(_, (other, b))| buffer == other && a.start < b.end && b.start < a.end)
     })
-}
-
-/// Where an operand lies in a binding that starts at byte `base`.
-pub fn view_of(operand: &Operand, base: u64) -> View {
-    if operand.bytes() == 0 {
-        return View::default();
-    }
-    let stride =
-        |axis: usize| if operand.shape[axis] > 1 { operand.strides[axis] as u32 } else { 0 };
-    let offset = (operand.start - base) / operand.dtype.size() as u64;
-    View { strides: std::array::from_fn(stride), offset: offset as u32, ..View::default() }
 }

@@ -1,8 +1,7 @@
 //! The weights of a block of rows, for only those keys that position lets any of them see.
 
-use super::block::Block;
-use super::operand::Operand;
-use crate::Mask;
+use crate::gpu::dispatch::{Block, Operand};
+use crate::spec::Mask;
 use std::ops::Range;
 
 /// Ranges start and end on multiples of this where they can, so that rows are read in fours.
@@ -27,10 +26,8 @@ impl StripKeys {
         for &[queries, keys] in &lengths[block.batch.clone()] {
             let real = block.queries.start..block.queries.end.min(queries);
             for rule in rules.iter().filter(|_| !real.is_empty()) {
-                let offset = rule.query_offset.map_or(keys as i128 - queries as i128, i128::from);
-                let key = |from_query: i128| (offset + from_query).clamp(0, keys as i128) as usize;
-                let first = rule.window.map_or(0, |w| key(real.start as i128 + 1 - w as i128));
-                let past = rule.lookahead.map_or(keys, |r| key(real.end as i128 + r as i128));
+                let first = rule.band(real.start, [queries, keys]).start;
+                let past = rule.band(real.end - 1, [queries, keys]).end;
                 kept = kept.max(rule.keep_first.min(first).min(past));
                 (start, end) = (start.min(first), end.max(past));
             }

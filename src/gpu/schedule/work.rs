@@ -1,9 +1,8 @@
 //! Estimates how long dispatches take, in multiply-adds, so that each stays under the watchdog.
 
-use super::block::Block;
-use super::call::Call;
-use super::step::Dispatch;
-use crate::gpu::kernels::{Division, Hardware, Launcher};
+use crate::gpu::dispatch::{Block, Call, Dispatch, Pass, Work};
+use crate::gpu::hardware::Hardware;
+use crate::gpu::kernels::Launcher;
 use std::ops::Range;
 
 /// What a logit's masks and exponential cost.
@@ -13,12 +12,12 @@ const OF_A_BYTE: u64 = 4;
 /// A tile is computed whole, even where a rule hides most of it.
 const TILE: usize = 64;
 
-/// In multiply-adds.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Work {
-    pub total: u64,
-    /// The most that one workgroup does.
-    pub heaviest: u64,
+impl Pass<'_> {
+    /// The kernel's dispatch, with an estimate of its work.
+    pub fn launch<Results>(&self, launcher: &Launcher<Results>, results: &Results) -> Dispatch {
+        let dispatch = launcher.dispatch(self, results);
+        Dispatch { work: self.call.work(self.block, &self.keys, dispatch.groups), ..dispatch }
+    }
 }
 
 impl Call<'_> {
@@ -29,17 +28,15 @@ impl Call<'_> {
 
     /// The same, where `kept` keys are exempt from the window.
     pub fn keys_in_band(&self, keys: usize, kept: usize, [rows, tile]: [usize; 2]) -> usize {
-        let rule = &self.problem.options.mask;
-        let band = rule.window.zip(rule.lookahead).map_or(keys, |(window, ahead)| {
-            [ahead, kept, rows, 3 * tile].into_iter().fold(window, usize::saturating_add)
-        });
-        keys.min(band)
+        let reach = self.problem.options.mask.reach();
+        let band = reach.end - reach.start - 1 + kept as i128 + (rows + 3 * tile) as i128;
+        band.min(keys as i128) as usize
     }
 
     /// How far the keys that are exempt from the window may reach. Only the device knows the padding.
     pub fn most_kept_keys(&self) -> usize {
         let may_be_padded =
-            self.problem.keeps_first_keys() && self.hiding.keys_after_padding.is_some();
+            self.problem.keeps_first_keys() && self.findings.keys_after_padding.is_some();
         if may_be_padded { self.problem.keys } else { self.problem.options.mask.keep_first }
     }
 
@@ -65,13 +62,15 @@ impl Call<'_> {
     fn mean_keys_up_to_lookahead(&self, block: &Block, keys: &Range<usize>) -> usize {
         let (problem, rule) = (self.problem, &self.problem.options.mask);
         // Fewer queries than planned stand later, and lengths are known only to the device.
-        let aligned = problem.keys as i64 - problem.queries as i64;
-        let offset = rule.query_offset.map(i128::from);
-        let offset = offset.or(self.small.query_lengths.is_none().then_some(aligned.into()));
-        let Some((offset, ahead)) = offset.zip(rule.lookahead) else { return keys.len() };
+        if rule.lookahead.is_none()
+            || (rule.query_offset.is_none() && self.packed.query_lengths.is_some())
+        {
+            return keys.len();
+        }
+        let last_key = rule.position(0, [problem.queries, problem.keys]) + rule.reach().end - 1;
         let width = keys.len() as i128;
         let seen_before = |query: usize| {
-            let end = (query + TILE) as i128 + offset + ahead as i128 - keys.start as i128;
+            let end = (query + TILE) as i128 + last_key - keys.start as i128;
             end.clamp(0, width).pow(2) / 2 + (end - width).max(0) * width
         };
         let pairs = seen_before(block.queries.end) - seen_before(block.queries.start);
@@ -79,8 +78,8 @@ impl Call<'_> {
     }
 
     /// The most keys that a workgroup may take, for a full device's workgroups to end in time.
-    pub fn most_keys(&self, hardware: &Hardware, launcher: &Launcher) -> usize {
-        let Division::Tiles { rows, .. } = launcher.division else { return launcher.most_keys };
+    pub fn most_keys<Results>(&self, hardware: &Hardware, launcher: &Launcher<Results>) -> usize {
+        let Some([rows, _]) = launcher.division.tile() else { return launcher.most_keys };
         let of_a_key = hardware.full_groups() * rows as u64 * self.work_of_a_pair();
         let in_time = (hardware.most_work_when_full / of_a_key).max(256);
         launcher.most_keys.min(1 << in_time.ilog2())
@@ -90,7 +89,8 @@ impl Call<'_> {
 impl Dispatch {
     /// That of its arithmetic or of its memory, whichever takes longer.
     pub fn total_work(&self) -> Work {
-        let moving = OF_A_BYTE * self.operands.iter().map(|slot| slot.operand.bytes()).sum::<u64>();
+        let moving = OF_A_BYTE
+            * self.arguments.tensors.iter().map(|tensor| tensor.operand.bytes()).sum::<u64>();
         Work {
             total: self.work.total.max(moving),
             heaviest: self.work.heaviest.max(moving / self.groups.max(1)),

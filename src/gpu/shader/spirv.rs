@@ -5,7 +5,7 @@
 //! the accesses as shared, and has each barrier make them available and visible.
 
 use super::Shader;
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 use naga::back::spv;
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 use rspirv::binary::Assemble;
@@ -14,7 +14,7 @@ use rspirv::spirv::{MemoryAccess, MemorySemantics, Op, StorageClass};
 use std::collections::HashSet;
 
 pub fn translate(shader: &Shader, wgsl: &str) -> Result<Vec<u32>> {
-    let failed = |error: String| Error::device(format_args!("{}: {error}", shader.source.name));
+    let failed = |error: String| Error::device(format_args!("{}: {error}", shader.source.name()));
     let module =
         naga::front::wgsl::parse_str(wgsl).map_err(|error| failed(error.emit_to_string(wgsl)))?;
     let info = Validator::new(ValidationFlags::all(), Capabilities::all())
@@ -25,7 +25,7 @@ pub fn translate(shader: &Shader, wgsl: &str) -> Result<Vec<u32>> {
         // Before 1.6, matrices need a pipeline flag that wgpu does not set.
         lang_version: (1, 6),
         flags: spv::WriterFlags::empty(),
-        binding_map: dense_bindings(shader),
+        binding_map: same_bindings(shader),
         bounds_check_policies: naga::proc::BoundsCheckPolicies {
             index: unchecked,
             buffer: unchecked,
@@ -46,16 +46,13 @@ pub fn translate(shader: &Shader, wgsl: &str) -> Result<Vec<u32>> {
     Ok(with_shared_workgroup_memory(module).assemble())
 }
 
-/// wgpu numbers a layout's entries from 0 in the order of their bindings, with no gaps.
-fn dense_bindings(shader: &Shader) -> spv::BindingMap {
-    let mut used = vec![0];
-    used.extend(shader.bindings.iter().map(|binding| binding.role.binding()));
-    used.sort_unstable();
-    let entry = |(binding, dense)| {
-        let to = spv::BindingInfo { descriptor_set: 0, binding: dense, binding_array_size: None };
+/// wgpu numbers a layout's entries from 0 in the order of their bindings, as the shader does.
+fn same_bindings(shader: &Shader) -> spv::BindingMap {
+    let entry = |binding| {
+        let to = spv::BindingInfo { descriptor_set: 0, binding, binding_array_size: None };
         (naga::ResourceBinding { group: 0, binding }, to)
     };
-    used.into_iter().zip(0..).map(entry).collect()
+    (0..=shader.bindings.len() as u32).map(entry).collect()
 }
 
 /// The kernels' only barrier is `workgroupBarrier`.

@@ -124,22 +124,22 @@ fn row(shader: &Shader, compiled: &Compiled, cost: Option<&Cost>) -> Row {
 
 /// With the gradients that a backward pass sums.
 fn name_of(shader: &Shader) -> String {
-    let sums = match (shader.kernel.as_str(), shader.has_flag("BY_KEY")) {
+    let sums = match (shader.kernel.as_str(), shader.has_flag("DKV_PASS")) {
         ("backward_tiles" | "matrix_backward", false) => " for `d_q`",
         ("backward_tiles", true) => " for `d_k`, `d_v`",
-        ("matrix_backward", true) if shader.has_flag("SUMS_SECOND_VECTORS") => " for `d_v`",
+        ("matrix_backward", true) if shader.has_flag("SUMS_VALUE_VECTORS") => " for `d_v`",
         ("matrix_backward", true) => " for `d_k`",
         _ => "",
     };
     format!("`{}`{sums}", shader.kernel)
 }
 
-/// The items that a workgroup holds by those that it walks, or for a softmax its most keys.
+/// A workgroup's outer items by the inner ones that it takes at once, or for a softmax its most keys.
 fn tile_of(shader: &Shader) -> Option<String> {
     let get = |name| shader.constant(name).ok();
     Some(match shader.kernel.as_str() {
         "softmax" => (get("THREADS")? * get("HELD_QUADS")? * 4).to_string(),
-        "columns" => format!("{} x {}", 4 * get("KEY_LANES")?, get("TILE_QUERIES")?),
+        "key_stats" => format!("{} x {}", 4 * get("KEY_LANES")?, get("TILE_QUERIES")?),
         _ => format!("{} x {}", get("TILE_ROWS")?, get("TILE_KEYS")?),
     })
 }

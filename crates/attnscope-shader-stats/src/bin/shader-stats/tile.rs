@@ -22,10 +22,10 @@ impl Cost {
     /// None for the small kernels that only prepare or finish another's work.
     pub fn of(shader: &Shader, code: &Body) -> Result<Option<Self>> {
         let full_waits = match shader.kernel.as_str() {
-            "matrix" | "matrix_backward" | "matrix_columns" => {
+            "matrix" | "matrix_backward" | "matrix_key_stats" => {
                 return Self::of_interior_tile(code).map(Some);
             }
-            "prefill" | "decode" | "backward_tiles" | "columns" => {
+            "prefill" | "decode" | "backward_tiles" | "key_stats" => {
                 let tile = code.loops.iter().max_by_key(|body| body.total(|counts| counts.vector));
                 full_waits(tile.context("it has no loop over tiles")?, most_trips(shader)?)?
             }
@@ -104,7 +104,7 @@ fn most_trips(shader: &Shader) -> Result<Option<u32>> {
             Some(of_keys.max(get("TILE_QUADS")? / (get("VALUE_PASSES")? * pass_quads)))
         }
         "backward_tiles" => {
-            let of_products = key_quads.max(get("SECOND_QUADS")?).div_ceil(get("CHUNK_QUADS")?);
+            let of_products = key_quads.max(get("VALUE_QUADS")?).div_ceil(get("CHUNK_QUADS")?);
             Some(of_products.max(get("CHUNK_STEPS")?))
         }
         _ if key_quads > 0 => Some(key_quads.div_ceil(get("CHUNK_QUADS")?)),

@@ -7,7 +7,7 @@
 //! | `STEM.fxc.hlsl` | those that need no optional feature |
 //!
 //! The options are those of wgpu's backends for a module without bounds checks, loop bounding or
-//! zeroed workgroup memory, as `src/gpu/pipelines.rs` asks for.
+//! zeroed workgroup memory, as `src/gpu/device/pipelines.rs` asks for.
 
 use anyhow::{Context, Result, anyhow, bail};
 use naga::back::{hlsl, msl, pipeline_constants, spv};

@@ -1,0 +1,163 @@
+// Fused attention, a thread per ROWS rows.
+//
+// Each thread keeps its queries and their sums of values to itself, and takes the keys four at a
+// time. All threads read the same key at once, so nothing is staged and there is no barrier.
+// That suits a software driver, which runs threads as SIMD lanes and broadcasts such reads.
+
+#use tiles
+#use online_softmax
+#use results
+
+struct Held {
+    row: Row,
+    state: RowState,
+    q: array<vec4f, KEY_QUADS>,
+#if VALUE_DIM
+    sums: array<vec4f, VALUE_QUADS>,
+#end
+}
+
+var<private> held: array<Held, ROWS>;
+// Of the values in the tiles where one of this thread's rows has a hidden key.
+var<private> hidden_values: Extremes = Extremes();
+
+// Shifting lets a loop reach every register by a constant index. Unrolling the loops that load and
+// store rows instead would triple the time to compile.
+fn shift_rows() {
+#unroll r ROWS
+    held[r] = held[min(r + 1u, ROWS - 1u)];
+#end
+}
+
+fn add_tile(work: Work, span: Span, first_key: u32) {
+    let keys = first_key + vec4u(0u, 1u, 2u, 3u);
+    if HAS_MASK || HAS_BIAS {
+        var visible = false;
+#unroll r ROWS
+        visible |= sees_any(held[r].row, keys);
+#end
+        if !visible { return; }
+    }
+    let k_rows = key_rows(params.k, work, span, keys);
+
+    // Scores, then weights.
+    var p = array<vec4f, ROWS>();
+#unroll c KEY_QUADS
+#unroll j 4
+    let k = k_quad(k_rows[j], c);
+#unroll r ROWS
+    p[r][j] = add_dot(p[r][j], held[r].q[c], k);
+#end
+#end
+#end
+
+    var factors = array<f32, ROWS>();
+    var lowest = vec4f(POISONED);
+#unroll r ROWS
+    let logits = logits_of(held[r].row, keys, p[r], true);
+    lowest = min(lowest, logits);
+    var state = held[r].state;
+    factors[r] = raise_state(&state, max(state.m, largest(logits)), held[r].row.sharpness);
+    p[r] = add_keys(&state, held[r].row, keys, logits);
+    held[r].state = state;
+#end
+
+#if VALUE_DIM
+    let v_rows = key_rows(params.v, work, span, keys);
+    for (var c = 0u; 4u * c < select(0u, params.dynamic_value_dim, any(lowest == vec4f(EMPTY))); c++) {
+#unroll j 4
+        hidden_values = extremes_with(hidden_values, v_quad(v_rows[j], c));
+#end
+    }
+#unroll c VALUE_QUADS
+    // Always true. Without a branch LLVM does all the reads first, and spills them.
+    if 4u * c < params.dynamic_value_dim {
+        var fresh = array<vec4f, ROWS>();
+#unroll j 4
+        let v = v_quad(v_rows[j], c);
+#unroll r ROWS
+        fresh[r] = fma(vec4f(p[r][j]), v, fresh[r]);
+#end
+#end
+#unroll r ROWS
+        held[r].sums[c] = fma(held[r].sums[c], vec4f(factors[r]), fresh[r]);
+#end
+    }
+#end
+#end
+}
+
+#if VALUE_DIM
+// 0 times a NaN in a hidden key's value is NaN. That is rare, so instead of guarding each product,
+// a thread that has loaded one makes its sums again from the visible keys alone.
+fn redo_sums_if_non_finite(work: Work, span: Span) {
+    let finite = were_finite(hidden_values);
+    let begin = span.begin * TILE_KEYS;
+    for (var step = begin; step < select(span.end * TILE_KEYS, 0u, finite); step++) {
+        let key = first_key_of(span, step / TILE_KEYS) + step % TILE_KEYS;
+        let k_row = key_row(params.k, work, span, key);
+        let v_row = key_row(params.v, work, span, key);
+        var score = 0.0;
+#unroll c KEY_QUADS
+        score = add_dot(score, held[0].q[c], k_quad(k_row, c));
+#end
+        let logit = logits_of(held[0].row, vec4u(key), vec4f(score), true).x;
+        let p = exp2(power(logit, held[0].state.m, held[0].row.sharpness));
+#unroll c VALUE_QUADS
+        let sum = select(held[0].sums[c], vec4f(0.0), step == begin);
+        held[0].sums[c] = select(fma(vec4f(p), v_quad(v_row, c), sum), sum, logit == EMPTY);
+#end
+    }
+}
+#end
+
+@compute @workgroup_size(THREADS)
+fn main(
+    @builtin(workgroup_id) id: vec3u,
+    @builtin(num_workgroups) grid: vec3u,
+    @builtin(local_invocation_index) thread: u32,
+) {
+    let group = group_index(id, grid);
+    if group >= job.groups { return; }
+    let segment = open_segment(group);
+    let work = open_work(segment, group - segment.first_group);
+    let span = span_of(segment, work);
+
+    for (var r = 0u; r < ROWS; r++) {
+        shift_rows();
+        let place = place_in_tile(work, r * THREADS + thread);
+        held[ROWS - 1u].row = start_row(place);
+        held[ROWS - 1u].state = empty_state();
+        let q_row = row_start(params.q, place);
+        for (var quad = 0u; 4u * quad < params.dynamic_head_dim; quad++) {
+#unroll c KEY_QUADS
+            held[ROWS - 1u].q[c] = held[ROWS - 1u].q[min(c + 1u, KEY_QUADS - 1u)];
+#end
+            held[ROWS - 1u].q[KEY_QUADS - 1u] = q_quad(q_row, quad);
+        }
+    }
+
+    for (var visit = span.begin; visit < span.end; visit++) {
+        add_tile(work, span, first_key_of(span, visit));
+    }
+
+    for (var r = 0u; r < ROWS; r++) {
+#if VALUE_DIM
+        redo_sums_if_non_finite(work, span);
+#end
+        let place = held[0].row.place;
+        if place.present {
+            let to = destination_of(place, work.split, held[0].state, temperature_of(place));
+            store_state(to);
+#if VALUE_DIM
+            for (var quad = 0u; 4u * quad < params.dynamic_value_dim; quad++) {
+                store_values(to, quad, held[0].sums[0]);
+#unroll c VALUE_QUADS
+                held[0].sums[c] = held[0].sums[min(c + 1u, VALUE_QUADS - 1u)];
+#end
+            }
+#end
+        }
+        shift_rows();
+    }
+}

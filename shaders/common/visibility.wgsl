@@ -1,0 +1,93 @@
+// Which keys a query sees. This is the only shader file that has the rules: those of position
+// (lookahead, window, kept keys and lengths), the mask, and biases and scores that are too low.
+
+#use floats
+#use sequence
+
+// Where a query's window starts, and where its keys end. Padding sees none.
+fn key_bounds(s: Params, lengths: Lengths, query: u32) -> vec2u {
+    let index = s.first_query + query;
+    let keys = select(0u, lengths.keys, index < lengths.queries);
+    let whole = clamp(i32(index) + lengths.shift + vec2i(s.behind, s.ahead), vec2i(0), vec2i(i32(keys)));
+    return vec2u(clamp(whole - i32(s.first_key), vec2i(0), vec2i(i32(s.keys))));
+}
+
+// The first of `count` queries whose window starts (bound 0), or whose keys end (bound 1), past `key`.
+fn first_query_past(s: Params, lengths: Lengths, count: u32, bound: u32, key: u32) -> u32 {
+    var low = 0u;
+    var high = count;
+    while low < high {
+        let middle = (low + high) / 2u;
+        if key_bounds(s, lengths, middle)[bound] > key { high = middle; } else { low = middle + 1u; }
+    }
+    return low;
+}
+
+// Where the keys that are exempt from the window end, among the segment's.
+fn end_of_kept(s: Params, batch: u32) -> u32 {
+    let end = end_of_first(s, batch, s.keep_first);
+    return end - min(end, s.first_key);
+}
+
+// The range of queries that position lets see any of `count` keys.
+fn queries_that_see(s: Params, batch: u32, first_key: u32, count: u32) -> vec2u {
+    let lengths = lengths_of(s, batch);
+    let real = real_queries(s, lengths);
+    let begin = first_query_past(s, lengths, real, 1u, first_key);
+    let end = select(first_query_past(s, lengths, real, 0u, first_key + count - 1u), real, first_key < end_of_kept(s, batch));
+    return vec2u(begin, max(begin, end));
+}
+
+// What the rules need of one row.
+struct Visible {
+    window_start: u32,
+    end: u32,
+    // The rank of the highest bias that hides a key. `mask_scan` finds it.
+    bias_cutoff: u32,
+}
+
+// The `end_of_kept` of this thread's sequence. `visible_to` sets it.
+var<private> kept_keys: u32;
+
+fn visible_to(place: Place, lengths: Lengths) -> Visible {
+    let bounds = key_bounds(params, lengths, place.query);
+    var cutoff = 0u;
+    if HAS_BIAS && params.bias_cutoffs.offset != NONE { cutoff = packed_of_row(params.bias_cutoffs, place); }
+    kept_keys = end_of_kept(params, place.batch);
+    return Visible(bounds.x, bounds.y, cutoff);
+}
+
+fn is_out_of_reach(visible: Visible, keys: vec4u) -> vec4<bool> {
+    return (keys >= vec4u(visible.end)) | ((keys < vec4u(visible.window_start)) & (keys >= vec4u(kept_keys)));
+}
+
+// The keys must be among the segment's, here and in `bias_of`.
+fn is_masked(place: Place, keys: vec4u) -> vec4<bool> {
+#if HAS_MASK
+    return mask_gather(row_start(params.mask, place) + keys * params.mask.strides.w) == vec4u(0u);
+#else
+    return vec4(false);
+#end
+}
+
+fn bias_of(place: Place, keys: vec4u) -> vec4f {
+#if HAS_BIAS
+    return bitcast<vec4f>(bias_gather(row_start(params.bias, place) + keys * params.bias.strides.w));
+#else
+    return vec4f(0.0);
+#end
+}
+
+fn is_too_low(visible: Visible, bias: vec4f) -> vec4<bool> {
+    return vec4(HAS_BIAS) & (ranks(bias) <= vec4u(visible.bias_cutoff));
+}
+
+// A bias or a given score at or below this hides its key, whatever the others are.
+fn hiding_value(is_f16: bool) -> f32 {
+    return select(-1e8f, -65504.0, is_f16);
+}
+
+// Whether given scores hide their keys. A NaN does not.
+fn hides(x: vec4f, is_f16: bool) -> vec4<bool> {
+    return (job.infinity | 0x80000000u) - bitcast<vec4u>(x) <= vec4u(MINUS_INFINITY_BITS - bitcast<u32>(hiding_value(is_f16)));
+}

@@ -1,0 +1,15 @@
+// The statistics that sum, over a row's keys, each weight times a term. For each one that
+// `src/spec/stats.rs` declares, `NAME_terms` gives the terms of four keys. They must be finite.
+
+#use logits
+
+// Where the prefix ends among the segment's keys.
+var<private> prefix_end: u32;
+
+fn open_weighted_sums(batch: u32) {
+    prefix_end = keys_before_token(end_of_first(params, batch, params.prefix));
+}
+
+fn prefix_mass_terms(row: Row, keys: vec4u) -> vec4f {
+    return vec4f(keys < vec4u(prefix_end));
+}

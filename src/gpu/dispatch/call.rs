@@ -1,0 +1,129 @@
+//! One problem with its tensors in place. The kernels take their arguments from it.
+
+use super::{Block, Operand};
+use crate::spec::{Inputs, Problem, Stats, record};
+use std::ops::Range;
+
+/// Scores with several batch axes make one call for each index of all but the last.
+#[derive(Clone)]
+pub struct Call<'a> {
+    pub problem: &'a Problem,
+    /// The rows to work on.
+    pub block: Block,
+
+    pub q: Option<Operand>,
+    pub k: Option<Operand>,
+    pub v: Option<Operand>,
+    /// Given scores. A softmax without them works in place, on `weights`.
+    pub scores: Option<Operand>,
+    /// Weights whose entropy is wanted.
+    pub given_weights: Option<Operand>,
+    pub mask: Option<Operand>,
+    pub bias: Option<Operand>,
+    /// The small tensors, where they lie in the packed inputs.
+    pub packed: Inputs<Operand>,
+    /// Set where `k` and `v` are a streaming cache.
+    pub ring: Option<Ring>,
+    /// `[batch, kv_heads, 1, 6]` in the packed inputs, where bf16 runs on f16 matrices.
+    pub bf16_ranges: Option<Operand>,
+    pub findings: MaskFindings,
+
+    pub out: Option<Operand>,
+    pub weights: Option<Operand>,
+    pub stats: Option<Operand>,
+    /// Whether `stats` gets one record a row, to be merged with others, in place of results.
+    pub keeps_record: bool,
+    /// Where to leave each row's largest logit and that key's weight as well, for a second pass.
+    pub normalisers: Option<Operand>,
+    /// 0 where no values are summed.
+    pub value_dim: usize,
+    /// What to keep track of. The in-place softmax after attention needs none.
+    pub wanted: Stats,
+    /// The most products that each feature of `k` and `v` takes part in.
+    pub products: u64,
+}
+
+/// What `mask_scan` found, in the packed inputs. Each broadcasts to `[batch, heads, queries, 1]`.
+#[derive(Clone, Copy, Default)]
+pub struct MaskFindings {
+    /// As ranks, which `shaders/common/floats.wgsl` defines.
+    pub bias_cutoffs: Option<Operand>,
+    /// How many of a sequence's keys follow its left padding.
+    pub keys_after_padding: Option<Operand>,
+}
+
+/// What a kernel needs to find tokens in a cache.
+#[derive(Clone, Copy)]
+pub struct Ring {
+    /// `[batch, 1, 1, 3]` in the packed inputs: each ring's start, and its count of evicted tokens.
+    pub states: Operand,
+    /// The slots of the kept tokens come first, and then the ring's.
+    pub kept_slots: usize,
+    pub slots: usize,
+    /// The slot of a query once the cache is full.
+    pub last_slot: usize,
+}
+
+/// Some of a call's rows against some of its keys.
+#[derive(Clone)]
+pub struct Pass<'a> {
+    pub call: &'a Call<'a>,
+    pub block: &'a Block,
+    pub keys: Range<usize>,
+    /// How many workgroups share each row's keys.
+    pub splits: usize,
+}
+
+impl Call<'_> {
+    /// The same logits, with nothing yet asked of them.
+    pub fn without_results(&self) -> Self {
+        Self {
+            v: None,
+            out: None,
+            weights: None,
+            stats: None,
+            normalisers: None,
+            value_dim: 0,
+            wanted: Stats::empty(),
+            ..self.clone()
+        }
+    }
+
+    /// The same call, leaving each row's record in `records` and no results.
+    pub fn recording(&self, records: Operand) -> Self {
+        Self {
+            stats: Some(records),
+            keeps_record: true,
+            wanted: self.wanted | Stats::ENTROPY,
+            // The softmax kernel binds its weights even while it writes none.
+            weights: self.scores.map(|_| Operand::unwritten()),
+            ..self.clone()
+        }
+    }
+
+    pub fn is_softmax(&self) -> bool {
+        self.k.is_none() && self.weights.is_some()
+    }
+
+    pub fn record_words(&self) -> usize {
+        record::WORDS + self.value_dim
+    }
+
+    pub fn pass<'a>(&'a self, block: &'a Block, keys: &Range<usize>, splits: usize) -> Pass<'a> {
+        Pass { call: self, block, keys: keys.clone(), splits }
+    }
+}
+
+impl Pass<'_> {
+    /// Its part of a tensor that has an element for each query and key.
+    pub fn pairs_of(&self, tensor: Operand) -> Operand {
+        tensor.part(self.block.query_rows(self.keys.clone()))
+    }
+
+    /// Its part of `k` or `v`, which start at the call's first held key.
+    pub fn keys_of(&self, tensor: Operand) -> Operand {
+        let first = self.call.problem.held_keys.start;
+        let held = self.keys.start - first..self.keys.end - first;
+        tensor.part(self.block.key_rows(held, tensor.shape[3]))
+    }
+}

@@ -1,0 +1,44 @@
+//! What the pieces in `shaders/common/` take. A kernel that uses a piece has its interface too.
+
+mod backward_passes;
+mod bf16_scaling;
+mod block;
+mod key_storage;
+mod key_sums;
+mod lanes;
+mod logits;
+mod matrices;
+mod merge_lanes;
+mod online_softmax;
+mod packed_inputs;
+mod results;
+mod row_state;
+mod saved_row;
+mod sequence;
+mod softmax_options;
+mod statistics;
+mod tile_softmax;
+mod tiles;
+pub mod unrolled;
+mod visibility;
+
+pub use backward_passes::{BackwardPass, GradientBuffers, GradientPass, ROW_GRADIENT_WORDS};
+pub use bf16_scaling::{Bf16Scaling, RANGE_WORDS};
+pub use block::BlockParams;
+pub use key_storage::KeyStorage;
+pub use key_sums::KeySums;
+pub use lanes::Lanes;
+pub use logits::Logits;
+pub use matrices::{Matrices, MatrixTile, Summed, Vectors};
+pub use merge_lanes::MergeLanes;
+pub use online_softmax::OnlineSoftmax;
+pub use packed_inputs::PackedInputs;
+pub use results::{Destination, Mode, RowResults};
+pub use row_state::RowState;
+pub use saved_row::{CONTRIBUTIONS, SavedRow};
+pub use sequence::Sequence;
+pub use softmax_options::SoftmaxOptions;
+pub use statistics::StatisticsTable;
+pub use tile_softmax::TileSoftmax;
+pub use tiles::{ForwardPass, QueriesAndKeys, TileSize, ValueSize, has_few_rows};
+pub use visibility::Visibility;

@@ -1,0 +1,48 @@
+//! What `shaders/common/visibility.wgsl` takes.
+
+use super::Sequence;
+use crate::gpu::dispatch::{Input, PackedView, Pass, interface};
+
+interface! {
+    /// The rules that hide keys.
+    pub struct Visibility {
+        bindings {
+            mask: Option<Input>,
+            bias: Option<Input>,
+        }
+        params {
+            /// From a query's aligned index to the start of its window.
+            behind: i32,
+            /// From there to the end of its keys.
+            ahead: i32,
+            keep_first: usize,
+            bias_cutoffs: PackedView,
+        }
+        shared {
+            sequence: Sequence,
+        }
+    }
+}
+
+impl Visibility {
+    pub fn new(pass: &Pass<'_>) -> Self {
+        let (call, rule) = (pass.call, &pass.call.problem.options.mask);
+        // Any further is the same, and could overflow a shader's `i32`.
+        let (queries, keys) = (call.problem.queries as i128, call.problem.keys as i128);
+        let (lowest, highest) =
+            if rule.query_offset.is_some() { (-queries, keys) } else { (-keys, queries) };
+        let offset = i128::from(rule.query_offset.unwrap_or(0));
+        let limited = |distance: i128| (offset + distance).clamp(lowest, highest) as i32;
+
+        let of_pairs = |tensor| Input::of_pairs(pass.pairs_of(tensor));
+        Self {
+            mask: call.mask.map(of_pairs),
+            bias: call.bias.map(of_pairs),
+            behind: limited(rule.reach().start),
+            ahead: limited(rule.reach().end),
+            keep_first: Sequence::first_keys(rule.keep_first),
+            bias_cutoffs: pass.block.packed_rows(call.findings.bias_cutoffs),
+            sequence: Sequence::new(pass),
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! The kernels that read a call's inputs ahead of the others, and fill the packed inputs.
+
+pub mod bf16_ranges;
+pub mod mask_scan;
+pub mod pack;

@@ -1,0 +1,130 @@
+//! A schedule with its pipelines and bind groups: all that recording needs.
+
+use crate::error::{Error, Result};
+use crate::gpu::device::{Gpu, Ledger, Memory, Pipeline, Scratch};
+use crate::gpu::dispatch::BufferId;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+/// A [`Plan`](crate::Plan) bound to tensors, ready to record any number of times.
+///
+/// It is a list of steps, each one dispatch over ranges of buffers.
+#[derive(Clone, Debug)]
+pub struct Bound {
+    pub(crate) gpu: Gpu,
+    pub(crate) steps: Vec<Step>,
+    pub(crate) scratch: Arc<Scratch>,
+    /// The steps again, once the caller has recorded them in parts.
+    pub(crate) on_own_scratch: Arc<OnceLock<Vec<Step>>>,
+    pub(crate) extra_bytes: u64,
+    pub(crate) most_work: u64,
+    pub(crate) ledger: Arc<Ledger>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Step {
+    pub name: &'static str,
+    pub pipeline: Pipeline,
+    pub bindings: Vec<Binding>,
+    pub bind_group: wgpu::BindGroup,
+    pub grid: [u32; 2],
+    pub work: u64,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Binding {
+    pub index: u32,
+    /// None for the list of steps.
+    pub id: Option<BufferId>,
+    pub buffer: wgpu::Buffer,
+    pub range: Range<u64>,
+}
+
+impl Bound {
+    /// Records every step. It makes no buffer, submits nothing and never waits for the device.
+    ///
+    /// For a job that may take a second or more, see [`Gpu::submit`](crate::Gpu::submit) and
+    /// [`submissions`](Self::submissions). [`Gpu::check_jobs`](crate::Gpu::check_jobs) tells whether
+    /// it ran.
+    pub fn record(&self, encoder: &mut wgpu::CommandEncoder) {
+        self.scratch.lend_to_caller();
+        record_for_caller(&self.steps, &self.ledger, encoder);
+    }
+
+    /// How many steps there are.
+    pub fn steps(&self) -> usize {
+        self.steps.len()
+    }
+
+    /// The steps in runs that each stay well under a desktop's 2-second GPU watchdog, at the speed
+    /// that this device was timed at. There is at least one.
+    pub fn submissions(&self) -> Vec<Range<usize>> {
+        let (mut runs, mut start, mut work) = (Vec::new(), 0, 0);
+        for (index, step) in self.steps.iter().enumerate() {
+            if index > start && work + step.work > self.most_work {
+                runs.push(start..index);
+                (start, work) = (index, 0);
+            }
+            work += step.work;
+        }
+        runs.push(start..self.steps.len());
+        runs
+    }
+
+    /// Records some of the steps, such as one of the [`submissions`](Self::submissions).
+    ///
+    /// A binding's steps must run in order, and any other work may come between them. For that,
+    /// the first call with only some of the steps gives this binding scratch memory of its own.
+    pub fn record_steps(
+        &self,
+        steps: Range<usize>,
+        encoder: &mut wgpu::CommandEncoder,
+    ) -> Result<()> {
+        Error::check_range("steps", &steps, self.steps())?;
+        if steps.len() == self.steps() {
+            self.record(encoder);
+            return Ok(());
+        }
+        let own = match self.on_own_scratch.get() {
+            Some(own) => own,
+            None => {
+                let made = self.gpu.rebind(&self.steps, &Memory::default())?;
+                self.on_own_scratch.get_or_init(|| made)
+            }
+        };
+        record_for_caller(&own[steps], &self.ledger, encoder);
+        Ok(())
+    }
+
+    /// Device memory that it uses beyond the inputs and outputs.
+    ///
+    /// That is at most 96 MiB of scratch memory at any length (32 on a software driver), under 1 KiB a step, and an f32 copy
+    /// of any temperatures, sinks, slopes and lengths. The per-key statistics add 8 bytes a row, and so may a bias.
+    /// Gradients add about `Dv + 11` words a row, and as much again without `saved`.
+    ///
+    /// The bindings of a plan share that scratch memory, but see [`record_steps`](Self::record_steps).
+    pub fn extra_bytes(&self) -> u64 {
+        self.extra_bytes
+    }
+}
+
+pub(crate) fn record_for_caller(
+    steps: &[Step],
+    ledger: &Ledger,
+    encoder: &mut wgpu::CommandEncoder,
+) {
+    record_signed(steps, ledger, encoder);
+    ledger.expect_from(encoder);
+}
+
+pub(crate) fn record_signed(steps: &[Step], ledger: &Ledger, encoder: &mut wgpu::CommandEncoder) {
+    let descriptor =
+        wgpu::ComputePassDescriptor { label: Some("attnscope"), timestamp_writes: None };
+    let mut pass = encoder.begin_compute_pass(&descriptor);
+    for Step { pipeline, bind_group, grid, .. } in steps {
+        pass.set_pipeline(&pipeline.pipeline);
+        pass.set_bind_group(0, bind_group, &[]);
+        pass.dispatch_workgroups(grid[0], grid[1], 1);
+    }
+    ledger.sign_pass(pass);
+}

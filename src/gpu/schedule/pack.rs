@@ -1,0 +1,42 @@
+//! Packs the small tensors into one buffer, so that they take one binding between them.
+
+use super::queue::Queue;
+use crate::error::Result;
+use crate::gpu::dispatch::{Operand, Placed};
+use crate::gpu::kernels::inputs::pack;
+use crate::spec::{Inputs, Problem};
+
+/// Each one's place in the packed inputs, broadcast to `[batch, heads, queries, 1]`. `outer` is
+/// the index along any batch axes before the last, and `flat` its rank among them.
+pub fn small_tensors(
+    queue: &mut Queue<'_>,
+    problem: &Problem,
+    inputs: &Inputs<Placed>,
+    outer: &[usize],
+    flat: usize,
+) -> Result<Inputs<Operand>> {
+    let (batch, heads) = (problem.batch_shape[outer.len()], problem.heads);
+    let rows = [batch, heads, problem.queries, 1];
+    let mut places = Inputs::default();
+    for (name, tensor) in inputs.iter() {
+        let source = match name {
+            "temperature" | "d_entropy" | "d_lse" => {
+                let all = tensor.with_trailing_axes(1).operand(outer, rows);
+                all.part(std::array::from_fn(|axis| {
+                    0..if all.strides[axis] == 0 { rows[axis].min(1) } else { rows[axis] }
+                }))
+            }
+            "sink" | "alibi" => tensor.with_trailing_axes(2).operand(&[], [1, heads, 1, 1]),
+            "key_lengths" | "query_lengths" => {
+                let all = tensor.with_trailing_axes(3).operand(&[], [problem.batch(), 1, 1, 1]);
+                all.part([flat * batch..(flat + 1) * batch, 0..1, 0..1, 0..1])
+            }
+            _ => continue,
+        };
+        let packed = queue.reserve_packed(name, source.shape)?;
+        queue.hardware.check_binding(format_args!("`{name}`"), source.bytes())?;
+        queue.push([pack::dispatch(source, packed)]);
+        *places.field_mut(name).expect("an input's name") = Some(Operand { shape: rows, ..packed });
+    }
+    Ok(places)
+}
