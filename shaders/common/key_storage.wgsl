@@ -24,11 +24,16 @@ fn ring_of(batch: u32) -> Ring {
 var<private> ring_start: u32 = 0u;
 // How many tokens were dropped before the segment's keys, or at least 2^31.
 var<private> evicted_tokens: u32 = 0u;
+// How many were dropped between them and the queries.
+var<private> evicted_since: f32 = 0.0;
 
 // Before any of what follows.
 fn open_key_storage(batch: u32) {
-    if IS_RING && params.has_kept_tokens == 0u {
-        let ring = ring_of(batch);
+    if !IS_RING { return; }
+    let ring = ring_of(batch);
+    if params.has_kept_tokens != 0u {
+        evicted_since = f32(ring.evicted.x) + f32(ring.evicted.y) * 0x1p32f;
+    } else {
         ring_start = ring.start;
         evicted_tokens = ring.evicted.x | select(0u, 0x80000000u, ring.evicted.y != 0u);
     }
@@ -65,6 +70,11 @@ fn tokens_of(keys: vec4u) -> vec4u {
 fn keys_before_token(token: u32) -> u32 {
     let keys = token - min(token, params.first_key);
     return keys - min(keys, evicted_tokens);
+}
+
+// How far apart a query at this position and four keys lie in their sequence or stream.
+fn token_distances(position: i32, keys: vec4u) -> vec4f {
+    return vec4f(abs(position - vec4i(keys))) + evicted_since;
 }
 
 // For ALiBi, a cache's kept tokens lie just before the window, however much was evicted between.

@@ -13,3 +13,7 @@ fn open_weighted_sums(batch: u32) {
 fn prefix_mass_terms(row: Row, keys: vec4u) -> vec4f {
     return vec4f(keys < vec4u(prefix_end));
 }
+
+fn mean_distance_terms(row: Row, keys: vec4u) -> vec4f {
+    return token_distances(row.position, keys);
+}

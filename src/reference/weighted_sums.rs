@@ -5,7 +5,6 @@ use crate::spec::Stats;
 /// A query and a key that it sees. Both count along the whole sequence, or a cache's whole stream.
 #[derive(Clone, Copy)]
 pub struct Pair {
-    #[allow(dead_code, reason = "a term may depend on the key alone")]
     pub position: f64,
     pub key: f64,
     /// Where the sequence's first `prefix` keys end.
@@ -15,6 +14,7 @@ pub struct Pair {
 pub fn term(statistic: Stats, pair: Pair) -> f64 {
     match statistic {
         Stats::PREFIX_MASS => f64::from(pair.key < pair.prefix_end),
+        Stats::MEAN_DISTANCE => (pair.position - pair.key).abs(),
         _ => unreachable!("{statistic} has no term"),
     }
 }

@@ -83,6 +83,9 @@ statistics! {
     PREFIX_MASS = 6, prefix_mass: f32, WeightedSum;
     /// How many keys the row sees.
     VISIBLE_KEYS = 7, visible_keys: f32, PerRow;
+    /// How far from its own position the query reads: the sum of `p * |pos - j|`. In a cache it
+    /// counts tokens of the stream, evicted ones included.
+    MEAN_DISTANCE = 8, mean_distance: f32, WeightedSum;
 
     /// The weights themselves, `[B, H, Nq, Nk]`, from a second pass.
     WEIGHTS = 16, weights: f32, PerPair;

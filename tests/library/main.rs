@@ -18,6 +18,7 @@ mod independent_values;
 mod key_offsets;
 mod long_jobs;
 mod matrices;
+mod mean_distance;
 mod measures;
 mod one_buffer;
 mod optional_features;

@@ -6,6 +6,7 @@ use crate::spec::Stats;
 pub fn over(keys: KeyRun<'_>, statistic: Stats) -> f64 {
     match statistic {
         Stats::PREFIX_MASS => keys.before(keys.prefix_end).sum(|_position, _key| 1.0),
+        Stats::MEAN_DISTANCE => keys.sum(|position, key| (position - key).abs()),
         _ => unreachable!("{statistic} has no term"),
     }
 }
