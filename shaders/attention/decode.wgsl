@@ -53,7 +53,7 @@ fn score_tile(work: Work, span: Span, first_key: u32, thread: u32) {
 }
 
 #if VALUE_DIM
-// The fours of keys that the workgroup takes in one pass over the values.
+// The quads of keys that the workgroup takes in one pass over the values.
 const PASS_QUADS = THREADS / VALUE_LANES;
 
 // A thread's share of the tile's weighted values.

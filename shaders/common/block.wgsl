@@ -1,5 +1,6 @@
 // Which row a thread works on. A row is one query of one head. Indices count from the segment's own
-// start, which `first_batch`, `first_head` and `first_query` place in the whole call.
+// start, which `first_batch`, `first_head` and `first_query` place in the whole call. Scores of
+// rank 5 and up make a call for each index of their outer batch axes.
 
 struct Place {
     // False for a spare thread, which is given a real place so that its reads are in bounds.

@@ -117,13 +117,13 @@ fn main(
 
     var state = merge_lanes(own, row.sharpness, thread, lanes);
     if !place.present { return; }
-    if params.mode == MODE_NORMALISE {
+    if params.mode == MODE_WEIGHTS {
         let record = row_start(params.row_results, place);
         state.m = bitcast<f32>(row_results_bits(record + RECORD_M));
         state.l = bitcast<f32>(row_results_bits(record + RECORD_L));
     }
     let to = destination_of(place, split, state, row.temperature);
-    if lane == 0u && params.mode != MODE_NORMALISE { store_state(to); }
+    if lane == 0u && params.mode != MODE_WEIGHTS { store_state(to); }
     if params.mode == MODE_RECORD { return; }
 
     let to_weights = row_start(params.weights, place);

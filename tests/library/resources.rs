@@ -15,7 +15,7 @@ fn a_new_length_offset_or_temperature_compiles_nothing() {
     let first = Shape::new(40, 40).heads(4, 2).qkv();
     for (name, gpu) in kernels(&gpu, &attn(0, 0.5), &first) {
         attn(0, 0.5).run(&gpu, &first).unwrap();
-        if name == "Kernel(decode)" {
+        if ["Kernel(decode)", "Kernel(rows)"].contains(&name.as_str()) {
             // A lone query has a lower tile.
             attn(0, 0.5).run(&gpu, &Shape::new(1, 7).heads(4, 2).qkv()).unwrap();
         }

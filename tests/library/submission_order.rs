@@ -75,7 +75,8 @@ fn each_read_of_a_cache_gives_the_step_before_it() {
         assert_eq!(all.visible_keys().unwrap()[[0, 0, 0]], held);
         assert_eq!(statistics.visible_keys().unwrap()[[0, 0, 0]], held);
         assert!(all.get("out").is_some() && statistics.get("out").is_none());
-        assert_eq!(block_on(table).unwrap().to_f32().last(), Some(&held));
+        let column = Stats::all().names().position(|name| name == "visible_keys").unwrap();
+        assert_eq!(block_on(table).unwrap().to_f32()[[0, 0, 0, column]], held);
     }
 }
 

@@ -3,12 +3,14 @@
 use super::{Operand, TensorArgument};
 use crate::gpu::shader::{self, Params, ParamsLayout, View};
 use crate::spec::Stats;
+use std::any::TypeId;
 use std::sync::Arc;
 
 /// `NONE` in `shaders/common/job.wgsl`.
 const NONE: u32 = u32::MAX;
 
-/// Declares what a kernel, or a common piece of WGSL, takes. Each section may be left out.
+/// Declares what a kernel, or a common piece of WGSL, takes. The sections keep this order, and each
+/// may be left out.
 ///
 /// | section | a field `keys` is in WGSL | types |
 /// | --- | --- | --- |
@@ -20,10 +22,10 @@ macro_rules! interface {
     (
         $(#[$doc:meta])*
         $visibility:vis struct $name:ident {
-            $(bindings { $($(#[$binding_doc:meta])* $binding:ident: $binding_type:ty,)* })?
-            $(params { $($(#[$param_doc:meta])* $param:ident: $param_type:ty,)* })?
-            $(constants { $($(#[$constant_doc:meta])* $constant:ident: $constant_type:ty,)* })?
-            $(shared { $($(#[$shared_doc:meta])* $shared:ident: $shared_type:ty,)* })?
+            $(bindings { $($(#[$binding_doc:meta])* $binding:ident: $binding_type:ty),* $(,)? })?
+            $(params { $($(#[$param_doc:meta])* $param:ident: $param_type:ty),* $(,)? })?
+            $(constants { $($(#[$constant_doc:meta])* $constant:ident: $constant_type:ty),* $(,)? })?
+            $(shared { $($(#[$shared_doc:meta])* $shared:ident: $shared_type:ty),* $(,)? })?
         }
     ) => {
         $(#[$doc])*
@@ -38,6 +40,9 @@ macro_rules! interface {
         impl $crate::gpu::dispatch::Interface for $name {
             fn add_to(&self, arguments: &mut $crate::gpu::dispatch::Arguments) {
                 use $crate::gpu::dispatch as traits;
+                if !arguments.is_first::<Self>() {
+                    return;
+                }
                 $($(traits::Binding::add_to(
                     &self.$binding,
                     [stringify!($binding), concat!("has_", stringify!($binding))],
@@ -90,11 +95,19 @@ pub struct Arguments {
     /// WGSL to add to the shader. Its text is part of the pipeline's key.
     pub generated: Vec<Arc<str>>,
     pub has_matrices: bool,
+    added: Vec<TypeId>,
 }
 
 impl Arguments {
     pub fn add(&mut self, interfaces: &[&dyn Interface]) {
         interfaces.iter().for_each(|interface| interface.add_to(self));
+    }
+
+    /// Whether an interface is new here. Like a piece of WGSL, each counts once however many share it.
+    pub fn is_first<T: 'static>(&mut self) -> bool {
+        let is_first = !self.added.contains(&TypeId::of::<T>());
+        self.added.extend(is_first.then(TypeId::of::<T>));
+        is_first
     }
 
     pub fn add_word(&mut self, name: &'static str, wgsl_type: &'static str, bits: u32) {
@@ -140,6 +153,7 @@ macro_rules! words {
 
 words! {
     usize => "u32", |count| count as u32;
+    u32 => "u32", u32::from;
     bool => "u32", u32::from;
     i32 => "i32", i32::cast_unsigned;
     f32 => "f32", f32::to_bits;
@@ -184,4 +198,23 @@ constants! {
     bool => shader::Constant::Flag;
     f32 => |number| shader::Constant::Number(number.to_bits());
     Stats => shader::Constant::Statistics;
+}
+
+#[test]
+fn an_interface_that_two_others_share_is_added_once() {
+    interface! {
+        struct Inner {
+            constants { size: usize }
+        }
+    }
+    interface! {
+        struct Outer {
+            constants { flag: bool }
+            shared { inner: Inner }
+        }
+    }
+    let mut arguments = Arguments::default();
+    arguments.add(&[&Inner { size: 3 }, &Outer { flag: true, inner: Inner { size: 3 } }]);
+    let expected = [("size", shader::Constant::Count(3)), ("flag", shader::Constant::Flag(true))];
+    assert_eq!(arguments.constants, expected);
 }

@@ -89,7 +89,9 @@ const DESIGNS: &[Design] = &[
         summary: "softmax, with the row held in registers",
         operation: Operation::Softmax,
         needs: Needs::Nothing,
-        launcher: |hardware, _, threads| softmax::launcher(hardware, softmax::STANDARD, threads),
+        launcher: |hardware, problem, threads| {
+            softmax::launcher(hardware, problem.stats(), softmax::STANDARD, threads)
+        },
     },
     Design {
         name: "softmax-long",
@@ -97,7 +99,9 @@ const DESIGNS: &[Design] = &[
         summary: "softmax, with rows of up to 32,768 held in registers",
         operation: Operation::Softmax,
         needs: Needs::Nothing,
-        launcher: |hardware, _, threads| softmax::launcher(hardware, softmax::LONG, threads),
+        launcher: |hardware, problem, threads| {
+            softmax::launcher(hardware, problem.stats(), softmax::LONG, threads)
+        },
     },
     Design {
         name: "entropy",

@@ -67,10 +67,7 @@ pub fn reduce(
         let (block, rounds, counts) = (&piece.block, piece.rounds(call), records_a_row(&piece));
         let record = record_of(call, block);
         if normalises {
-            let sample = run(launcher, &call.pass(block, &rounds[0], 1), None);
-            softmax::at_both_alignments(&sample)
-                .into_iter()
-                .for_each(|spare| queue.keep_ready(spare));
+            keep_both_alignments_ready(queue, call, launcher, block);
         }
         if counts[0] == 0 {
             let pass = call.pass(block, &rounds[0], 1);
@@ -111,7 +108,7 @@ pub fn reduce(
         if normalises {
             let total = records(rounds.len(), 0, 1);
             chain.extend(call.stats.map(|_| merge::dispatch(call, block, total, None)));
-            let total = Some((Mode::Normalise, total));
+            let total = Some((Mode::Weights, total));
             chain.extend(
                 rounds
                     .iter()
@@ -169,7 +166,7 @@ pub fn weights_in_ranges(
     merge(queue, &Call { stats: Some(totals), keeps_record: true, ..call.clone() }, records)?;
     queue.end_wave();
     for part in &softmaxes {
-        let merged = |block: &Block| Some((Mode::Normalise, block.rows_of(totals)));
+        let merged = |block: &Block| Some((Mode::Weights, block.rows_of(totals)));
         each_pair(queue, part, &launcher, |block| RowResults::new(part, block, merged(block)))?;
     }
     queue.end_wave();
@@ -186,6 +183,28 @@ fn with_scores<'a>(queue: &mut Queue<'_>, calls: &[Call<'a>]) -> Result<Vec<Call
     queue.end_wave();
     let in_place = |call: &Call<'a>| Call { q: None, k: None, ..call.clone() };
     Ok(calls.map(in_place).collect())
+}
+
+/// A softmax has one shader for rows that lie in aligned quads and one for others, and its next
+/// length may need either.
+fn keep_both_alignments_ready(
+    queue: &mut Queue<'_>,
+    call: &Call<'_>,
+    launcher: &Launcher,
+    block: &Block,
+) {
+    for keys in [1, 4] {
+        let short = |like: Operand| Operand {
+            dtype: like.dtype,
+            ..Operand::dense(like.buffer, 0, [1, 1, 1, keys])
+        };
+        let call = Call {
+            scores: call.scores.map(short),
+            weights: call.weights.map(short),
+            ..call.clone()
+        };
+        queue.keep_ready(run(launcher, &call.pass(block, &(0..keys), 1), None));
+    }
 }
 
 fn record_of(call: &Call<'_>, block: &Block) -> Option<Destination> {

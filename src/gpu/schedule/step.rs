@@ -22,7 +22,8 @@ pub struct Step {
 impl Step {
     pub fn new(dispatch: Dispatch, hardware: &Hardware, batched: bool) -> Self {
         let (work, Dispatch { source, arguments, groups, .. }) = (dispatch.total_work(), dispatch);
-        let Arguments { tensors, layout, params, constants, generated, has_matrices } = arguments;
+        let Arguments { tensors, layout, params, constants, generated, has_matrices, .. } =
+            arguments;
         let ranges: Vec<_> = tensors
             .iter()
             .zip(1..)

@@ -4,7 +4,7 @@ use crate::gpu::dispatch::{Block, Operand};
 use crate::spec::Mask;
 use std::ops::Range;
 
-/// Ranges start and end on multiples of this where they can, so that rows are read in fours.
+/// Ranges start and end on multiples of this where they can, so that rows are read in quads.
 const ALIGNMENT: usize = 4;
 
 /// The keys that a strip has columns for: some first ones, and then a band.

@@ -72,7 +72,7 @@ impl Source {
     }
 
     fn add_to(self, files: &mut Vec<Self>) {
-        for name in self.text.lines().filter_map(|line| line.strip_prefix("#use ")) {
+        for name in self.text.lines().filter_map(|line| line.trim().strip_prefix("#use ")) {
             let Some(piece) = PIECES.iter().find(|piece| piece.name() == name) else {
                 panic!("{}.wgsl uses `{name}`, which is not among the pieces", self.path)
             };

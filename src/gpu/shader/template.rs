@@ -14,7 +14,10 @@ use std::fmt::Write;
 
 pub fn expand(template: &str, constant: &dyn Fn(&str) -> Constant, wgsl: &mut String) {
     expand_lines(
-        &template.lines().filter(|line| !line.starts_with("#use ")).collect::<Vec<_>>(),
+        &template
+            .lines()
+            .filter(|line| !line.trim_start().starts_with("#use "))
+            .collect::<Vec<_>>(),
         constant,
         wgsl,
     );
@@ -31,7 +34,7 @@ fn count_of(name: &str, constant: &dyn Fn(&str) -> Constant) -> u32 {
 fn expand_lines(mut lines: &[&str], constant: &dyn Fn(&str) -> Constant, wgsl: &mut String) {
     while let Some((line, rest)) = lines.split_first() {
         lines = rest;
-        if !line.starts_with('#') {
+        if !line.trim_start().starts_with('#') {
             wgsl.extend([line, "\n"]);
             continue;
         }
@@ -88,8 +91,8 @@ mod tests {
     use crate::spec::Stats;
 
     #[test]
-    fn directives_nest() {
-        let template = "#unroll i TWO\n#if !TWO\nno\n#else\nyes\n#end\n#end\nlast";
+    fn directives_nest_and_may_be_indented() {
+        let template = "#unroll i TWO\n  #if !TWO\nno\n  #else\nyes\n  #end\n#end\nlast";
         let mut wgsl = String::new();
         super::expand(template, &|_| Constant::Count(2), &mut wgsl);
         assert_eq!(wgsl, "{ const i = 0u;\nyes\n}\n{ const i = 1u;\nyes\n}\nlast\n");

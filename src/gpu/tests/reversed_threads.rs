@@ -161,7 +161,7 @@ fn every_kernel_with_a_barrier_is_right_in_reverse() {
         (forcing("matrix-8", &hardware), per_key, training(F16)),
         // There it has AMD's shaders, whose operands wait in workgroup memory.
         (forcing("matrix-16", &software), per_key, training(BF16)),
-        // There its splits are long enough for a workgroup to walk several tiles.
+        // There its splits are long enough for a workgroup to loop over several tiles.
         (forcing("decode", &software), per_row, masked(F16, 2)),
     ] {
         run(&gpu, stats, &inputs).unwrap();

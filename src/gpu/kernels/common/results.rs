@@ -12,7 +12,7 @@ choices! {
         /// A record for each row and split, with the values in it.
         Record,
         /// Nothing: the softmax reads each row's merged record there, and writes the weights.
-        Normalise,
+        Weights,
         /// Each row's largest logit, and the weight of that key.
         Normaliser,
     }

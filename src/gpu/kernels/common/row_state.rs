@@ -20,8 +20,10 @@ interface! {
 }
 
 impl RowState {
-    /// The most that one takes in workgroup memory: a record's, without the temperature.
-    pub const MOST_BYTES: usize = 4 * (record::WORDS - 1);
+    /// What one takes in workgroup memory: a record's fixed words but the temperature, and its sums.
+    pub fn bytes(wanted: Stats) -> usize {
+        4 * (record::FIRST_WEIGHTED_SUM - 1 + wanted.weighted_sums().iter().count())
+    }
 
     pub fn tracking(wanted: Stats) -> Self {
         Self {

@@ -1,10 +1,11 @@
 //! Launches `shaders/softmax/softmax.wgsl`.
 
-use crate::gpu::dispatch::{Arguments, Dispatch, Input, Output, Pass, interface};
+use crate::gpu::dispatch::{Arguments, Input, Output, Pass, interface};
 use crate::gpu::hardware::Hardware;
 use crate::gpu::kernels::common::{MergeLanes, OnlineSoftmax, RowResults, RowState};
 use crate::gpu::kernels::launcher::{Division, Launch, Launcher};
 use crate::gpu::shader::source;
+use crate::spec::Stats;
 
 /// Threads, and the logits that each holds.
 pub type Geometry = (usize, usize);
@@ -58,13 +59,14 @@ impl Launch for (Softmax, Division) {
 
 pub fn launcher(
     hardware: &Hardware,
+    wanted: Stats,
     (usual, held): Geometry,
     threads: Option<usize>,
 ) -> Option<Launcher> {
     let threads = threads.unwrap_or(usual);
     let fits = (32..=hardware.most_threads()).contains(&threads)
         && threads.is_power_of_two()
-        && RowState::MOST_BYTES * threads <= hardware.workgroup_bytes();
+        && RowState::bytes(wanted) * threads <= hardware.workgroup_bytes();
     // Software drivers keep a GPU's ways in the kernel that they do not prefer, so that it is tested
     // as hardware runs it.
     let suits_software = hardware.is_software && held > STANDARD.1;
@@ -81,19 +83,8 @@ pub fn launcher(
     fits.then(|| Launcher::new((kernel, division), source, threads, division, threads * held))
 }
 
-/// One that any device can run.
+/// For weights alone. Any device can run it.
 pub fn standard(hardware: &Hardware) -> Launcher {
-    launcher(hardware, STANDARD, None).expect("within the limits that every device has")
-}
-
-/// A softmax's dispatch for rows that lie in aligned quads, and for rows that do not. A call may
-/// need the other at its next length.
-pub fn at_both_alignments(dispatch: &Dispatch) -> [Dispatch; 2] {
-    [false, true].map(|wide| {
-        let mut other = dispatch.clone();
-        let tensors = other.arguments.tensors.iter_mut();
-        let rows = tensors.filter(|tensor| ["scores", "weights"].contains(&tensor.name));
-        rows.for_each(|tensor| tensor.wide = wide);
-        other
-    })
+    launcher(hardware, Stats::empty(), STANDARD, None)
+        .expect("within the limits that every device has")
 }

@@ -31,6 +31,8 @@ static WGSL: LazyLock<Arc<str>> = LazyLock::new(|| {
 
 impl Interface for StatisticsTable {
     fn add_to(&self, arguments: &mut Arguments) {
-        arguments.generated.push(WGSL.clone());
+        if arguments.is_first::<Self>() {
+            arguments.generated.push(WGSL.clone());
+        }
     }
 }
