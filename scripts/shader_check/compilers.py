@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import subprocess
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -29,6 +30,22 @@ def run(*command: str | Path, given: bytes = b"") -> str:
     if done.returncode:
         raise Rejected(printed or f"exit status {done.returncode}")
     return printed
+
+
+@contextmanager
+def wine_kept_running() -> Iterator[None]:
+    """Wine's server stops soon after its last program, and fails one that starts just then."""
+    pipe = subprocess.PIPE
+    with subprocess.Popen(
+        [install.WINE, "cmd", "/k", "echo ready"], stdin=pipe, stdout=pipe
+    ) as shell:
+        assert shell.stdout
+        if not any(b"ready" in line for line in shell.stdout):
+            raise Rejected("Wine did not start")
+        try:
+            yield
+        finally:
+            shell.communicate(b"exit\n")
 
 
 class Compilers:
