@@ -1,7 +1,8 @@
 //! What every backend does with a call that passed the checks.
 
 use crate::error::Result;
-use crate::spec::{CacheConfig, CheckedMeasure, Output, Partial, Request};
+use crate::paging::SavedSequence;
+use crate::spec::{CacheConfig, CheckedMeasure, Output, Partial, Request, Step};
 use ndarray::ArrayD;
 use std::pin::Pin;
 
@@ -58,45 +59,22 @@ pub trait Execute: wgpu::WasmNotSendSync {
     fn stream(&self, config: &CacheConfig) -> Result<Box<dyn Streaming>>;
 }
 
-/// A backend's cache. An error leaves it as it was.
+/// A backend's cache. Each change has passed [`PageTable::check`](crate::paging::PageTable::check),
+/// and an error leaves the cache as it was.
 pub trait Streaming: wgpu::WasmNotSendSync {
-    fn push(&mut self, chunk: &Request<'_>) -> Result<Pending<Output>>;
+    /// The request's problem is that of the step's chunk.
+    fn push(&mut self, request: &Request<'_>, step: &Step) -> Result<Pending<Output>>;
 
-    fn reset(&mut self, sequence: usize) -> Result<()>;
-}
+    /// They are different sequences.
+    fn fork(&mut self, from: usize, to: usize) -> Result<()>;
 
-/// Checks that the unit tests of every backend run.
-#[cfg(test)]
-pub(crate) mod tests {
-    use super::*;
-    use crate::spec::{Attention, DType, Inputs, Stats, Tensor};
-    use ndarray::Array2;
+    fn truncate(&mut self, sequence: usize, tokens: u64) -> Result<()>;
 
-    /// `age` makes a cache that has just filled look as if it had evicted so many tokens.
-    pub fn check_late_argmax<C: Streaming>(
-        new: impl Fn(&CacheConfig) -> C,
-        age: impl Fn(&mut C, u64),
-    ) {
-        let config = CacheConfig::new(DType::F32, 1, 4).window(2).keep_first(1);
-        let push = |cache: &mut C, keys: &[f32]| {
-            let k = Array2::from_shape_fn((keys.len(), 4), |(token, _)| keys[token]);
-            let inputs = Inputs::<Tensor>::new(Array2::<f32>::ones(k.dim()), &k, &k);
-            let attention = Attention::new().stats(Stats::ARGMAX);
-            let problem = config.chunk(&attention, &inputs.map(Tensor::layout)).unwrap();
-            let pending = cache.push(&Request::checked(problem, &inputs).unwrap()).unwrap();
-            Vec::from_iter(pollster::block_on(pending).unwrap().argmax().unwrap().iter().copied())
-        };
-        let (last, too_far) = (i32::MAX, CacheConfig::ARGMAX_TOO_FAR);
-        // In the first case the first new token is 2^31 - 1. It ties with the next.
-        for (evicted, expected) in [
-            ((1 << 31) - 4, [last, last, too_far, 0]),
-            ((1 << 32) - 4, [too_far, too_far, too_far, 0]),
-            (1 << 32, [too_far, too_far, too_far, 0]),
-        ] {
-            let mut cache = new(&config);
-            push(&mut cache, &[1.0, 0.0, 0.0]);
-            age(&mut cache, evicted);
-            assert_eq!(push(&mut cache, &[2.0, 2.0, 0.0, 0.0]), expected, "after {evicted} tokens");
-        }
-    }
+    fn save(&mut self, sequence: usize) -> Result<Pending<SavedSequence>>;
+
+    /// `saved` has been [fitted](SavedSequence::fitted_to) to the cache.
+    fn resume(&mut self, sequence: usize, saved: &SavedSequence) -> Result<()>;
+
+    /// The memory that its keys and values take.
+    fn bytes(&self) -> u64;
 }

@@ -53,6 +53,7 @@ pub mod files;
 #[cfg(any(feature = "files", feature = "bench"))]
 pub mod front_end;
 mod gpu;
+mod paging;
 mod reference;
 #[cfg(feature = "report")]
 pub mod report;
@@ -69,13 +70,14 @@ pub use calls::{finish_async, merge_async};
 pub use cpu::{Cpu, Padding, SimdLevel};
 pub use error::{Error, Result};
 pub use gpu::{Bound, CacheStep, DeviceTensor, Gpu, Kernel, KvCache, Outputs, Plan, Tuning};
+pub use paging::SavedSequence;
 pub use reference::Reference;
 pub use spec::{
-    Attention, CacheConfig, DType, Element, Float, HeadSummary, Inputs, Layout, Mask, Measure,
-    Output, Partial, PassedOver, Rope, Stats, Temperatures, Tensor,
+    Attention, CacheConfig, CacheType, DType, Element, Float, HeadSummary, Inputs, Layout, Mask,
+    Measure, Output, Partial, PassedOver, Rope, Stats, Temperatures, Tensor,
 };
 pub use validate::{Check, Expected, Validation};
-pub use {bitflags, half, ndarray, wgpu};
+pub use {bitflags, float8, half, ndarray, wgpu};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

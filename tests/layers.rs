@@ -10,6 +10,7 @@ const LAYERS: &[(&str, &[&str])] = &[
         &[
             "error",
             "spec",
+            "paging",
             "backend",
             "reference cpu",
             "centring validate",

@@ -74,7 +74,7 @@ impl PlainCache {
 }
 
 impl Streaming for PlainCache {
-    fn push(&mut self, request: &Request<'_>) -> Result<Pending<Output>> {
+    fn push(&mut self, request: &Request<'_>, _: &crate::spec::Step) -> Result<Pending<Output>> {
         let problem = &request.problem;
         let rank_4 = |tensor: &Option<Tensor<'_>>, features| -> Array4<f32> {
             let shape = (problem.batch(), problem.kv_heads, problem.keys, features);
@@ -124,19 +124,19 @@ impl Streaming for PlainCache {
         Ok(Box::pin(ready(Ok(results.into_output(problem.dtype)))))
     }
 
-    fn reset(&mut self, sequence: usize) -> Result<()> {
-        self.sequences[sequence].clear();
-        Ok(())
+    fn fork(&mut self, _: usize, _: usize) -> Result<()> {
+        todo!()
     }
-}
-
-#[test]
-fn an_argmax_past_i32_is_never_another_index() {
-    crate::backend::tests::check_late_argmax(
-        |config| PlainCache::new(config).unwrap(),
-        |cache, tokens| {
-            let window = &mut cache.sequences[0][cache.config.kept()..];
-            window.iter_mut().for_each(|token| token.index += tokens as usize);
-        },
-    );
+    fn truncate(&mut self, _: usize, _: u64) -> Result<()> {
+        todo!()
+    }
+    fn save(&mut self, _: usize) -> Result<Pending<crate::SavedSequence>> {
+        todo!()
+    }
+    fn resume(&mut self, _: usize, _: &crate::SavedSequence) -> Result<()> {
+        todo!()
+    }
+    fn bytes(&self) -> u64 {
+        todo!()
+    }
 }

@@ -27,6 +27,8 @@ pub struct Attention {
     pub(crate) stats: Stats,
     pub(crate) prefix: usize,
     pub(crate) saves: bool,
+    pub(crate) most_keys: Option<usize>,
+    pub(crate) appends: bool,
 }
 
 impl Default for Attention {
@@ -47,6 +49,8 @@ impl Attention {
             stats: Stats::empty(),
             prefix: 1,
             saves: false,
+            most_keys: None,
+            appends: true,
         }
     }
 
@@ -91,6 +95,20 @@ impl Attention {
     /// the backward pass can run later. It has no effect on any other call.
     pub fn save_for_backward(self) -> Self {
         Self { saves: true, ..self }
+    }
+
+    /// Promises that no packed sequence has more keys than this, as FlashAttention's
+    /// `max_seqlen_k` does. A [`Plan`](crate::Plan) cannot see the starts, so without it the plan
+    /// allows for one sequence that has all the keys, which is slower. A longer sequence is an error
+    /// on the host, and gives NaN on a device.
+    pub fn most_keys(self, keys: usize) -> Self {
+        Self { most_keys: Some(keys), ..self }
+    }
+
+    /// Makes a cache attend to a chunk's tokens and then forget them, as for a tree of guesses. It
+    /// has no effect on any other call.
+    pub fn without_appending(self) -> Self {
+        Self { appends: false, ..self }
     }
 
     /// That of every head, without a `sink` tensor.

@@ -1,15 +1,73 @@
-//! What a streaming cache holds, and the checks on what it is fed.
+//! What a key-value cache holds.
 
 use super::attention::MAX_POSITION;
-use super::problem::MAX_FEATURES;
-use super::{Attention, DType, Inputs, Layout, Mask, Problem, Rope};
+use super::keys::MAX_FEATURES;
+use super::{DType, Problem, Rope, SCALED_FEATURES};
 use crate::error::{Error, Result};
 use std::f64::consts::TAU;
+use std::{fmt, str::FromStr};
+
+/// How a cache stores keys and values. It prints as its name in lower case, and parses from it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum CacheType {
+    /// 32-bit floats.
+    F32,
+    /// IEEE half precision.
+    F16,
+    /// bfloat16.
+    BF16,
+    /// 8 bits a number, and a scale for each 32 features: 8.5 bits in all.
+    Q8,
+    /// 4 bits a number, and a scale and a least value for each 32 features: 5 bits in all.
+    Q4,
+}
+
+impl CacheType {
+    const NAMES: [(Self, &str); 5] = [
+        (Self::F32, "f32"),
+        (Self::F16, "f16"),
+        (Self::BF16, "bf16"),
+        (Self::Q8, "q8"),
+        (Self::Q4, "q4"),
+    ];
+
+    /// The type of the stored numbers. `Q4` has two in each byte.
+    pub(crate) fn dtype(self) -> DType {
+        match self {
+            Self::F32 => DType::F32,
+            Self::F16 => DType::F16,
+            Self::BF16 => DType::BF16,
+            Self::Q8 | Self::Q4 => DType::I8,
+        }
+    }
+
+    pub(crate) fn is_quantised(self) -> bool {
+        self.dtype().is_quantised()
+    }
+}
+
+impl fmt::Display for CacheType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(Self::NAMES.iter().find(|(known, _)| known == self).expect("all are named").1)
+    }
+}
+
+impl FromStr for CacheType {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let found = Self::NAMES.iter().find(|(_, name)| name.eq_ignore_ascii_case(text));
+        found.map(|(known, _)| *known).ok_or_else(|| {
+            Error::argument("cache_type", format!("{text:?}"), "f32, f16, bf16, q8 or q4")
+        })
+    }
+}
 
 /// The shape and the policy of a [`Stream`](crate::Stream) or a [`KvCache`](crate::KvCache).
 ///
 /// A cache keeps everything, or the last `window` tokens, or those and the first `keep_first`.
-/// Each new token is appended, an old one is evicted if need be, and then its query attends.
+/// Its sequences take their memory from one pool of pages. Each new token is appended, an old one is evicted if need be, and then its query attends.
 ///
 /// ```
 /// use attnscope::{CacheConfig, DType, Rope};
@@ -19,40 +77,72 @@ use std::f64::consts::TAU;
 #[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct CacheConfig {
+    /// That of the keys and values as they arrive.
     pub(crate) dtype: DType,
+    pub(crate) cache_type: CacheType,
     pub(crate) batch: usize,
     pub(crate) kv_heads: usize,
     pub(crate) head_dim: usize,
     pub(crate) value_dim: usize,
     pub(crate) window: Option<usize>,
     keep_first: usize,
+    pub(crate) keep_heavy: Option<usize>,
+    pub(crate) margin: usize,
+    pub(crate) capacity: Option<usize>,
+    pub(crate) page_size: usize,
     pub(crate) rope: Option<Rope>,
     pub(crate) tokens_at_once: usize,
 }
 
 impl CacheConfig {
-    /// The `argmax` of a key whose place in the stream is past what an i32 holds.
+    /// The `argmax` or `key_tokens` of a key whose place in the stream is past what an i32 holds.
     pub const ARGMAX_TOO_FAR: i32 = -2;
 
     /// One sequence, all of which is kept, with no rotary embedding.
     pub fn new(dtype: DType, kv_heads: usize, head_dim: usize) -> Self {
-        let (window, rope) = (None, None);
+        let cache_type = match dtype {
+            DType::F16 => CacheType::F16,
+            DType::BF16 => CacheType::BF16,
+            _ => CacheType::F32,
+        };
         Self {
             dtype,
+            cache_type,
             batch: 1,
             kv_heads,
             head_dim,
             value_dim: head_dim,
-            window,
+            window: None,
             keep_first: 0,
-            rope,
+            keep_heavy: None,
+            margin: 0,
+            capacity: None,
+            page_size: 16,
+            rope: None,
             tokens_at_once: 512,
         }
     }
 
-    /// Holds this many sequences, each with a length of its own.
+    /// Holds up to this many sequences, numbered from 0, each with a length of its own.
     pub fn batch(self, batch: usize) -> Self {
         Self { batch, ..self }
+    }
+
+    /// Gives the pool room for this many tokens, over all its sequences, in whole pages. A step that
+    /// would not fit is an error. By default a cache with a window has room for every sequence's,
+    /// and one without grows as needed.
+    pub fn capacity(self, tokens: usize) -> Self {
+        Self { capacity: Some(tokens), ..self }
+    }
+
+    /// Sets how many tokens a page holds. The default is 16.
+    pub fn page_size(self, tokens: usize) -> Self {
+        Self { page_size: tokens, ..self }
+    }
+
+    /// Stores keys and values in this type. By default they are stored as they arrive.
+    pub fn cache_type(self, cache_type: CacheType) -> Self {
+        Self { cache_type, ..self }
     }
 
     /// Gives the values another size than the keys.
@@ -68,6 +158,18 @@ impl CacheConfig {
     /// Keeps the first tokens too, beside the window.
     pub fn keep_first(self, tokens: usize) -> Self {
         Self { keep_first: tokens, ..self }
+    }
+
+    /// Beside the window, each KV head also keeps this many older tokens: those that have drawn the
+    /// most weight (H2O, Zhang et al., 2023). A chunk then attends to all that was held before it,
+    /// and rotary and ALiBi positions are those in the stream.
+    pub fn keep_heavy(self, tokens: usize) -> Self {
+        Self { keep_heavy: Some(tokens), ..self }
+    }
+
+    /// Holds this many tokens beyond the window, unseen, so that `truncate` can take as many back.
+    pub fn margin(self, tokens: usize) -> Self {
+        Self { margin: tokens, ..self }
     }
 
     /// Rotates each key by its slot in the cache, and the query by the last slot. `q` and `k` then
@@ -87,27 +189,41 @@ impl CacheConfig {
         self.window.map_or(0, |_| self.keep_first)
     }
 
+    /// The first slots of a sequence, which the window never passes: its kept and heavy tokens.
+    pub(crate) fn fixed_slots(&self) -> usize {
+        self.kept() + self.keep_heavy.unwrap_or(0)
+    }
+
+    /// Whether the kept tokens need the queries rotated by their slot, and not by their position.
+    pub(crate) fn rotates_queries_twice(&self) -> bool {
+        self.rope.is_some() && self.kept() > 0 && self.keep_heavy.is_none()
+    }
+
     /// Empty without rotary embedding.
     pub(crate) fn frequencies(&self) -> Result<Vec<f64>> {
         self.rope.as_ref().map_or(Ok(Vec::new()), |rope| rope.frequencies(self.head_dim))
     }
 
-    /// What a backend multiplies queries and keys by as it rotates them. Rotating can make a feature
-    /// 1.42 times as large, which must still fit its type. Queries are rotated into f32.
-    pub(crate) fn shrinking(&self) -> [f32; 2] {
-        match (&self.rope, self.dtype) {
-            (None, _) => [1.0, 1.0],
-            (_, DType::F16) => [1.0, 0.5],
-            _ => [0.5, 0.5],
-        }
+    /// What a backend multiplies keys by as it rotates them. Rotating can make a feature 1.42 times
+    /// as large, which must still fit its type.
+    pub(crate) fn key_shrinking(&self) -> f32 {
+        if self.rope.is_some() { 0.5 } else { 1.0 }
     }
 
-    /// The problem for queries and keys that have [shrunk](Self::shrinking).
-    pub(crate) fn for_shrunk(&self, problem: &Problem) -> Problem {
-        let [queries, keys] = self.shrinking();
-        let mut shrunk = problem.clone();
-        shrunk.options.scale = Some(problem.scale() as f32 / (queries * keys));
-        shrunk
+    /// The same for queries of this type, which are rotated into f32.
+    pub(crate) fn query_shrinking(&self, dtype: DType) -> f32 {
+        if dtype == DType::F16 { 1.0 } else { self.key_shrinking() }
+    }
+
+    /// The problem for queries and keys that have been shrunk, rotated and
+    /// [mixed](crate::paging::RowFormat::mix_key).
+    pub(crate) fn for_stored(&self, problem: &Problem) -> Problem {
+        let mixing = if self.cache_type.is_quantised() { SCALED_FEATURES as f64 } else { 1.0 };
+        let shrinking = f64::from(self.query_shrinking(problem.dtype) * self.key_shrinking());
+        let of_rope = self.rope.as_ref().map_or(1.0, |rope| rope.score_factor);
+        let mut stored = Problem { kv_dtypes: [self.cache_type.dtype(); 2], ..problem.clone() };
+        stored.options.scale = Some((problem.scale() * of_rope * mixing / shrinking) as f32);
+        stored
     }
 
     /// The fraction of a turn that each slot adds to each pair, in 64 bits.
@@ -128,6 +244,10 @@ impl CacheConfig {
             ("value_dim", self.value_dim, 1..=MAX_FEATURES),
             ("window", self.window.unwrap_or(1), 1..=most),
             ("keep_first", self.kept(), 0..=most),
+            ("keep_heavy", self.keep_heavy.unwrap_or(0), 0..=most / 4),
+            ("margin", self.margin, 0..=most / 4),
+            ("capacity", self.capacity.unwrap_or(1), 1..=4 * most),
+            ("page_size", self.page_size, 1..=1 << 16),
             ("tokens_at_once", self.tokens_at_once, 1..=most),
         ] {
             if !range.contains(&value) {
@@ -138,7 +258,16 @@ impl CacheConfig {
                 ));
             }
         }
-        self.frequencies().map(drop)
+        match self.keep_heavy {
+            Some(heavy) if self.window.is_none() => {
+                Err(Error::argument("keep_heavy", heavy, "a window beside it"))
+            }
+            Some(_) if self.margin > 0 => {
+                let expected = "0 with `keep_heavy`, whose choices cannot be taken back";
+                Err(Error::argument("margin", self.margin, expected))
+            }
+            _ => self.frequencies().map(drop),
+        }
     }
 
     pub(crate) fn check_sequence(&self, sequence: usize) -> Result<()> {
@@ -146,51 +275,5 @@ impl CacheConfig {
             return Err(Error::argument("sequence", sequence, format!("one of 0..{}", self.batch)));
         }
         Ok(())
-    }
-
-    /// Checks a chunk of new tokens. The problem's keys are those tokens, and its mask the policy.
-    pub(crate) fn chunk(&self, options: &Attention, inputs: &Inputs<Layout>) -> Result<Problem> {
-        let allowed = ["q", "k", "v", "temperature", "sink", "alibi", "query_lengths"];
-        if let Some((name, layout)) = inputs.iter().find(|(name, _)| !allowed.contains(name)) {
-            return Err(Error::argument(
-                name,
-                layout,
-                format!("none: a cache takes only {}", allowed.join(", ")),
-            ));
-        }
-        let (Some(_), Some(k), Some(v)) = (&inputs.q, &inputs.k, &inputs.v) else {
-            let missing = allowed
-                .into_iter()
-                .find(|name| inputs.get(name).is_none())
-                .expect("one is missing");
-            return Err(Error::argument(missing, "none", "`q`, `k` and `v` for each new token"));
-        };
-        if ![Mask::none(), Mask::causal()].contains(&options.mask) {
-            return Err(Error::argument(
-                "mask",
-                format!("{:?}", options.mask),
-                "none or causal: the cache's policy is the mask",
-            ));
-        }
-        if options.stats != options.stats.per_row() {
-            return Err(Error::argument("stats", options.stats, "only per-row ones from a cache"));
-        }
-        let policy = Mask { window: self.window, keep_first: self.kept(), ..Mask::causal() };
-        let problem = Problem::new(&options.unsaved().mask(policy), inputs)?;
-        for (name, layout, found, wanted) in
-            [("k", k, problem.head_dim, self.head_dim), ("v", v, problem.value_dim, self.value_dim)]
-        {
-            let shape = [self.batch, self.kv_heads, problem.queries, wanted];
-            if (problem.dtype, [problem.batch(), problem.kv_heads, problem.keys, found])
-                != (self.dtype, shape)
-            {
-                return Err(Error::argument(
-                    name,
-                    layout,
-                    format!("{} for this cache and `q`", Layout::new(self.dtype, &shape)),
-                ));
-            }
-        }
-        Ok(problem)
     }
 }

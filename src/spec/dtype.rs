@@ -2,6 +2,7 @@
 
 use super::Tensor;
 use super::tensor::Data;
+use float8::F8E4M3;
 use half::{bf16, f16};
 use ndarray::{ArrayViewD, CowArray, IxDyn};
 use std::fmt;
@@ -20,6 +21,10 @@ pub enum DType {
     Bool,
     /// 32-bit signed integer.
     I32,
+    /// 8-bit signed integer, for `k` and `v` with a scale.
+    I8,
+    /// 8-bit float with 4 bits of exponent (E4M3), for `k` and `v` with a scale.
+    FP8,
 }
 
 impl DType {
@@ -28,12 +33,17 @@ impl DType {
         match self {
             Self::F32 | Self::I32 => 4,
             Self::F16 | Self::BF16 => 2,
-            Self::Bool => 1,
+            Self::Bool | Self::I8 | Self::FP8 => 1,
         }
     }
 
     pub(crate) const fn is_float(self) -> bool {
         matches!(self, Self::F32 | Self::F16 | Self::BF16)
+    }
+
+    /// Whether a value is the stored number times a scale.
+    pub(crate) const fn is_quantised(self) -> bool {
+        matches!(self, Self::I8 | Self::FP8)
     }
 }
 
@@ -45,6 +55,8 @@ impl fmt::Display for DType {
             Self::BF16 => "bf16",
             Self::Bool => "bool",
             Self::I32 => "i32",
+            Self::I8 => "i8",
+            Self::FP8 => "fp8",
         })
     }
 }
@@ -62,7 +74,8 @@ mod sealed {
     }
 }
 
-/// A Rust type that a [`Tensor`] stores as it is: the [`Float`] types, `bool` and `i32`.
+/// A Rust type that a [`Tensor`] stores as it is: the [`Float`] types, `bool`, `i32`, `i8` and
+/// [`F8E4M3`].
 pub trait Element: sealed::Sealed + Copy + Send + Sync + 'static {
     /// The same type, as a value.
     const DTYPE: DType;
@@ -103,4 +116,4 @@ macro_rules! elements {
     )*};
 }
 
-elements!(f32 => F32, f16 => F16, bf16 => BF16, bool => Bool, i32 => I32);
+elements!(f32 => F32, f16 => F16, bf16 => BF16, bool => Bool, i32 => I32, i8 => I8, F8E4M3 => FP8);

@@ -113,6 +113,7 @@ impl<T> Inputs<T> {
 
     /// With only what decides the weights.
     pub(crate) fn for_weights(self) -> Self {
-        Self { v: None, d_out: None, d_weights: None, d_entropy: None, d_lse: None, ..self }
+        let forward = Self { d_out: None, d_weights: None, d_entropy: None, d_lse: None, ..self };
+        Self { v: None, v_scale: None, ..forward }
     }
 }

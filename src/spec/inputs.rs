@@ -82,9 +82,9 @@ inputs! {
     main:
     /// Queries, `[B, H, Nq, D]`, in f32, f16 or bf16.
     q,
-    /// Keys, `[B, Hkv, Nk, D]`, in the type of `q`. `Hkv` divides `H`.
+    /// Keys, `[B, Hkv, Nk, D]`, in any float type, or in i8 or fp8 with `k_scale`. `Hkv` divides `H`.
     k,
-    /// Values, `[B, Hkv, Nk, Dv]`, in the type of `q`.
+    /// Values, `[B, Hkv, Nk, Dv]`, in any of the types of `k`. They may be a view of it.
     v,
     /// Scores for a standalone softmax: `[..., Nq, Nk]`, or one row.
     scores,
@@ -108,6 +108,22 @@ inputs! {
     key_lengths,
     /// How many queries of each sequence are real, `[B]`, in i32. The rest see no key.
     query_lengths,
+    /// Packs sequences along the token axis of a `q` of rank 3: sequence `b` has the queries from
+    /// `query_starts[b]` up to `query_starts[b + 1]`. It is `[B + 1]`, in i32, and begins at 0.
+    query_starts,
+    /// The same for `k` and `v`. Without it and without pages, `query_starts` serves for both.
+    key_starts,
+    /// Makes `k` and `v` pools of pages, `[pages, Hkv, S, D]`: key `j` of sequence `b` is slot
+    /// `j % S` of page `page_table[b, j / S]`. It is `[B, P]`, in i32, and needs `key_lengths`.
+    page_table,
+    /// What multiplies a `k` in i8 or fp8. It broadcasts to the shape of `k` with a last axis of 1,
+    /// or of `D / 32` for a scale per 32 features.
+    k_scale,
+    /// The same for `v`.
+    v_scale,
+    /// For a tree of tokens that a cache does not append: how far past the cache's last token each
+    /// stands, from 0, for rotary embedding. It is i32, and broadcasts to `[B, Nq]`.
+    positions,
     /// The gradient of `out`, in its shape and any float type.
     d_out,
     /// The gradient of a standalone softmax's weights, in their shape and any float type.
@@ -130,6 +146,11 @@ impl<T> Inputs<T> {
     /// Attention's statistics, with no `out`.
     pub fn from_qk(q: impl Into<T>, k: impl Into<T>) -> Self {
         Self { q: Some(q.into()), k: Some(k.into()), ..Self::default() }
+    }
+
+    /// Queries alone, which attend to what a cache holds.
+    pub fn from_q(q: impl Into<T>) -> Self {
+        Self { q: Some(q.into()), ..Self::default() }
     }
 
     /// A masked softmax of given scores. Its result is `weights`.

@@ -2,13 +2,16 @@
 
 mod attention;
 mod cache;
+mod chunk;
 mod dtype;
 mod gradients;
 mod inputs;
+mod keys;
 mod layout;
 mod mask;
 mod measure;
 mod output;
+mod packing;
 mod partial;
 mod problem;
 pub(crate) mod record;
@@ -19,7 +22,7 @@ mod tensor;
 mod values;
 
 pub use attention::Attention;
-pub use cache::CacheConfig;
+pub use cache::{CacheConfig, CacheType};
 pub use dtype::{DType, Element, Float};
 pub use inputs::Inputs;
 pub use layout::Layout;
@@ -33,8 +36,11 @@ pub use summary::HeadSummary;
 pub use tensor::Tensor;
 
 pub(crate) use attention::MAX_POSITION;
+pub(crate) use chunk::{Arrival, Chunk, Step};
 pub(crate) use gradients::Backward;
+pub(crate) use keys::{KeyPlaces, SCALED_FEATURES};
 pub(crate) use measure::{CheckedMeasure, search};
+pub(crate) use packing::Packing;
 pub(crate) use problem::{Operation, Problem};
 pub(crate) use tensor::{Data, each_array};
 pub(crate) use values::Request;

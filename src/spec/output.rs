@@ -91,6 +91,12 @@ impl Output {
         Ok(HeadSummary::of_each_head(self.array("head_summary")?))
     }
 
+    /// From a cache, beside a per-key statistic: which token of its stream each column stands for,
+    /// `[B, Hkv, Nk]`. It is -1 for a column that has no key.
+    pub fn key_tokens(&self) -> Result<ArrayViewD<'_, i32>> {
+        self.array("key_tokens")
+    }
+
     /// The result with this name: `"out"`, a gradient such as `"d_q"`, or one of
     /// [`Stats::names`](crate::Stats::names).
     pub fn get(&self, name: &str) -> Option<Tensor<'_>> {
@@ -144,6 +150,7 @@ impl Output {
         self.tensors.iter().position(|(known, _)| *known == name).ok_or_else(|| {
             let expected = match name {
                 "out" => "a call with `v`",
+                "key_tokens" => "a cache's step with a per-key statistic",
                 _ if name.starts_with("d_") => {
                     "a call with that tensor, and with `d_out`, `d_weights`, `d_entropy` or `d_lse`"
                 }

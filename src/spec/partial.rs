@@ -1,17 +1,17 @@
 //! Results over part of the keys, and the checks on joining them.
 
-use super::{Problem, Request, record};
+use super::{KeyPlaces, Problem, Request, record};
 use crate::error::{Error, Result};
 use std::ops::Range;
 
 /// Attention over some of the keys, from [`Attention::partial`](crate::Attention::partial).
 ///
 /// It is f32 whatever the inputs' type, lives on the host, and belongs to no backend: parts made
-/// on different devices [`merge`](crate::merge) on any of them. It cannot be serialised, or made
-/// by a [`Plan`](crate::Plan).
+/// on different devices [`merge`](crate::merge) on any of them. It cannot be serialised. For
+/// device tensors see [`Gpu::plan_partial`](crate::Gpu::plan_partial).
 #[derive(Clone, Debug)]
 pub struct Partial {
-    /// Its `held_keys` is empty; `keys` stands in for it.
+    /// It says nothing of how keys were stored, or of which were held; `keys` stands in for that.
     pub(crate) problem: Problem,
     pub(crate) sink: Option<Vec<f32>>,
     /// One record a row.
@@ -29,15 +29,20 @@ impl Partial {
 
     pub(crate) fn new(request: &Request<'_>, records: Vec<f32>) -> Self {
         let Request { problem, inputs } = request;
+        let (held, total) = problem.shard_keys();
         Self {
-            problem: Problem { held_keys: 0..0, ..problem.clone() },
+            problem: Problem {
+                keys: total,
+                held_keys: 0..0,
+                kv_dtypes: [problem.dtype; 2],
+                key_places: KeyPlaces::Dense,
+                packing: None,
+                ..problem.clone()
+            },
             sink: inputs.sink.as_ref().map(|sink| sink.to_f32().into_iter().collect()),
             records,
             shifts: Vec::new(),
-            keys: Some(problem.held_keys.clone())
-                .into_iter()
-                .filter(|keys| !keys.is_empty())
-                .collect(),
+            keys: Some(held).into_iter().filter(|keys| !keys.is_empty()).collect(),
         }
     }
 

@@ -1,11 +1,9 @@
 //! Checks that options, shapes and types fit together, and names the sizes.
 
 use super::attention::MAX_POSITION;
-use super::{Attention, Backward, DType, Inputs, Layout, Stats};
+use super::{Attention, Backward, DType, Inputs, KeyPlaces, Layout, Packing, Stats};
 use crate::error::{Error, Result};
 use std::ops::Range;
-
-pub(super) const MAX_FEATURES: usize = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
@@ -20,15 +18,19 @@ pub struct Problem {
     pub operation: Operation,
     /// Its `stats` include those that the operation always gives.
     pub options: Attention,
+    /// That of `q` or of the scores.
     pub dtype: DType,
+    /// Those of `k` and `v`. One that is absent has the type of the one before.
+    pub kv_dtypes: [DType; 2],
     /// The shape of a per-row result, in the rank that the caller used.
     pub row_shape: Vec<usize>,
     /// The axes before the heads: one, or more for scores of rank 5 and up.
     pub batch_shape: Vec<usize>,
     pub heads: usize,
     pub kv_heads: usize,
+    /// Where sequences are packed, those of all of them, and the batch is 1.
     pub queries: usize,
-    /// The length of the whole key sequence.
+    /// The length of the whole key sequence. Where keys are packed, the most that one may have.
     pub keys: usize,
     /// The part of that sequence which `k` and `v` hold.
     pub held_keys: Range<usize>,
@@ -36,6 +38,8 @@ pub struct Problem {
     pub head_dim: usize,
     /// 0 without `v`.
     pub value_dim: usize,
+    pub packing: Option<Packing>,
+    pub key_places: KeyPlaces,
     pub backward: Option<Backward>,
     /// Whether a product takes f32 numbers in a call of a narrower type, as with an f32 `d_out`.
     pub has_f32_operand: bool,
@@ -46,6 +50,7 @@ impl Problem {
         let mut problem = Self::from_main_tensors(options, inputs)?;
         problem.check_extras(inputs)?;
         problem.backward = Backward::of(&problem, inputs)?;
+        problem.check_storage_has_gradients(inputs)?;
         let is_wider = |d_out: &Layout| d_out.dtype().size() > problem.dtype.size();
         problem.has_f32_operand = inputs.d_out.as_ref().is_some_and(is_wider);
         Ok(problem)
@@ -72,12 +77,12 @@ impl Problem {
                 "only per-row ones in a partial result",
             ));
         }
-        let held = first_key..first_key.saturating_add(problem.keys);
+        let held = first_key..first_key.saturating_add(problem.shard_keys().1);
         if held.end > total_keys {
             let expected = format!("at least {}, since `k` holds keys {held:?}", held.end);
             return Err(Error::argument("total_keys", total_keys, expected));
         }
-        (problem.keys, problem.held_keys) = (total_keys, held);
+        problem.set_shard_keys(held, total_keys);
         problem.check_extras(inputs)?;
         Ok(problem)
     }
@@ -109,6 +114,11 @@ impl Problem {
     /// Query heads that share one KV head.
     pub fn group(&self) -> usize {
         self.heads.checked_div(self.kv_heads).unwrap_or(1).max(1)
+    }
+
+    /// The rows that share each read of a KV head, in a typical sequence.
+    pub fn rows_per_kv_head(&self) -> usize {
+        self.typical_queries() * self.group()
     }
 
     pub fn stats(&self) -> Stats {
@@ -174,7 +184,10 @@ impl Problem {
         };
         let belongs = |other: &str| match other {
             "q" | "scores" | "weights" => other == name,
-            "k" | "v" => operation == Operation::Attention,
+            "k" | "v" | "query_starts" | "key_starts" | "page_table" | "k_scale" | "v_scale" => {
+                operation == Operation::Attention
+            }
+            "positions" => false,
             _ => operation != Operation::RowEntropy,
         };
         if let Some((stray, layout)) = inputs.iter().find(|(other, _)| !belongs(other)) {
@@ -195,6 +208,7 @@ impl Problem {
             operation,
             options,
             dtype: first.dtype(),
+            kv_dtypes: [first.dtype(); 2],
             row_shape: first.shape()[..first.shape().len() - 1].to_vec(),
             batch_shape: batch_shape.to_vec(),
             heads,
@@ -204,6 +218,8 @@ impl Problem {
             held_keys: 0..columns,
             head_dim: 0,
             value_dim: 0,
+            packing: None,
+            key_places: KeyPlaces::Dense,
             backward: None,
             has_f32_operand: false,
         };
@@ -213,62 +229,11 @@ impl Problem {
         Ok(problem)
     }
 
-    fn read_keys_and_values(&mut self, q: &Layout, inputs: &Inputs<Layout>) -> Result<()> {
-        let k = inputs.k.as_ref().ok_or_else(|| Error::argument("k", "none", "keys for `q`"))?;
-        let q_shape = pad(q.shape());
-        let shape_of = |name, tensor: &Layout| {
-            let shape = pad(tensor.shape());
-            let differs = if tensor.dtype() != q.dtype() {
-                "type"
-            } else if tensor.shape().len() != q.shape().len() {
-                "rank"
-            } else if shape[0] != q_shape[0] {
-                "batch size"
-            } else if (1..=MAX_FEATURES).contains(&shape[3]) {
-                return Ok(shape);
-            } else {
-                return Err(Error::argument(
-                    name,
-                    tensor,
-                    format!("a last axis of 1 to {MAX_FEATURES}"),
-                ));
-            };
-            Err(Error::argument(name, tensor, format!("the {differs} of `q`, which is {q}")))
-        };
-        self.head_dim = shape_of("q", q)?[3];
-        let k_shape = shape_of("k", k)?;
-        if k_shape[3] != self.head_dim {
-            return Err(Error::argument(
-                "k",
-                k,
-                format!("the head size of `q`, {}", self.head_dim),
-            ));
-        }
-        if !self.heads.is_multiple_of(k_shape[1]) {
-            let expected = format!("a number of heads that divides the {} of `q`", self.heads);
-            return Err(Error::argument("k", k, expected));
-        }
-        (self.kv_heads, self.keys, self.held_keys) = (k_shape[1], k_shape[2], 0..k_shape[2]);
-        if let Some(v) = &inputs.v {
-            let v_shape = shape_of("v", v)?;
-            if v_shape[..3] != k_shape[..3] {
-                return Err(Error::argument(
-                    "v",
-                    v,
-                    format!("the heads and length of `k`, which is {k}"),
-                ));
-            }
-            self.value_dim = v_shape[3];
-        } else if self.stats().is_empty() && inputs.incoming_gradient().is_none() {
-            return Err(Error::argument("stats", "none", "at least one, since there is no `v`"));
-        }
-        Ok(())
-    }
-
     fn check_extras(&self, inputs: &Inputs<Layout>) -> Result<()> {
         let rows = [&self.batch_shape[..], &[self.heads, self.queries]].concat();
         let pairs = [&rows[..], &[self.keys]].concat();
         self.check_size(&rows)?;
+        self.check_packed_extras(inputs)?;
         if self.stats().intersects(Stats::SUMMARIES) {
             self.require_one_batch_axis("a summary")?;
         }
@@ -290,7 +255,7 @@ impl Problem {
                 "temperature" => require_broadcast(name, tensor, "[B, H, Nq]", &rows)?,
                 "sink" | "alibi" => require_list(name, tensor, "head", self.heads)?,
                 "key_lengths" | "query_lengths" => {
-                    require_list(name, tensor, "sequence", self.batch())?
+                    require_list(name, tensor, "sequence", self.sequences())?
                 }
                 _ => {}
             }
@@ -319,7 +284,9 @@ impl Problem {
         {
             Error::check_limit(what, len as u64, "max_position", MAX_POSITION)?;
         }
-        let weights = if self.stats() != self.stats().per_row() { self.keys } else { 0 };
+        let per_key = if self.packing.is_some() { Stats::empty() } else { Stats::all() };
+        let weights =
+            if self.stats().intersects(per_key - per_key.per_row()) { self.keys } else { 0 };
         let widest = (self.value_dim + super::record::WORDS).max(weights) as u64;
         let bytes =
             rows.iter().fold(8 * widest, |bytes, &len| bytes.saturating_mul(len.max(1) as u64));
@@ -328,7 +295,7 @@ impl Problem {
 }
 
 /// The shape with leading axes of 1, to make at least four.
-fn pad(shape: &[usize]) -> Vec<usize> {
+pub(super) fn pad(shape: &[usize]) -> Vec<usize> {
     [&[1; 4][shape.len().min(4)..], shape].concat()
 }
 

@@ -12,6 +12,8 @@ pub struct Rope {
     frequencies: Frequencies,
     rotated: Option<usize>,
     pub(crate) adjacent_pairs: bool,
+    /// What it multiplies the scores by.
+    pub(crate) score_factor: f64,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -23,12 +25,22 @@ enum Frequencies {
 impl Rope {
     /// Pair `i` has the frequency `theta^(-2 i / R)`. Many models use 10,000.
     pub fn new(theta: f64) -> Self {
-        Self { frequencies: Frequencies::Theta(theta), rotated: None, adjacent_pairs: false }
+        Self {
+            frequencies: Frequencies::Theta(theta),
+            rotated: None,
+            adjacent_pairs: false,
+            score_factor: 1.0,
+        }
     }
 
     /// Your own frequencies, one for each pair, as YaRN and Llama 3 need.
     pub fn from_frequencies(frequencies: Vec<f64>) -> Self {
-        Self { frequencies: Frequencies::Given(frequencies), rotated: None, adjacent_pairs: false }
+        Self {
+            frequencies: Frequencies::Given(frequencies),
+            rotated: None,
+            adjacent_pairs: false,
+            score_factor: 1.0,
+        }
     }
 
     /// Rotates only the first `features`. The default is all, or two for each given frequency.

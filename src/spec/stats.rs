@@ -1,6 +1,6 @@
 //! The statistics that a call can ask for. Each is declared once, in the table below.
 
-use super::{DType, Element, HeadSummary, Output, Problem};
+use super::{DType, Element, HeadSummary, KeyPlaces, Output, Problem};
 use crate::error::{Error, Result};
 use ndarray::ArrayViewD;
 use std::{fmt, str::FromStr};
@@ -191,9 +191,12 @@ impl Problem {
         match statistic.declaration().kind {
             Kind::PerRow | Kind::WeightedSum => self.row_shape.clone(),
             Kind::PerPair => self.result_shape(self.keys),
-            Kind::PerKey => {
-                [&self.row_shape[..self.row_shape.len().saturating_sub(1)], &[self.keys]].concat()
-            }
+            Kind::PerKey => match (&self.key_places, self.packing) {
+                (KeyPlaces::Packed { total, .. }, _) => vec![self.heads, *total],
+                (_, Some(packing)) => vec![packing.sequences, self.heads, self.keys],
+                _ => [&self.row_shape[..self.row_shape.len().saturating_sub(1)], &[self.keys]]
+                    .concat(),
+            },
             Kind::PerHead => vec![self.heads, HeadSummary::FIELDS],
             Kind::PerPosition => vec![self.heads, self.queries],
         }

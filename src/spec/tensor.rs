@@ -2,6 +2,7 @@
 
 use super::{DType, Element, Layout};
 use crate::error::{Error, Result};
+use float8::F8E4M3;
 use half::{bf16, f16};
 use ndarray::{
     Array, Array1, ArrayBase, ArrayD, ArrayView, ArrayViewD, CowArray, CowRepr, Dimension, IxDyn,
@@ -32,6 +33,8 @@ pub(crate) enum Data<'a> {
     BF16(Stored<'a, bf16>),
     Bool(Stored<'a, bool>),
     I32(Stored<'a, i32>),
+    I8(Stored<'a, i8>),
+    FP8(Stored<'a, F8E4M3>),
 }
 
 /// Evaluates `$body` with `$array` bound to the tensor's array, whatever its type.
@@ -44,6 +47,8 @@ macro_rules! each_array {
             Data::BF16($array) => $body,
             Data::Bool($array) => $body,
             Data::I32($array) => $body,
+            Data::I8($array) => $body,
+            Data::FP8($array) => $body,
         }
     }};
 }
@@ -93,6 +98,8 @@ impl<'a> Tensor<'a> {
             Data::BF16(array) => array.mapv(bf16::to_f32),
             Data::Bool(array) => array.mapv(f32::from),
             Data::I32(array) => array.mapv(|x| x as f32),
+            Data::I8(array) => array.mapv(f32::from),
+            Data::FP8(array) => array.mapv(|x| x.to_f32()),
         }
     }
 
@@ -108,6 +115,8 @@ impl<'a> Tensor<'a> {
             DType::BF16 => values.mapv(bf16::from_f32).into(),
             DType::Bool => values.mapv(|x| x != 0.0).into(),
             DType::I32 => values.mapv(|x| x.round() as i32).into(),
+            DType::I8 => values.mapv(|x| x.round() as i8).into(),
+            DType::FP8 => values.mapv(F8E4M3::from_f32).into(),
         }
     }
 

@@ -22,24 +22,30 @@ impl<'a> Request<'a> {
     }
 
     pub fn query_length(&self, sequence: usize) -> usize {
-        length(&self.inputs.query_lengths, sequence).unwrap_or(self.problem.queries)
+        integer(&self.inputs.query_lengths, sequence).unwrap_or(self.query_rows(sequence).len())
     }
 
     pub fn key_length(&self, sequence: usize) -> usize {
-        length(&self.inputs.key_lengths, sequence).unwrap_or(self.problem.keys)
+        integer(&self.inputs.key_lengths, sequence).unwrap_or(self.key_rows(sequence).len())
     }
 
+    /// A row counts over batch, heads and queries.
     pub fn is_padding(&self, row: usize) -> bool {
-        let Problem { heads, queries, .. } = self.problem;
-        row % queries >= self.query_length(row / (heads * queries))
+        let Problem { heads, queries, packing, .. } = self.problem;
+        let query = row % queries;
+        let sequence = match packing {
+            Some(_) => self.sequence_of(query),
+            None => Some(row / (heads * queries)),
+        };
+        sequence.is_none_or(|at| query - self.query_rows(at).start >= self.query_length(at))
     }
 
     pub fn checked(problem: Problem, inputs: &'a Inputs<Tensor<'_>>) -> Result<Self> {
         for (name, tensor) in inputs.iter() {
             let floats = || tensor.without_repeats().to_f32();
-            let lengths = |most: usize| {
+            let up_to = |what: &str, most: usize| {
                 let fits = |len: i32| usize::try_from(len).is_ok_and(|len| len <= most);
-                require(name, tensor.as_array()?, fits, &format!("a length from 0 to {most}"))
+                require(name, tensor.as_array()?, fits, &format!("{what} from 0 to {most}"))
             };
             match name {
                 "temperature" => require(name, floats().view(), is_positive, POSITIVE)?,
@@ -51,18 +57,23 @@ impl<'a> Request<'a> {
                     let expected = "none on the host: it goes from one `Plan` to another";
                     return Err(Error::argument(name, tensor.layout(), expected));
                 }
-                "key_lengths" => lengths(problem.keys)?,
-                "query_lengths" => lengths(problem.queries)?,
+                "key_lengths" => up_to("a length", problem.shard_keys().1)?,
+                "positions" => up_to("a position", problem.queries.saturating_sub(1))?,
+                "query_lengths" => up_to("a length", problem.queries)?,
                 _ => {}
             }
         }
-        Ok(Self { problem, inputs: inputs.map(Tensor::view) })
+        let mut request = Self { problem, inputs: inputs.map(Tensor::view) };
+        request.check_starts()?;
+        request.check_page_table()?;
+        Ok(request)
     }
 }
 
-fn length(lengths: &Option<Tensor<'_>>, sequence: usize) -> Option<usize> {
-    let lengths = lengths.as_ref()?.as_array::<i32>().expect("checked");
-    Some(lengths[&[sequence][..lengths.ndim()]] as usize)
+/// An element of a list of lengths or starts.
+pub(super) fn integer(list: &Option<Tensor<'_>>, index: usize) -> Option<usize> {
+    let list = list.as_ref()?.as_array::<i32>().expect("checked");
+    Some(list[&[index][..list.ndim()]] as usize)
 }
 
 fn require<T: Copy + Display>(

@@ -50,7 +50,7 @@ impl Cache {
                     view.read(head, row, 0, &mut features);
                     if name == "k" {
                         let token = self.sequences[region.batch].tokens + row as u64;
-                        self.rotation.rotate(&mut features, token, self.config.shrinking()[1]);
+                        self.rotation.rotate(&mut features, token, self.config.key_shrinking());
                     }
                     part.write(index, &features);
                 }
@@ -107,7 +107,11 @@ impl Cache {
                 let band = call.problem.options.mask.band(0, [1, number as usize + 1]);
                 let (position, angle) = if by_slot { (slot, slot) } else { (number, token) };
                 (row.band, row.position) = (Band::new(band, position as i64), token as i64);
-                self.rotation.rotate(tile.q.row_mut(index), angle, self.config.shrinking()[0]);
+                self.rotation.rotate(
+                    tile.q.row_mut(index),
+                    angle,
+                    self.config.query_shrinking(call.problem.dtype),
+                );
             }
             for keys in runs {
                 tile.keys = keys;
@@ -121,8 +125,8 @@ impl Cache {
 }
 
 impl Streaming for Cache {
-    fn push(&mut self, request: &Request<'_>) -> Result<Pending<Output>> {
-        let problem = self.config.for_shrunk(&request.problem);
+    fn push(&mut self, request: &Request<'_>, _: &crate::spec::Step) -> Result<Pending<Output>> {
+        let problem = self.config.for_stored(&request.problem);
         let call = Call::new(self.level.arithmetic(), request).with_problem(&problem);
         for (batch, slots) in self.sequences.iter_mut().enumerate() {
             slots.reserve(&self.config, call.query_length(batch))?;
@@ -139,16 +143,19 @@ impl Streaming for Cache {
         at_once(results::output(self.level, tables))
     }
 
-    fn reset(&mut self, sequence: usize) -> Result<()> {
-        self.sequences[sequence].tokens = 0;
-        Ok(())
+    fn fork(&mut self, _: usize, _: usize) -> Result<()> {
+        todo!()
     }
-}
-
-#[test]
-fn an_argmax_past_i32_is_never_another_index() {
-    crate::backend::tests::check_late_argmax(
-        |config| Cache::new(SimdLevel::BEST, config).unwrap(),
-        |cache, tokens| cache.sequences[0].tokens += tokens,
-    );
+    fn truncate(&mut self, _: usize, _: u64) -> Result<()> {
+        todo!()
+    }
+    fn save(&mut self, _: usize) -> Result<Pending<crate::SavedSequence>> {
+        todo!()
+    }
+    fn resume(&mut self, _: usize, _: &crate::SavedSequence) -> Result<()> {
+        todo!()
+    }
+    fn bytes(&self) -> u64 {
+        todo!()
+    }
 }

@@ -3,6 +3,7 @@
 use super::buffer::Buffer;
 use crate::cpu::simd::padded;
 use crate::spec::{Element, Tensor, each_array};
+use float8::F8E4M3;
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use ndarray::{ArrayBase, ArrayView2, ArrayView3, ArrayViewD, Axis, Ix3, ViewRepr, s};
@@ -19,6 +20,8 @@ pub enum View<'a> {
     BF16(Borrowed<'a, bf16>),
     Bool(Borrowed<'a, bool>),
     I32(Borrowed<'a, i32>),
+    I8(Borrowed<'a, i8>),
+    FP8(Borrowed<'a, F8E4M3>),
 }
 
 macro_rules! each_view {
@@ -29,6 +32,8 @@ macro_rules! each_view {
             View::BF16($name) => $body,
             View::Bool($name) => $body,
             View::I32($name) => $body,
+            View::I8($name) => $body,
+            View::FP8($name) => $body,
         }
     };
 }
@@ -67,6 +72,8 @@ stored! {
     bf16 => BF16, |x: bf16| f32::from_bits(u32::from(x.to_bits()) << 16);
     bool => Bool, f32::from;
     i32 => I32, |x| x as f32;
+    i8 => I8, f32::from;
+    F8E4M3 => FP8, |x: F8E4M3| x.to_f32();
 }
 
 impl<'a> View<'a> {

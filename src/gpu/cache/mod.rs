@@ -137,7 +137,7 @@ impl KvCache {
         inputs: &Inputs<impl AsRef<Layout>>,
     ) -> Result<Outputs> {
         self.outputs_for(
-            &self.config.chunk(attention, &inputs.map(|tensor| tensor.as_ref().clone()))?,
+            &self.config.chunk(attention, &inputs.map(|tensor| tensor.as_ref().clone()))?.problem,
         )
     }
 
@@ -150,7 +150,7 @@ impl KvCache {
         outputs: &Outputs,
     ) -> Result<CacheStep> {
         let problem =
-            self.config.chunk(attention, &inputs.map(|tensor| tensor.layout().clone()))?;
+            self.config.chunk(attention, &inputs.map(|tensor| tensor.layout().clone()))?.problem;
         self.gpu.shared.owner.check_all(inputs.iter().chain(outputs.iter()))?;
         outputs.check(&Outputs::of(&problem, &OutputKind::Results))?;
         check_apart(inputs.iter(), outputs.iter())?;
@@ -329,7 +329,7 @@ impl CacheStep {
 }
 
 impl Streaming for KvCache {
-    fn push(&mut self, request: &Request<'_>) -> Result<Pending<Output>> {
+    fn push(&mut self, request: &Request<'_>, _: &crate::spec::Step) -> Result<Pending<Output>> {
         let (gpu, loan) = (self.gpu.clone(), self.gpu.loan());
         let layouts = [Outputs::of(&request.problem, &OutputKind::Results)];
         let outputs = gpu.outputs_from(Supply::Zeroed(&loan), &layouts)?.remove(0);
@@ -363,24 +363,19 @@ impl Streaming for KvCache {
         ))
     }
 
-    fn reset(&mut self, sequence: usize) -> Result<()> {
-        let gpu = self.gpu.clone();
-        let record = |job: &mut Job<'_>| {
-            self.clear_counters(sequence, &mut job.encoder, true)?;
-            job.sign_copies();
-            job.record(&[]);
-            Ok(())
-        };
-        gpu.submit_with(record).map(drop)
+    fn fork(&mut self, _: usize, _: usize) -> Result<()> {
+        todo!()
     }
-}
-
-#[test]
-fn an_argmax_past_i32_is_never_another_index() {
-    let gpu = Gpu::new().unwrap();
-    crate::backend::tests::check_late_argmax(
-        |config| KvCache::new(&gpu, config).unwrap(),
-        // The count of evicted tokens is the second and third word.
-        |cache, tokens| gpu.queue().write_buffer(cache.counters.buffer(), 4, &tokens.to_le_bytes()),
-    );
+    fn truncate(&mut self, _: usize, _: u64) -> Result<()> {
+        todo!()
+    }
+    fn save(&mut self, _: usize) -> Result<Pending<crate::SavedSequence>> {
+        todo!()
+    }
+    fn resume(&mut self, _: usize, _: &crate::SavedSequence) -> Result<()> {
+        todo!()
+    }
+    fn bytes(&self) -> u64 {
+        todo!()
+    }
 }

@@ -205,6 +205,8 @@ fn to_host(layout: &Layout, bytes: &[u8]) -> Result<Tensor<'static>> {
         DType::F16 => copy(layout, bytes, |x: f16| x),
         DType::BF16 => copy(layout, bytes, |x: bf16| x),
         DType::I32 => copy(layout, bytes, |x: i32| x),
+        DType::I8 => copy(layout, bytes, |x: i8| x),
+        DType::FP8 => copy(layout, bytes, float8::F8E4M3::from_bits),
         DType::Bool => copy(layout, bytes, |x: u8| x != 0),
     }
 }

@@ -34,7 +34,7 @@ pub fn lower(
     task: &Task<'_>,
 ) -> Result<Schedule> {
     let Task { problem, launcher, inputs, outputs, .. } = task;
-    let (problem, mut queue) = (&config.for_shrunk(problem), Queue::new(hardware, false));
+    let (problem, mut queue) = (&config.for_stored(problem), Queue::new(hardware, false));
     if problem.queries == 0 {
         return Ok(queue.finish());
     }
@@ -122,7 +122,7 @@ fn append(
         pairs,
         adjacent: config.rope.as_ref().is_some_and(|rope| rope.adjacent_pairs),
         are_queries,
-        halves: pairs > 0 && config.shrinking()[usize::from(!are_queries)] < 1.0,
+        halves: pairs > 0 && config.key_shrinking() < 1.0,
     };
     let mut copy = |from: Operand, to: Operand, rotation: Rotation| {
         queue.push_fitted(&Block::of_rows(from.shape), |block| {

@@ -129,7 +129,7 @@ impl Call {
             .window(1020)
             .keep_first(4);
         config.rope = rope;
-        let problem = config.chunk(&self.options, &self.inputs).unwrap();
+        let problem = config.chunk(&self.options, &self.inputs).unwrap().problem;
         let part = Problem { has_f32_operand: config.rope.is_some(), ..problem.clone() };
         let launcher = usual_launcher(hardware, &part);
         let slots = Layout::new(self.dtype, &[BATCH, KV_HEADS, 2048, features]);
