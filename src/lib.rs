@@ -73,8 +73,9 @@ pub use gpu::{Bound, CacheStep, DeviceTensor, Gpu, Kernel, KvCache, Outputs, Pla
 pub use paging::SavedSequence;
 pub use reference::Reference;
 pub use spec::{
-    Attention, CacheConfig, CacheType, DType, Element, Float, HeadSummary, Inputs, Layout, Mask,
-    Measure, Output, Partial, PassedOver, Rope, Stats, Temperatures, Tensor,
+    Attention, CacheConfig, CacheType, DType, Element, Float, HeadSummary, Inputs, Layout,
+    Llama3Scaling, Mask, Measure, Output, Partial, PassedOver, Rope, Stats, Temperatures, Tensor,
+    YarnScaling,
 };
 pub use validate::{Check, Expected, Validation};
 pub use {bitflags, float8, half, ndarray, wgpu};
