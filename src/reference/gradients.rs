@@ -75,9 +75,8 @@ fn of_row(
     let weights: Vec<f64> = forward.seen.iter().map(|&(_, p)| p).collect();
     let of_weights: Vec<f64> = (row.visible.iter())
         .map(|key| match key.value {
-            Some(value) => precision.stored(
-                precision.sum(incoming.values.iter().zip(value).map(|(d, &v)| d * f64::from(v))),
-            ),
+            Some(value) => precision
+                .stored(precision.sum(incoming.values.iter().zip(value).map(|(d, v)| d * v))),
             None => incoming.values.get(key.index).copied().unwrap_or(0.0),
         })
         .collect();

@@ -49,7 +49,7 @@ pub fn of_row(row: &Row<'_>, problem: &Problem) -> RowState {
                         d.exp() * term(statistic, row.pair(key));
                 }
                 for (sum, &value) in state.values.iter_mut().zip(key.value.iter().flatten()) {
-                    *sum += d.exp() * f64::from(value);
+                    *sum += d.exp() * value;
                 }
             }
         }
@@ -143,7 +143,7 @@ impl RowState {
         result.sink_mass = of_sink / total;
         result.weighted_sums = self.weighted_sums.map(|sum| sum * result.max_weight);
         result.visible_keys = self.count;
-        result.argmax = Some(self.argmax as usize);
+        result.argmax = Some(self.argmax.into());
         // The chain rule: first keys or sink, then which key.
         let key_mass = self.l * result.max_weight;
         let among_keys = self.l.ln() - self.t / self.l;

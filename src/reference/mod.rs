@@ -7,8 +7,10 @@ mod precision;
 mod results;
 mod rows;
 mod softmax;
+mod storage;
 mod stream;
 mod summary;
+mod token;
 mod visibility;
 mod weighted_sums;
 
@@ -35,7 +37,8 @@ pub(crate) fn evaluate(request: &Request<'_>, precision: Precision) -> Result<Re
         Operation::RowEntropy => {
             softmax::given_weights(&rows.first_input(index), problem, precision)
         }
-        _ => softmax::attend(&rows.row(index), problem, precision),
+        _ => softmax::attend(&rows.row(index), problem, precision)
+            .with_keys_from(rows.first_per_key(index)),
     })?;
     summary::summarise(request, &rows, &mut results);
     if let Some(backward) = &problem.backward {
@@ -58,8 +61,9 @@ impl Execute for Reference {
     }
 
     fn run(&self, requests: &[Request<'_>]) -> Result<Pending<Vec<Output>>> {
-        let run =
-            |request| Ok(evaluate(request, Precision::F64)?.into_output(request.problem.dtype));
+        let run = |request: &Request<'_>| {
+            Ok(evaluate(request, Precision::F64)?.into_output(&request.problem))
+        };
         Ok(Box::pin(ready(requests.iter().map(run).collect())))
     }
 
@@ -96,7 +100,7 @@ impl Execute for Reference {
             merge::of_parts(parts, index)
                 .finish(rows::sink(problem, sink.as_ref().map(|sink| sink[head])))
         })?;
-        Ok(Box::pin(ready(Ok(results.into_output(problem.dtype)))))
+        Ok(Box::pin(ready(Ok(results.into_output(problem)))))
     }
 }
 

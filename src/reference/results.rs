@@ -1,7 +1,7 @@
 //! Gathers rows into named f64 arrays.
 
 use crate::error::{Result, try_filled};
-use crate::spec::{DType, Output, Problem, Stats, Tensor, record};
+use crate::spec::{DType, Layout, Output, Problem, Stats, Tensor, record};
 use half::{bf16, f16};
 use ndarray::ArrayD;
 use rayon::prelude::*;
@@ -16,7 +16,7 @@ pub struct RowResult {
     pub lse: f64,
     pub max_weight: f64,
     pub max_logit: f64,
-    pub argmax: Option<usize>,
+    pub argmax: Option<u64>,
     pub sink_mass: f64,
     /// Each at its [`record::index_of`].
     pub weighted_sums: [f64; record::WEIGHTED_SUMS],
@@ -34,6 +34,12 @@ impl RowResult {
 
     pub fn not_a_number(value_dim: usize, keys: usize) -> Self {
         Self::filled(f64::NAN, value_dim, keys)
+    }
+
+    /// With its keys numbered from this element of a per-key result.
+    pub fn with_keys_from(mut self, first: usize) -> Self {
+        self.seen.iter_mut().for_each(|(key, _)| *key += first);
+        self
     }
 
     fn filled(x: f64, value_dim: usize, keys: usize) -> Self {
@@ -69,7 +75,7 @@ impl RowResult {
         }
     }
 
-    /// Gives a statistic, or else `out`, this row's share.
+    /// Gives a statistic, or else `out`, this row's share. A per-key result comes whole.
     fn write(&self, statistic: Option<Stats>, to: &mut [f64]) {
         match statistic {
             None => to.copy_from_slice(&self.out),
@@ -91,8 +97,21 @@ pub struct Results(pub Vec<(&'static str, ArrayD<f64>)>);
 
 impl Results {
     pub fn collect(problem: &Problem, row: impl Fn(usize) -> RowResult + Sync) -> Result<Self> {
+        Self::with_keys(problem, problem.shape_of(Stats::KEY_MASS), row)
+    }
+
+    /// With per-key results of this shape.
+    pub fn with_keys(
+        problem: &Problem,
+        per_key_shape: Vec<usize>,
+        row: impl Fn(usize) -> RowResult + Sync,
+    ) -> Result<Self> {
+        let shape_of = |statistic: Stats| match statistic.per_key().is_empty() {
+            true => problem.shape_of(statistic),
+            false => per_key_shape.clone(),
+        };
         let out = (problem.value_dim > 0).then(|| ("out", problem.result_shape(problem.value_dim)));
-        let stats = problem.stats().named().map(|(stat, name)| (name, problem.shape_of(stat)));
+        let stats = problem.stats().named().map(|(stat, name)| (name, shape_of(stat)));
         let mut arrays = Vec::new();
         for (name, shape) in out.into_iter().chain(stats) {
             let values = try_filled(name, shape.iter().product(), 0.0)?;
@@ -105,15 +124,14 @@ impl Results {
             let results: Vec<_> = indices.clone().into_par_iter().map(&row).collect();
             for (name, array) in &mut arrays {
                 let statistic = statistic_named(name);
-                let sharing = match statistic {
+                let (step, width) = match statistic {
                     Some(summary) if Stats::SUMMARIES.contains(summary) => continue,
-                    Some(per_key) if per_key == per_key.per_key() => problem.queries,
-                    _ => 1,
+                    Some(per_key) if per_key == per_key.per_key() => (0, array.len()),
+                    _ => (array.len() / rows, array.len() / rows),
                 };
-                let width = array.len() / (rows / sharing);
                 let values = array.as_slice_mut().expect("row-major");
                 for (index, result) in indices.clone().zip(&results) {
-                    result.write(statistic, &mut values[index / sharing * width..][..width]);
+                    result.write(statistic, &mut values[index * step..][..width]);
                 }
             }
         }
@@ -131,13 +149,20 @@ impl Results {
         }
     }
 
-    pub fn into_output(self, dtype: DType) -> Output {
+    pub fn into_output(self, problem: &Problem) -> Output {
         let round = |(name, array): (&'static str, ArrayD<f64>)| {
-            let dtype = statistic_named(name).map_or(dtype, Stats::dtype);
-            let tensor: Tensor<'static> = match (name, dtype) {
-                (_, DType::I32) => array.mapv(|key| key as i32).into(),
-                ("out" | "d_q" | "d_k" | "d_v", DType::F16) => array.mapv(f16::from_f64).into(),
-                ("out" | "d_q" | "d_k" | "d_v", DType::BF16) => array.mapv(bf16::from_f64).into(),
+            let dtype = match name {
+                "out" => problem.dtype,
+                "key_tokens" => DType::I32,
+                _ => problem.gradient(name).map_or_else(
+                    || statistic_named(name).expect("all that is left").dtype(),
+                    Layout::dtype,
+                ),
+            };
+            let tensor: Tensor<'static> = match dtype {
+                DType::I32 => array.mapv(|key| key as i32).into(),
+                DType::F16 => array.mapv(f16::from_f64).into(),
+                DType::BF16 => array.mapv(bf16::from_f64).into(),
                 _ => array.mapv(|x| x as f32).into(),
             };
             (name, tensor)

@@ -1,10 +1,11 @@
 //! Turns the inputs into one row at a time: its visible keys, their logits and their values.
 
 use super::Precision;
+use super::storage::Storage;
 use super::visibility::Visibility;
 use super::weighted_sums::Pair;
-use crate::spec::{DType, Inputs, Problem, Request, Tensor};
-use ndarray::{ArrayD, ArrayView1, ArrayView2, ArrayViewD, Axis};
+use crate::spec::{DType, Inputs, KeyPlaces, Problem, Request, Tensor};
+use ndarray::{ArrayD, ArrayView1, ArrayViewD, Axis};
 
 pub struct Row<'a> {
     pub visible: Vec<Key<'a>>,
@@ -21,19 +22,22 @@ impl Row<'_> {
     pub fn pair(&self, key: &Key<'_>) -> Pair {
         Pair {
             position: self.position as f64,
-            key: key.index as f64,
+            key: key.place as f64,
             prefix_end: self.prefix_end as f64,
         }
     }
 }
 
 pub struct Key<'a> {
+    /// Its column in weights and per-key results.
     pub index: usize,
+    /// Where it stands in its sequence. Only a cache tells this from its index.
+    pub place: u64,
     /// The logit before the temperature divides it.
     pub logit: f64,
     /// The softcap's derivative there; 1 without one.
     pub softcap_slope: f64,
-    pub value: Option<ArrayView1<'a, f32>>,
+    pub value: Option<ArrayView1<'a, f64>>,
 }
 
 /// The gradients of one row's results.
@@ -45,11 +49,12 @@ pub struct Incoming {
 }
 
 pub struct Rows<'a> {
+    request: &'a Request<'a>,
     problem: &'a Problem,
-    /// Each input as f32, which holds every float type exactly, and the shape that it stands for.
+    /// Each input but `k` and `v` as f32, which holds every float type exactly, and the shape that it stands for.
     inputs: Inputs<(ArrayD<f32>, Vec<usize>)>,
-    key_lengths: Vec<i64>,
-    query_lengths: Vec<i64>,
+    k: Option<Storage<'a>>,
+    v: Option<Storage<'a>>,
     bias_type: Option<DType>,
     /// Of each sequence, or empty without `mask` and `bias`.
     left_paddings: Vec<usize>,
@@ -72,7 +77,7 @@ impl LogitOptions<'_> {
         score: f64,
         bias: Option<f32>,
         distance: f64,
-        value: Option<ArrayView1<'v, f32>>,
+        value: Option<ArrayView1<'v, f64>>,
     ) -> Key<'v> {
         let Self { problem, precision, .. } = self;
         let mut logit = precision.stored(precision.stored(score) * problem.scale());
@@ -88,7 +93,7 @@ impl LogitOptions<'_> {
         if let Some(slope) = self.slope {
             logit = precision.stored(logit - precision.working(f64::from(slope) * distance));
         }
-        Key { index, logit, softcap_slope, value }
+        Key { index, place: index as u64, logit, softcap_slope, value }
     }
 
     pub fn row<'k>(&self, position: i64, keys: impl Iterator<Item = Key<'k>>) -> Row<'k> {
@@ -106,26 +111,30 @@ pub fn sink(problem: &Problem, given: Option<f32>) -> f64 {
 impl<'a> Rows<'a> {
     pub fn new(request: &'a Request<'_>, precision: Precision) -> Self {
         let Request { problem, inputs } = request;
-        let lengths = |given: &Option<Tensor<'_>>| match given {
-            Some(given) => {
-                given.as_array::<i32>().expect("checked").iter().map(|&n| n.into()).collect()
-            }
-            None => Vec::new(),
-        };
-        let mut rows = Self {
-            problem,
-            inputs: inputs
-                .map(|tensor| (tensor.without_repeats().to_f32(), tensor.shape().to_vec())),
-            key_lengths: lengths(&inputs.key_lengths),
-            query_lengths: lengths(&inputs.query_lengths),
-            bias_type: inputs.bias.as_ref().map(Tensor::dtype),
-            left_paddings: Vec::new(),
-            precision,
-        };
+        let [k, v] = [(&inputs.k, &inputs.k_scale), (&inputs.v, &inputs.v_scale)]
+            .map(|(tensor, scale)| Some(Storage::new(request, tensor.as_ref()?, scale.as_ref())));
+        let mut rows = Self { k, v, precision, ..Self::of_chunk(request) };
         if (inputs.mask.is_some() || inputs.bias.is_some()) && problem.keys > 0 {
             rows.left_paddings = (0..problem.batch()).map(|b| rows.find_left_padding(b)).collect();
         }
         rows
+    }
+
+    /// With no keys and no left padding, for a cache.
+    pub fn of_chunk(request: &'a Request<'_>) -> Self {
+        let Request { problem, inputs } = request;
+        let others = Inputs { k: None, v: None, ..inputs.map(Tensor::view) };
+        Self {
+            request,
+            problem,
+            inputs: others
+                .map(|tensor| (tensor.without_repeats().to_f32(), tensor.shape().to_vec())),
+            k: None,
+            v: None,
+            bias_type: inputs.bias.as_ref().map(Tensor::dtype),
+            left_paddings: Vec::new(),
+            precision: Precision::F64,
+        }
     }
 
     /// Row `index` of `q`, `scores` or `weights`.
@@ -136,12 +145,21 @@ impl<'a> Rows<'a> {
 
     /// The features of one of the keys of row `index`.
     pub fn key(&self, index: usize, key: usize) -> Vec<f64> {
-        let place = self.place(index);
-        let at = [place[0], place[1] / self.problem.group(), key];
-        select(self.inputs.k.as_ref().expect("attention"), &at, 1)
-            .iter()
-            .map(|&x| x.into())
-            .collect()
+        let (sequence, _) = self.sequence_of(index).expect("a row that sees a key");
+        let keys = self.k.as_ref().expect("attention").head(sequence, self.kv_head_of(index));
+        keys.get(key).expect("a key that is held").to_vec()
+    }
+
+    /// Where the row's keys start in a per-key result.
+    pub fn first_per_key(&self, index: usize) -> usize {
+        let (Some((sequence, _)), problem) = (self.sequence_of(index), self.problem) else {
+            return 0;
+        };
+        let head = index / problem.queries % problem.heads;
+        match problem.key_places {
+            KeyPlaces::Packed { total, .. } => head * total + self.request.key_rows(sequence).start,
+            _ => (sequence * problem.heads + head) * problem.keys,
+        }
     }
 
     pub fn incoming(&self, index: usize) -> Incoming {
@@ -171,74 +189,82 @@ impl<'a> Rows<'a> {
 
     /// Where the row's query stands among the keys.
     pub fn position(&self, index: usize) -> i64 {
-        let (query, [query_length, key_length]) =
-            (index % self.problem.queries, self.lengths(index));
-        query as i64 + self.problem.options.mask.query_offset.unwrap_or(key_length - query_length)
+        let (query, [query_length, key_length]) = self.query_and_lengths(index);
+        query + self.problem.options.mask.query_offset.unwrap_or(key_length - query_length)
     }
 
-    fn batch_of(&self, index: usize) -> usize {
-        index / (self.problem.heads * self.problem.queries)
+    /// The row's sequence, and which of its queries it is. Rows past the last start have none.
+    fn sequence_of(&self, index: usize) -> Option<(usize, usize)> {
+        let Problem { heads, queries, packing, .. } = *self.problem;
+        let (batch, query) = (index / (heads * queries), index % queries);
+        let sequence = if packing.is_some() { self.request.sequence_of(query)? } else { batch };
+        Some((sequence, query - self.request.query_rows(sequence).start))
     }
 
-    /// Of the queries and the keys of the row's sequence.
-    fn lengths(&self, index: usize) -> [i64; 2] {
-        [(&self.query_lengths, self.problem.queries), (&self.key_lengths, self.problem.keys)]
-            .map(|(given, all)| given.get(self.batch_of(index)).map_or(all as i64, |&n| n))
+    fn kv_head_of(&self, index: usize) -> usize {
+        index / self.problem.queries % self.problem.heads / self.problem.group()
+    }
+
+    /// Which query of its sequence the row is, and how many queries and keys that has.
+    fn query_and_lengths(&self, index: usize) -> (i64, [i64; 2]) {
+        self.sequence_of(index).map_or((0, [0, 0]), |(sequence, query)| {
+            let lengths = [self.request.query_length(sequence), self.request.key_length(sequence)];
+            (query as i64, lengths.map(|length| length as i64))
+        })
+    }
+
+    /// The row's own part of each.
+    pub fn mask_and_bias(&self, index: usize) -> (Option<Vec<f32>>, Option<(Vec<f32>, DType)>) {
+        let Inputs { mask, bias, .. } = &self.inputs;
+        (self.lane(mask, index), self.lane(bias, index).zip(self.bias_type))
+    }
+
+    fn lane(&self, tensor: &Option<(ArrayD<f32>, Vec<usize>)>, index: usize) -> Option<Vec<f32>> {
+        Some(select(tensor.as_ref()?, &self.place(index), 1).iter().copied().collect())
     }
 
     /// With the keys before `kept` exempt from the window.
     fn visibility(&self, index: usize, kept: usize) -> Visibility {
-        let (Self { problem, inputs, .. }, place) = (self, self.place(index));
-        let lane = |tensor: &Option<_>| {
-            tensor.as_ref().map(|tensor| select(tensor, &place, 1).iter().copied().collect())
-        };
-        let [query_length, key_length] = self.lengths(index);
+        let problem = self.problem;
+        let (query, [query_length, key_length]) = self.query_and_lengths(index);
+        let (mask, bias) = self.mask_and_bias(index);
         Visibility {
             rule: problem.options.mask.keep_first(kept),
-            is_real: ((index % problem.queries) as i64) < query_length,
+            is_real: query < query_length,
             position: self.position(index),
             keys: problem.keys,
             key_length: key_length as usize,
-            mask: lane(&inputs.mask),
-            bias: lane(&inputs.bias).zip(self.bias_type),
-            scores: lane(&inputs.scores).map(|scores| (scores, problem.dtype)),
+            mask,
+            bias,
+            scores: self.lane(&self.inputs.scores, index).map(|scores| (scores, problem.dtype)),
         }
     }
 
     pub fn row(&self, index: usize) -> Row<'_> {
-        let Self { problem, inputs, precision, .. } = self;
-        let place = self.place(index);
-        let (batch_axes, &[head, _]) = place.split_last_chunk().expect("two axes");
-        let padding = self.left_padding(self.batch_of(index));
+        let Self { problem, precision, .. } = self;
+        let sequence = self.sequence_of(index).map(|(sequence, _)| sequence);
+        let padding = sequence.map_or(0, |sequence| self.left_padding(sequence));
         let after_padding = |keys: usize| if keys == 0 { 0 } else { keys.saturating_add(padding) };
         let visibility = self.visibility(index, after_padding(problem.options.mask.keep_first));
 
-        let kv_place = [batch_axes, &[head / problem.group()]].concat();
-        let [k, v] = [&inputs.k, &inputs.v].map(|tensor| {
-            let matrix = tensor.as_ref().map(|tensor| select(tensor, &kv_place, 2));
-            matrix.map(|matrix| -> ArrayView2<'_, f32> {
-                matrix.into_dimensionality().expect("rank 2")
-            })
-        });
+        let [k, v] = [&self.k, &self.v]
+            .map(|storage| Some(storage.as_ref()?.head(sequence?, self.kv_head_of(index))));
         let options = self.logit_options(index);
         let first = self.first_input(index);
 
         let key = |j: usize| {
-            let held = j - problem.held_keys.start;
             let score = match &k {
-                Some(k) => {
-                    precision.sum(first.iter().zip(k.row(held)).map(|(q, &k)| q * f64::from(k)))
-                }
+                Some(k) => precision.sum(first.iter().zip(k.get(j)?).map(|(q, k)| q * k)),
                 None => first[j],
             };
             let distance = (visibility.position - j as i64).abs() as f64;
-            let value = v.map(|v| v.index_axis_move(Axis(0), held));
-            options.key(j, score, visibility.bias(j), distance, value)
+            let value = v.as_ref().and_then(|v| v.get(j));
+            Some(options.key(j, score, visibility.bias(j), distance, value))
         };
         let visible = visibility.visible_among(problem.held_keys.clone());
         Row {
             prefix_end: after_padding(problem.options.prefix),
-            ..options.row(visibility.position, visible.map(key))
+            ..options.row(visibility.position, visible.filter_map(key))
         }
     }
 

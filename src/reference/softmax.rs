@@ -47,7 +47,7 @@ pub fn attend(row: &Row<'_>, problem: &Problem, precision: Precision) -> RowResu
         result.seen = weighted().map(|(key, &p)| (key.index, p)).collect();
     }
     result.max_weight = best.map_or(0.0, |best| weights[best]);
-    result.argmax = best.map(|best| keys[best].index);
+    result.argmax = best.map(|best| keys[best].place);
     for statistic in problem.stats().weighted_sums() {
         let terms = weighted().map(|(key, &p)| (p, term(statistic, row.pair(key))));
         // A key with no term is no part of the sum, and so adds no rounding to it.
@@ -59,7 +59,7 @@ pub fn attend(row: &Row<'_>, problem: &Problem, precision: Precision) -> RowResu
             *weight = p;
         }
         for (sum, &value) in result.out.iter_mut().zip(key.value.iter().flatten()) {
-            *sum = precision.working(*sum + precision.working(p * f64::from(value)));
+            *sum = precision.working(*sum + precision.working(p * value));
         }
     }
     result.out.iter_mut().for_each(|sum| *sum = precision.stored(*sum));

@@ -7,8 +7,10 @@ use crate::spec::{HeadSummary, Request, Stats};
 /// Fills in those of the summaries that were asked for.
 pub fn summarise(request: &Request<'_>, rows: &Rows<'_>, results: &mut Results) {
     let problem = &request.problem;
-    let row_at = |batch: usize, head: usize, query: usize| {
-        (batch * problem.heads + head) * problem.queries + query
+    let rows_of = |sequence: usize, head: usize| {
+        let batch = if problem.packing.is_some() { 0 } else { sequence };
+        let first = (batch * problem.heads + head) * problem.queries;
+        request.query_rows(sequence).map(move |query| first + query)
     };
     let of = |statistic: Stats, row: usize| {
         results.get(statistic.name()).and_then(|array| array.as_slice()).expect("implied")[row]
@@ -19,9 +21,9 @@ pub fn summarise(request: &Request<'_>, rows: &Rows<'_>, results: &mut Results) 
     for head in (0..problem.heads).filter(|_| problem.stats().intersects(Stats::SUMMARIES)) {
         let sees_a_key = |row: &usize| of(Stats::VISIBLE_KEYS, *row) != 0.0;
         // Queries that stand in the left padding, and see no key, take no position.
-        let with_a_position = |batch| {
-            let mut all: Vec<_> = (0..problem.queries).map(|at| row_at(batch, head, at)).collect();
-            let padding = rows.left_padding(batch) as i64;
+        let with_a_position = |sequence| {
+            let mut all: Vec<_> = rows_of(sequence, head).collect();
+            let padding = rows.left_padding(sequence) as i64;
             let in_padding = |row: &&usize| {
                 padding > 0 && rows.position(**row) < padding && !request.is_padding(**row)
             };
@@ -31,7 +33,7 @@ pub fn summarise(request: &Request<'_>, rows: &Rows<'_>, results: &mut Results) 
             }
             all
         };
-        let sequences: Vec<_> = (0..problem.batch()).map(with_a_position).collect();
+        let sequences: Vec<_> = (0..problem.sequences()).map(with_a_position).collect();
         let width = |row| of(Stats::ENTROPY, row).exp();
         for position in 0..problem.queries {
             let at_position = sequences.iter().filter_map(|rows| rows.get(position).copied());
@@ -41,8 +43,9 @@ pub fn summarise(request: &Request<'_>, rows: &Rows<'_>, results: &mut Results) 
             continue;
         }
 
-        let of_sequence = |batch| row_at(batch, head, 0)..row_at(batch, head, problem.queries);
-        let real: Vec<_> = (0..problem.batch()).flat_map(of_sequence).filter(sees_a_key).collect();
+        let of_sequence = |sequence| rows_of(sequence, head);
+        let real: Vec<_> =
+            (0..problem.sequences()).flat_map(of_sequence).filter(sees_a_key).collect();
         let all = |statistic| real.iter().map(|&row| of(statistic, row)).collect::<Vec<_>>();
         let sink = f64::from(rows.sink_of(head) > f64::NEG_INFINITY);
         let with_a_choice = real.iter().filter(|&&row| of(Stats::VISIBLE_KEYS, row) >= 2.0);

@@ -125,19 +125,40 @@ impl<'a> Exact<'a> {
 
 struct Table<'a> {
     problem: &'a Problem,
-    /// For a 16-bit type, the results of plain attention in it.
-    half: Option<(Precision, Results)>,
+    /// For each 16-bit type of `q` or of a gradient, the results of plain attention in it.
+    halves: Vec<(Precision, Results)>,
+}
+
+fn half_precision(dtype: DType) -> Option<Precision> {
+    match dtype {
+        DType::F16 => Some(Precision::F16),
+        DType::BF16 => Some(Precision::BF16),
+        _ => None,
+    }
 }
 
 impl<'a> Table<'a> {
     fn new(request: &'a Request<'_>) -> Result<Self> {
-        let half = match request.problem.dtype {
-            DType::F16 => Some(Precision::F16),
-            DType::BF16 => Some(Precision::BF16),
-            _ => None,
-        };
-        let plain = half.map(|precision| reference::evaluate(request, precision)).transpose()?;
-        Ok(Self { problem: &request.problem, half: half.zip(plain) })
+        let problem = &request.problem;
+        let gradients = problem.backward.iter().flat_map(|backward| &backward.gradients);
+        let types = gradients.map(|(_, layout)| layout.dtype()).chain([problem.dtype]);
+        let mut halves: Vec<(Precision, Results)> = Vec::new();
+        for precision in types.filter_map(half_precision) {
+            if halves.iter().all(|(known, _)| *known != precision) {
+                halves.push((precision, reference::evaluate(request, precision)?));
+            }
+        }
+        Ok(Self { problem, halves })
+    }
+
+    /// The type whose column of the table holds for a result: that of its tensor for the gradient
+    /// of `k` or `v`, and otherwise that of `q`.
+    fn half_of(&self, result: &Exact<'_>) -> Option<Precision> {
+        half_precision(match result.name {
+            "d_k" => self.problem.kv_dtypes[0],
+            "d_v" => self.problem.kv_dtypes[1],
+            _ => self.problem.dtype,
+        })
     }
 
     /// The tolerance as a share of the magnitude, before any 16-bit rounding.
@@ -146,16 +167,19 @@ impl<'a> Table<'a> {
         let terms = if result.name.starts_with("d_") { keys.max(queries) } else { keys };
         match result.name {
             "out" | "weights" => VALUES,
-            _ if self.half.is_some() && self.rounded(result).is_none() => STATISTICS_OF_HALF_TYPES,
+            _ if self.half_of(result).is_some() && self.rounded(result).is_none() => {
+                STATISTICS_OF_HALF_TYPES
+            }
             _ if terms > LONGEST_SHORT_ROW => STATISTICS_OF_LONG_ROWS,
             _ => STATISTICS,
         }
     }
 
-    /// `half`, if plain attention would store this result in that type.
+    /// One of `halves`, if plain attention would store this result in that type.
     fn rounded(&self, result: &Exact<'_>) -> Option<&(Precision, Results)> {
         let is_rounded = matches!(result.name, "out" | "weights" | "d_q" | "d_k" | "d_v");
-        self.half.as_ref().filter(|_| is_rounded)
+        let half = self.half_of(result).filter(|_| is_rounded)?;
+        self.halves.iter().find(|(precision, _)| *precision == half)
     }
 
     /// The step of that type at 1, or 0.
