@@ -2,12 +2,15 @@
 
 use crate::front_end::Result;
 use crate::front_end::text::count;
+use crate::ndarray::Axis;
+use crate::spec::each_array;
 use crate::{Inputs, Tensor};
 
 /// The inputs and results that have an axis for heads and one for tokens, in either order.
 const ORDERED: [&str; 8] = ["q", "k", "v", "out", "d_q", "d_k", "d_v", "d_out"];
 
-/// The order of the axes of `q`, `k`, `v`, `out` and their gradients in a file.
+/// The order of the axes of `q`, `k`, `v`, `out`, and their gradients and scales, in a file. In a
+/// pool, the pages take the place of the batch, and a page's slots that of the tokens.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum AxisOrder {
     /// Batch, heads, tokens, features: the library's own order.
@@ -36,9 +39,27 @@ impl AxisOrder {
         })
     }
 
+    /// Puts a scale in the library's order. It broadcasts to its tensor as the file holds that.
+    pub(super) fn swap_scale(
+        self,
+        mut scale: Tensor<'static>,
+        of: Option<&Tensor<'_>>,
+    ) -> Result<Tensor<'static>> {
+        let rank = of.map_or(0, |tensor| tensor.shape().len());
+        if self == Self::Bhnd || !(2..=rank).contains(&scale.shape().len()) {
+            return Ok(scale);
+        }
+        while scale.shape().len() < rank {
+            each_array!(&mut scale.0, array => array.insert_axis_inplace(Axis(0)));
+        }
+        self.swap("k", scale)
+    }
+
     /// A note if, read in this order, the keys have more heads than tokens.
     pub(super) fn note_if_unlikely(self, inputs: &Inputs<Tensor<'_>>) -> Option<String> {
-        let &[.., heads, tokens, _] = inputs.k.as_ref()?.shape() else { return None };
+        // A page may well have fewer slots than heads.
+        let k = inputs.k.as_ref().filter(|_| inputs.page_table.is_none())?;
+        let &[.., heads, tokens, _] = k.shape() else { return None };
         let (other, flag) = match self {
             Self::Bhnd => ("[B, N, H, D]", "bnhd"),
             Self::Bnhd => ("[B, H, N, D]", "bhnd"),

@@ -82,6 +82,11 @@ impl Capture {
         })
     }
 
+    /// For a stream whose window comes with a saved cache.
+    pub fn without_window(self) -> Self {
+        Self { window: None, ..self }
+    }
+
     /// Fills in the mask, scale and softcap where `given` leaves them open. `on_note` gets a
     /// sentence on what was taken, if anything was.
     pub fn defaults_for(&self, given: Options, on_note: impl FnOnce(String)) -> Options {

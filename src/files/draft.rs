@@ -1,10 +1,11 @@
 //! Writes a file completely or not at all.
 
-use super::OutFile;
 use super::format::{Format, npz, safetensors};
 use super::out_file::format_of;
-use crate::Tensor;
+use super::{OutFile, cache_file};
 use crate::front_end::{Context, Result};
+use crate::{SavedSequence, Tensor};
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
@@ -37,9 +38,14 @@ impl<'a> Draft<'a> {
     /// Writes tensors by name, in the format that the final name asks for.
     pub fn write_tensors(&self, tensors: &[(&str, Tensor<'_>)]) -> Result<()> {
         self.write(|file| match format_of(self.out.path())? {
-            Format::Safetensors => safetensors::write(file, tensors),
+            Format::Safetensors => safetensors::write(file, tensors, &BTreeMap::new()),
             Format::Npz => npz::write(file, tensors),
         })
+    }
+
+    /// Writes a cache's sequences, as [`save_cache`](super::save_cache) does.
+    pub fn write_cache(&self, sequences: &[SavedSequence]) -> Result<()> {
+        self.write(|file| cache_file::write(file, sequences))
     }
 
     /// Writes text.

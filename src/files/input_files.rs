@@ -1,5 +1,6 @@
 //! Picks a call's tensors out of the user's files.
 
+use super::cache_file::is_cache;
 use super::format::RawTensor;
 use super::names::{advice_on, standard_name};
 use super::source::Source;
@@ -61,11 +62,14 @@ impl Operation {
 
     fn uses(self, name: &str) -> bool {
         match name {
-            "q" | "k" | "v" | "d_out" => self == Self::Attention,
+            "q" | "k" | "v" | "d_out" | "k_scale" | "v_scale" => self == Self::Attention,
+            "query_starts" | "key_starts" | "page_table" => self == Self::Attention,
             "scores" | "d_weights" => self == Self::Softmax,
             "weights" => self == Self::RowEntropy,
             // It means something only on the device that wrote it.
             "saved" => false,
+            // It belongs to one step of a cache.
+            "positions" => false,
             _ => self != Self::RowEntropy && Inputs::<()>::default().field_mut(name).is_some(),
         }
     }
@@ -177,6 +181,9 @@ impl InputFiles {
                 [Operation::Softmax] if self.has("q") => {
                     ". For q and k, use `attnscope run --stats weights`"
                 }
+                _ if self.sources.iter().any(|source| is_cache(&*source.archive)) => {
+                    ". A saved cache goes after `attnscope stream --resume`"
+                }
                 _ if self.has("arr_0") => ". Name the arrays, as in np.savez(FILE, q=q, k=k, v=v)",
                 _ => "",
             };
@@ -210,27 +217,18 @@ impl InputFiles {
         if operation != Operation::RowEntropy {
             self.check_unused(&unused, options)?;
         }
-        // How to read another library's mask depends on the shapes of the rest.
-        used.sort_by_key(|entry| entry.is_foreign_mask());
+        // How to read a scale, or another library's mask, depends on the shapes of the rest.
+        used.sort_by_key(|entry| entry.is_foreign_mask() || entry.name.ends_with("_scale"));
         self.check_unpacked_size(&used)?;
 
-        let (mut inputs, mut shared_type) = (Inputs::default(), None);
+        let mut inputs = Inputs::default();
         for entry in used {
             let raw = self.sources[entry.source].archive.read(entry.index);
             let tensor = raw.and_then(|raw| {
                 if entry.is_foreign_mask() {
                     return self.convert_foreign_mask(entry, &raw, &inputs, &mut on_note);
                 }
-                if matches!(entry.name.as_str(), "q" | "k" | "v") {
-                    let (first, its_type) = *shared_type.get_or_insert((entry, raw.scalar()));
-                    ensure!(
-                        raw.scalar().as_computed() == its_type.as_computed(),
-                        "found {}, but `{}` is {its_type}: save both in one type",
-                        raw.scalar(),
-                        first.written
-                    );
-                }
-                Ok((entry.name.as_str(), self.convert(entry, &raw, &mut on_note)?))
+                Ok((entry.name.as_str(), self.convert(entry, &raw, &inputs, &mut on_note)?))
             });
             let (name, tensor) = tensor.with_context(|| self.locate(entry))?;
             *inputs.field_mut(name).expect("a used name is a field") = Some(tensor);
@@ -252,6 +250,7 @@ impl InputFiles {
         &self,
         entry: &Entry,
         raw: &RawTensor,
+        others: &Inputs<Tensor<'_>>,
         on_note: impl FnOnce(String),
     ) -> Result<Tensor<'static>> {
         let name = entry.name.as_str();
@@ -265,7 +264,12 @@ impl InputFiles {
             "mask" => raw.to_mask(),
             "bias" => raw.to_bias(),
             "temperature" | "sink" | "alibi" => raw.to_numbers(),
-            "key_lengths" | "query_lengths" => raw.to_lengths(),
+            "key_lengths" | "query_lengths" => raw.to_counts("a length"),
+            "key_starts" | "query_starts" => raw.to_counts("a start"),
+            "page_table" => raw.to_page_table(),
+            "k" | "v" => self.how.layout.swap(name, raw.to_keys_or_values()?),
+            "k_scale" => self.how.layout.swap_scale(raw.to_numbers()?, others.k.as_ref()),
+            "v_scale" => self.how.layout.swap_scale(raw.to_numbers()?, others.v.as_ref()),
             _ => self.how.layout.swap(name, raw.to_floats()?),
         }
     }

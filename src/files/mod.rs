@@ -16,8 +16,10 @@
 //! ```
 //!
 //! [`InputFiles`] takes the same steps one at a time, for several files or for other operations.
+//! [`save_cache`] and [`load_cache`] keep a cache's sequences in a file.
 
 mod axis_order;
+mod cache_file;
 mod capture;
 mod draft;
 mod foreign_mask;
@@ -28,6 +30,7 @@ mod out_file;
 pub(crate) mod source;
 
 pub use axis_order::AxisOrder;
+pub use cache_file::{load_cache, save_cache};
 pub use capture::Capture;
 pub use draft::Draft;
 pub use input_files::{InputFiles, Operation, ReadOptions};

@@ -47,7 +47,10 @@ pub fn advice_on(name: &str, options: &Options) -> Option<String> {
             Some("Name it `bias` if it is added to the scores as it is".into())
         }
         _ if name.starts_with("cu_seqlens") => {
-            Some("Pad packed sequences into a batch with `key_lengths` and `query_lengths`".into())
+            Some("Name the starts of packed sequences `query_starts` and `key_starts`".into())
+        }
+        "block_table" | "block_tables" => {
+            Some("Name it `page_table` if `k` and `v` are pools of pages".into())
         }
         _ if name.contains("mask") && !OTHER_MASKS.iter().any(|word| name.contains(word)) => Some(
             "Name it `mask` if true means visible, or `bias` if it is added to the scores".into(),

@@ -1,6 +1,7 @@
 //! A file to write: checked before any work, and replaced only by a complete file.
 
 use super::Draft;
+use super::cache_file::is_cache;
 use super::format::{Format, npy};
 use super::names::standard_name;
 use super::source::Source;
@@ -24,13 +25,13 @@ impl OutFile {
     /// A `.safetensors` or `.npz` file for results.
     ///
     /// It refuses to replace one of `inputs`, a `.npy` file, or a file that holds tensors which no
-    /// call could make again, such as `q`, `k` or `scores`.
+    /// call could make again, such as `q`, `k`, `scores` or a saved cache.
     pub fn for_tensors<'a>(
         path: impl AsRef<Path>,
         inputs: impl IntoIterator<Item = &'a Path>,
     ) -> Result<Self> {
         let path = path.as_ref();
-        format_of(path).and_then(|_| Self::guarded(path, inputs)).with_context(|| about(path))
+        format_of(path).and_then(|_| Self::for_results(path, inputs)).with_context(|| about(path))
     }
 
     /// A file for a report's HTML. It refuses the same files, and the name of any tensor file.
@@ -39,13 +40,29 @@ impl OutFile {
         inputs: impl IntoIterator<Item = &'a Path>,
     ) -> Result<Self> {
         let path = path.as_ref();
-        let file = Self::guarded(path, inputs).with_context(|| about(path))?;
+        let file = Self::for_results(path, inputs).with_context(|| about(path))?;
         ensure!(
             Format::named_by(path).is_none(),
             "{}: a report is HTML, and this is the name of a tensor file",
             file.about
         );
         Ok(file)
+    }
+
+    /// A file for a saved cache. It may replace an earlier one, and refuses the other files that
+    /// [`for_tensors`](Self::for_tensors) does.
+    pub fn for_cache<'a>(
+        path: impl AsRef<Path>,
+        inputs: impl IntoIterator<Item = &'a Path>,
+    ) -> Result<Self> {
+        let path = path.as_ref();
+        let about = format!("cannot write the cache {}", path.display());
+        let ending = path.extension().unwrap_or_default();
+        ensure!(
+            !["npz", "npy"].iter().any(|numpy| ending.eq_ignore_ascii_case(numpy)),
+            "{about}: a cache is a .safetensors file, and this is the name of one of NumPy's"
+        );
+        Self::guarded(path, inputs, about.clone()).context(about)
     }
 
     /// A file of the program's own, which replaces whatever is at `path`. Its folder is made if need be.
@@ -63,6 +80,16 @@ impl OutFile {
     /// The path as it was given.
     pub fn path(&self) -> &Path {
         &self.given
+    }
+
+    /// Fails if `other` is the same file, which need not exist yet.
+    pub fn check_apart_from(&self, other: &Self) -> Result<()> {
+        let [own, others] = [self, other].map(|file| {
+            let folder = file.target.parent().and_then(|folder| fs::canonicalize(folder).ok());
+            (folder, file.target.file_name())
+        });
+        ensure!(own != others, "{}: another output goes to the same file", self.about);
+        Ok(())
     }
 
     /// Fails if the file's format cannot hold a result of this type, as `.npz` cannot hold bf16.
@@ -92,7 +119,20 @@ impl OutFile {
         Draft::new(self).context(&self.about)
     }
 
-    fn guarded<'a>(path: &Path, inputs: impl IntoIterator<Item = &'a Path>) -> Result<Self> {
+    fn for_results<'a>(path: &Path, inputs: impl IntoIterator<Item = &'a Path>) -> Result<Self> {
+        let file = Self::guarded(path, inputs, about(path))?;
+        ensure!(
+            !Source::open(&file.target, Some("")).is_ok_and(|source| is_cache(&*source.archive)),
+            "it holds a saved cache, which would be lost. To replace it, delete it first"
+        );
+        Ok(file)
+    }
+
+    fn guarded<'a>(
+        path: &Path,
+        inputs: impl IntoIterator<Item = &'a Path>,
+        about: String,
+    ) -> Result<Self> {
         let target = fs::canonicalize(path).or_else(|_| end_of_links(path))?;
         if let Ok(existing) = fs::metadata(&target) {
             ensure!(existing.is_file(), "it exists and is not a file");
@@ -110,7 +150,7 @@ impl OutFile {
         }
         let folder = target.parent().expect("an absolute path that is no folder has a parent");
         ensure!(folder.is_dir(), "there is no folder {}", folder.display());
-        let file = Self { given: path.into(), target, about: about(path) };
+        let file = Self { given: path.into(), target, about };
         // This finds a folder that cannot be written to.
         Draft::new(&file)?;
         Ok(file)

@@ -8,12 +8,21 @@ use std::ops::Range;
 /// Results by name.
 pub type Results = Vec<(&'static str, Tensor<'static>)>;
 
-/// The inputs of these tokens alone. `q`, `k` and `v` have at least two axes.
+/// The inputs of these tokens alone. `q`, `k` and `v` have at least two axes. The last column of
+/// a `mask` or `bias` is the last token, and every token has a column.
 pub fn cut<'a>(whole: &'a Inputs<Tensor<'_>>, tokens: Range<usize>) -> Result<Inputs<Tensor<'a>>> {
     whole.try_map(|name, tensor| match (name, tensor.shape()) {
         ("q" | "k" | "v", shape) => tensor.view().slice(shape.len() - 2, tokens.clone()),
         ("temperature", [before @ .., last]) if *last != 1 => {
             tensor.view().slice(before.len(), tokens.clone())
+        }
+        ("mask" | "bias", [before @ .., columns]) => {
+            let all = whole.q.as_ref().map_or(0, |q| q.shape()[q.shape().len() - 2]);
+            let so_far = tensor.view().slice(before.len(), 0..columns - (all - tokens.end))?;
+            match before {
+                [outer @ .., rows] if *rows != 1 => so_far.slice(outer.len(), tokens.clone()),
+                _ => Ok(so_far),
+            }
         }
         ("query_lengths", _) => {
             let left = |len: i32| (len as usize).clamp(tokens.start, tokens.end) - tokens.start;

@@ -3,7 +3,7 @@
 use super::text::{count, number};
 use super::{Result, Rows, is_gradient};
 use crate::ndarray::{Array1, Array3, Axis, s};
-use crate::{Attention, Inputs, Output, Stats, Tensor};
+use crate::{Attention, HeadSummary, Inputs, Output, Stats, Tensor};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
@@ -38,16 +38,12 @@ impl HeadTable {
         output: &Output,
     ) -> Result<Self> {
         let results = output.iter().filter(|(name, _)| !is_gradient(name)).collect();
-        tabulate(Rows::under(attention, inputs)?, results, Some(output))
+        tabulate(Rows::under(attention, inputs)?, results)
     }
 
-    /// For `out` and per-row statistics that no single call gave.
-    pub(super) fn of_rows(
-        inputs: &Inputs<Tensor<'_>>,
-        results: &[(&str, Tensor<'_>)],
-    ) -> Result<Self> {
-        let results = results.iter().map(|(name, tensor)| (*name, tensor.view())).collect();
-        tabulate(Rows::of(inputs)?, results, None)
+    /// For results that no single call gave.
+    pub(super) fn of_rows(rows: Rows, results: &[(&str, Tensor<'_>)]) -> Result<Self> {
+        tabulate(rows, results.iter().map(|(name, tensor)| (*name, tensor.view())).collect())
     }
 
     fn empty(reason: &str) -> Self {
@@ -55,11 +51,7 @@ impl HeadTable {
     }
 }
 
-fn tabulate(
-    rows: Rows,
-    mut results: Vec<(&str, Tensor<'_>)>,
-    output: Option<&Output>,
-) -> Result<HeadTable> {
+fn tabulate(rows: Rows, mut results: Vec<(&str, Tensor<'_>)>) -> Result<HeadTable> {
     if rows.heads == 0 || (0..rows.sequences).all(|sequence| rows.length(sequence) == 0) {
         return Ok(HeadTable::empty("There are no queries to sum up."));
     }
@@ -79,9 +71,7 @@ fn tabulate(
     let mut columns = vec![("head".into(), (0..shown).map(|head| head.to_string()).collect())];
     let mut is_nan = vec![false; rows.total()];
     for (name, tensor) in &results {
-        if let Some(output) = output
-            && let Some(own) = other_columns(name, tensor, output, &rows)?
-        {
+        if let Some(own) = other_columns(name, tensor, &rows)? {
             columns.extend(own);
             continue;
         }
@@ -119,12 +109,7 @@ fn column(title: &str, rows: &Rows, cell: impl Fn(usize) -> String) -> Column {
 }
 
 /// The columns of a result that does not have one value a row.
-fn other_columns(
-    name: &str,
-    tensor: &Tensor<'_>,
-    output: &Output,
-    rows: &Rows,
-) -> Result<Option<Vec<Column>>> {
+fn other_columns(name: &str, tensor: &Tensor<'_>, rows: &Rows) -> Result<Option<Vec<Column>>> {
     let per_key = || -> Result<Array3<f64>> {
         Ok(rows.at_rank_3(tensor.as_array::<f32>()?)?.mapv(f64::from))
     };
@@ -135,8 +120,8 @@ fn other_columns(
             let mass = per_key()?;
             let shares = |head| {
                 let mut sums = Array1::zeros(rows.keys);
-                for sequence in 0..rows.sequences {
-                    let real = mass.slice(s![sequence, head, rows.left_padding(sequence)..]);
+                for (sequence, keys) in rows.real_keys(mass.len_of(Axis(0))) {
+                    let real = mass.slice(s![sequence, head, keys]);
                     sums.slice_mut(s![..real.len()]).scaled_add(1.0, &real);
                 }
                 sums / rows.of_head(head).count() as f64
@@ -162,7 +147,7 @@ fn other_columns(
             })]
         }
         "width_by_position" => {
-            let widths = output.width_by_position()?;
+            let widths = tensor.as_array::<f32>()?;
             vec![column("last width", rows, |head| {
                 // A position that no sequence has is 0.
                 let last = widths.slice(s![head, ..]).into_iter().rfind(|&&width| width != 0.0);
@@ -171,7 +156,7 @@ fn other_columns(
         }
         // Its other fields have columns already, from the per-row statistics that it turns on.
         "head_summary" => {
-            let heads = output.head_summaries()?;
+            let heads = HeadSummary::of_each_head(tensor.as_array()?);
             vec![column("entropy share", rows, |head| number(heads[head].entropy_share.into()))]
         }
         _ => return Ok(None),

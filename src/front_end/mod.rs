@@ -16,6 +16,7 @@
 //! ```
 
 mod backend;
+mod cache_options;
 pub(crate) mod chunks;
 mod error;
 mod head_table;
@@ -26,8 +27,10 @@ mod rows;
 mod sequences;
 mod target_entropy;
 pub mod text;
+mod totals;
 
 pub use backend::AnyBackend;
+pub use cache_options::CacheOptions;
 pub(crate) use error::{Context, bail, ensure};
 pub use error::{Error, ErrorKind, Result};
 pub use head_table::HeadTable;

@@ -70,14 +70,21 @@ impl Options {
             self.window.and(self.keep_first).map(|keys| format!("keeping the first {keys}")),
             self.query_offset.map(|offset| format!("query offset {offset}")),
         ];
-        let tensors = ["mask", "bias", "key_lengths", "query_lengths"].into_iter();
+        let tensors =
+            ["mask", "bias", "key_lengths", "query_lengths", "key_starts", "query_starts"]
+                .into_iter();
         let tensors = tensors.filter(|name| inputs.get(name).is_some());
         let parts = rules.into_iter().flatten().chain(tensors.map(|name| format!("with `{name}`")));
         Vec::from_iter(parts).join(", ")
     }
 
-    /// Refuses what a streaming cache cannot do.
+    /// Refuses what a streaming cache cannot do, and any statistic that is not per row.
     pub fn check_for_stream(&self) -> Result<()> {
+        self.check_for_stream_of(Stats::all().per_row())
+    }
+
+    /// The same for a stream that gives these statistics.
+    pub fn check_for_stream_of(&self, given: Stats) -> Result<()> {
         ensure!(
             self.lookahead.unwrap_or(0) == 0,
             "--lookahead cannot go with a stream, whose later tokens have not arrived"
@@ -86,12 +93,8 @@ impl Options {
             self.query_offset.is_none(),
             "--query-offset cannot go with a stream, where each query is at its own key"
         );
-        let others = self.stats() - self.stats().per_row();
-        ensure!(
-            others.is_empty(),
-            "--stats {others} cannot go with a stream, which gives only per-row statistics: {}",
-            Stats::all().per_row()
-        );
+        let others = self.stats() - given;
+        ensure!(others.is_empty(), "--stats {others} cannot go with a stream, which gives {given}");
         Ok(())
     }
 

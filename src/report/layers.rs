@@ -1,6 +1,7 @@
 //! Where a report's layers come from, and whether they belong together.
 
 use super::layer::Call;
+use super::packed;
 use crate::files::format::Format;
 use crate::files::source::split_name;
 use crate::files::{Capture, InputFiles, Operation, ReadOptions};
@@ -40,7 +41,7 @@ enum Data {
 impl LayerSource {
     /// The layer's tensors, and `options` with what its metadata fill in.
     pub fn load(&self, mut options: Options, mut on_note: impl FnMut(String)) -> Result<Call> {
-        let inputs = match &self.data {
+        let mut inputs = match &self.data {
             Data::Tensors(inputs) => (**inputs).clone(),
             Data::Files(paths, how) => {
                 let files = InputFiles::open(paths, how)?.forward_only();
@@ -48,11 +49,14 @@ impl LayerSource {
                 options = files.capture()?.defaults_for(options, &mut on_note);
                 // The smaller cache goes by position, so `query_offset` always has an effect.
                 let checked = Options { query_offset: None, ..options };
-                files.without("v").load(operation, &checked, on_note)?
+                files.without("v").without("v_scale").load(operation, &checked, on_note)?
             }
         };
-        let (rows, mask) = (Rows::of(&inputs)?, options.describe_mask(&inputs));
-        Ok(Call { rows, mask, moved_by: Vec::new(), options, inputs })
+        let mask = options.describe_mask(&inputs);
+        if inputs.query_starts.is_some() {
+            inputs = packed::as_batch(&options.attention(), &inputs).context(&self.name)?;
+        }
+        Ok(Call { rows: Rows::of(&inputs)?, mask, moved_by: Vec::new(), options, inputs })
     }
 
     /// Without their folders, since a report is passed on.
@@ -118,7 +122,7 @@ impl Layers {
             let name = format!("layer {number}");
             ensure!(inputs.q.is_some() && inputs.k.is_some(), "{name} needs `q` and `k`");
             for unused in Vec::from_iter(inputs.iter().map(|(name, _)| name)) {
-                if unused == "v" || is_gradient(unused) {
+                if matches!(unused, "v" | "v_scale") || is_gradient(unused) {
                     *inputs.field_mut(unused).expect("an input's name") = None;
                 }
             }

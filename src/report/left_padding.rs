@@ -23,14 +23,17 @@ impl Call {
             keys.push(rows.left_padding(sequence).min(length));
             queries.push(padded_queries(rows, sequence, offset));
         }
-        // One given offset cannot follow queries and keys that move by different amounts.
-        if keys.iter().all(|&keys| keys == 0) || (given_offset.is_some() && keys != queries) {
+        // One given offset cannot follow queries and keys that move by different amounts, and keys
+        // in pages may belong to several sequences.
+        let is_stuck =
+            (given_offset.is_some() && keys != queries) || self.inputs.page_table.is_some();
+        if is_stuck || keys.iter().all(|&keys| keys == 0) {
             return Ok(());
         }
 
         let mut inputs = self.inputs.try_map(|name, tensor| match name {
             "q" => rotate(tensor, 4, &[(1, &queries)]),
-            "k" => rotate(tensor, 4, &[(1, &keys)]),
+            "k" | "k_scale" => rotate(tensor, 4, &[(1, &keys)]),
             "mask" | "bias" => rotate(tensor, 4, &[(1, &queries), (2, &keys)]),
             "temperature" => rotate(tensor, 3, &[(1, &queries)]),
             _ => Ok(tensor.clone()),

@@ -16,6 +16,7 @@ mod findings;
 mod layer;
 mod layers;
 mod left_padding;
+mod packed;
 mod page;
 mod pictures;
 mod smaller_cache;

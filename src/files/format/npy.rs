@@ -99,6 +99,10 @@ fn parse_header(text: &str) -> Result<Header> {
                  save it as .safetensors, or as x.astype(np.float32), which loses nothing"
             )
         }
+        (TypeChar::RawData, 1) => bail!(
+            "found raw type '{descr}', which does not say what its bits mean. If it is fp8, save \
+             it as .safetensors"
+        ),
         _ => bail!("found type '{descr}', expected bool, an integer, or a float of 16 to 64 bits"),
     };
     Ok(Header {

@@ -1,6 +1,7 @@
 //! A tensor as a file holds it, and its conversion to the types that the library takes.
 
 use crate::Tensor;
+use crate::float8::F8E4M3;
 use crate::front_end::{Context, Error, Result, bail, ensure};
 use crate::half::{bf16, f16};
 use crate::ndarray::{ArrayD, IxDyn, ShapeBuilder};
@@ -18,6 +19,8 @@ pub enum Scalar {
         signed: bool,
         size: usize,
     },
+    /// E4M3.
+    FP8,
     F16,
     BF16,
     F32,
@@ -25,14 +28,9 @@ pub enum Scalar {
 }
 
 impl Scalar {
-    /// What it is once loaded.
-    pub fn as_computed(self) -> Self {
-        if self == Self::F64 { Self::F32 } else { self }
-    }
-
     fn size(self) -> usize {
         match self {
-            Self::Bool => 1,
+            Self::Bool | Self::FP8 => 1,
             Self::Integer { size, .. } => size,
             Self::F16 | Self::BF16 => 2,
             Self::F32 => 4,
@@ -47,6 +45,7 @@ impl fmt::Display for Scalar {
             Self::Bool => return f.write_str("bool"),
             Self::Integer { signed: true, .. } => "i",
             Self::Integer { signed: false, .. } => "u",
+            Self::FP8 => "fp",
             Self::BF16 => "bf",
             Self::F16 | Self::F32 | Self::F64 => "f",
         };
@@ -107,10 +106,6 @@ impl RawTensor {
         Ok(Self { header, bytes })
     }
 
-    pub fn scalar(&self) -> Scalar {
-        self.header.scalar
-    }
-
     pub fn is_float(&self) -> bool {
         !matches!(self.header.scalar, Scalar::Bool | Scalar::Integer { .. })
     }
@@ -123,6 +118,22 @@ impl RawTensor {
             Scalar::F32 => self.decode(f32::from_le_bytes)?.into(),
             Scalar::F64 => self.decode(|bytes| f64::from_le_bytes(bytes) as f32)?.into(),
             other => bail!("found {other}, expected f32, f16, bf16 or f64"),
+        })
+    }
+
+    /// Also takes the 8-bit types, which go with a scale.
+    pub fn to_keys_or_values(&self) -> Result<Tensor<'static>> {
+        Ok(match self.header.scalar {
+            Scalar::FP8 => self.decode(|[bits]| F8E4M3::from_bits(bits))?.into(),
+            Scalar::Integer { signed: true, size: 1 } => self.decode(i8::from_le_bytes)?.into(),
+            Scalar::Integer { signed: false, size: 1 } => bail!(
+                "found u8, which does not say where its zero is or whether it holds fp8. Save it \
+                 as i8 or as fp8 (E4M3), with a scale"
+            ),
+            other @ (Scalar::Bool | Scalar::Integer { .. }) => {
+                bail!("found {other}, expected f32, f16, bf16 or f64, or i8 or fp8 with a scale")
+            }
+            _ => self.to_floats()?,
         })
     }
 
@@ -171,15 +182,34 @@ impl RawTensor {
         Ok(visible.into())
     }
 
-    pub fn to_lengths(&self) -> Result<Tensor<'static>> {
+    /// Lengths or starts, of which an error calls each `what`.
+    pub fn to_counts(&self, what: &str) -> Result<Tensor<'static>> {
+        self.to_integers(|value| {
+            let count = i32::try_from(value).ok().filter(|&count| count >= 0);
+            count.with_context(|| {
+                format!("found {value}, expected {what} from 0 to the length of the axis")
+            })
+        })
+    }
+
+    /// An entry that is not in use may hold anything. One past an i32 stays outside every pool.
+    pub fn to_page_table(&self) -> Result<Tensor<'static>> {
+        self.to_integers(|page| Ok(page.clamp(i32::MIN.into(), i32::MAX.into()) as i32))
+    }
+
+    /// The bits of an i32 tensor.
+    pub fn to_words(&self) -> Result<ArrayD<u32>> {
+        let scalar = self.header.scalar;
+        ensure!(
+            scalar == Scalar::Integer { signed: true, size: 4 },
+            "found {scalar}, expected i32"
+        );
+        self.decode(u32::from_le_bytes)
+    }
+
+    fn to_integers(&self, narrow: impl Fn(i128) -> Result<i32>) -> Result<Tensor<'static>> {
         let Scalar::Integer { signed, .. } = self.header.scalar else {
             bail!("found {}, expected an integer type", self.header.scalar);
-        };
-        let narrow = |value| {
-            let length = i32::try_from(value).ok().filter(|&length| length >= 0);
-            length.with_context(|| {
-                format!("found {value}, expected a length from 0 to that of the axis")
-            })
         };
         Ok(self.convert_integers(signed, narrow)?.into())
     }

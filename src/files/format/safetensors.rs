@@ -7,7 +7,7 @@ use crate::{DType, Tensor};
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::{BufReader, Read, Seek, SeekFrom, Write};
 
 /// The bytes that hold the header's length.
@@ -65,13 +65,15 @@ impl<R: Read + Seek + Send> Archive for Safetensors<R> {
             Dtype::BOOL => Scalar::Bool,
             Dtype::I8 | Dtype::I16 | Dtype::I32 | Dtype::I64 => integer(true),
             Dtype::U8 | Dtype::U16 | Dtype::U32 | Dtype::U64 => integer(false),
+            Dtype::F8_E4M3 => Scalar::FP8,
             Dtype::F16 => Scalar::F16,
             Dtype::BF16 => Scalar::BF16,
             Dtype::F32 => Scalar::F32,
             Dtype::F64 => Scalar::F64,
-            other => {
-                bail!("found type {other}, expected bool, an integer, or a float of 16 to 64 bits")
-            }
+            other => bail!(
+                "found type {other}, expected bool, an integer, a float of 16 to 64 bits, or \
+                 F8_E4M3, which is PyTorch's float8_e4m3fn"
+            ),
         };
         let (start, end) = info.data_offsets;
         let len = (end - start) as u64;
@@ -83,7 +85,11 @@ impl<R: Read + Seek + Send> Archive for Safetensors<R> {
 }
 
 /// The `safetensors` crate would first copy the whole file into memory.
-pub fn write(mut writer: impl Write, tensors: &[(&str, Tensor<'_>)]) -> Result<()> {
+pub fn write(
+    mut writer: impl Write,
+    tensors: &[(&str, Tensor<'_>)],
+    metadata: &BTreeMap<String, String>,
+) -> Result<()> {
     // Wider types come first, so that every tensor is aligned.
     let mut tensors: Vec<_> = tensors.iter().collect();
     tensors.sort_by_key(|(_, tensor)| Reverse(tensor.dtype().size()));
@@ -99,8 +105,13 @@ pub fn write(mut writer: impl Write, tensors: &[(&str, Tensor<'_>)]) -> Result<(
         end += shape.iter().product::<usize>() * tensor.dtype().size();
         entries.push((name.to_string(), TensorInfo { dtype, shape, data_offsets: (start, end) }));
     }
-    let metadata = Metadata::new(None, entries).map_err(Error::input)?;
-    let mut header = serde_json::to_vec(&metadata).map_err(Error::input)?;
+    let entries = Metadata::new(None, entries).map_err(Error::input)?;
+    let mut fields = serde_json::to_value(entries).map_err(Error::input)?;
+    // The crate would write these in another order each time.
+    if !metadata.is_empty() {
+        fields["__metadata__"] = serde_json::json!(metadata);
+    }
+    let mut header = fields.to_string().into_bytes();
     header.resize(header.len().next_multiple_of(PREAMBLE), b' ');
     writer.write_all(&(header.len() as u64).to_le_bytes())?;
     writer.write_all(&header)?;

@@ -7,6 +7,7 @@ use crate::terminal::{self, print};
 use anyhow::Result;
 use attnscope::files::Operation;
 use attnscope::front_end::{HeadTable, is_gradient};
+use attnscope::{DType, Inputs, Tensor};
 use std::path::PathBuf;
 
 /// Run attention on your tensors, and print a table per head
@@ -15,6 +16,10 @@ use std::path::PathBuf;
 /// left out. Without v there are only statistics. It may also hold mask (true is visible), bias,
 /// temperature, sink, alibi, key_lengths and query_lengths. A capture's metadata give the defaults
 /// of --causal, --window, --scale and --softcap.
+///
+/// With query_starts, and perhaps key_starts, sequences are packed along the token axis. With
+/// page_table and key_lengths, k and v are pools of pages. k and v may have other types than q: any
+/// float, or i8 or fp8 with k_scale and v_scale.
 ///
 /// With d_out, d_entropy or d_lse, a loss's gradients for those results, it also gives d_q, d_k and
 /// d_v, and d_sink and d_temperature if the input holds those tensors.
@@ -27,8 +32,8 @@ use std::path::PathBuf;
 pub struct Run {
     /// Write out, the statistics, any gradients and any solved temperatures to a .safetensors or
     /// .npz file. Results in bf16 need .safetensors.
-    /// It appears only once it is complete, and never replaces an input, a .npy file, or a
-    /// file that holds q, k, v, scores, mask, bias or d_out
+    /// It appears only once it is complete, and never replaces an input, a .npy file, a saved
+    /// cache, or a file that holds q, k, v, scores, mask, bias or d_out
     #[arg(long, short, value_name = "FILE")]
     out: Option<PathBuf>,
     #[command(flatten)]
@@ -48,9 +53,8 @@ impl Run {
         let operation = files.operation(&[Operation::Attention])?;
         let options = files.capture()?.defaults_for(self.attention.options(), terminal::note);
         let mut inputs = flags::load(files, operation, &options)?;
-        let keeps_type = inputs.iter().any(|(name, _)| name == "v" || is_gradient(name));
-        if let (Some(out), Some(q), true) = (&out, &inputs.q, keeps_type) {
-            out.check_type(q.dtype())?;
+        if let Some(out) = &out {
+            result_types(&inputs).try_for_each(|dtype| out.check_type(dtype))?;
         }
 
         let (attention, backend) = (options.attention(), self.backend.select()?);
@@ -68,4 +72,17 @@ impl Run {
         solved.iter().try_for_each(print)?;
         report_written(out.as_ref(), &results)
     }
+}
+
+/// The inputs' types that some result will have: that of q in `out`, and its own in a gradient.
+fn result_types(inputs: &Inputs<Tensor<'_>>) -> impl Iterator<Item = DType> {
+    let has_gradients = inputs.iter().any(|(name, _)| is_gradient(name));
+    let tensors = [&inputs.q, &inputs.k, &inputs.v].into_iter();
+    let kept = if has_gradients { 3 } else { usize::from(inputs.v.is_some()) };
+    tensors
+        .take(kept)
+        .flatten()
+        .map(Tensor::dtype)
+        // The call itself refuses gradients through these.
+        .filter(|dtype| !matches!(dtype, DType::I8 | DType::FP8))
 }

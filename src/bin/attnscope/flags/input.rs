@@ -14,8 +14,9 @@ pub struct InputFlags {
     /// you need. A file's contents decide its format, and a path that exists is never split at `=`
     #[arg(value_name = "INPUT")]
     pub files: Vec<PathBuf>,
-    /// The order of the axes of q, k, v and out, and of their gradients. Tensors of rank 3 have no
-    /// batch axis. Other inputs and the statistics always have their heads first
+    /// The order of the axes of q, k, v and out, and of their gradients and scales. Tensors of
+    /// rank 3 have no batch axis, and a pool has its pages there. Other inputs and the statistics
+    /// always have their heads first
     #[arg(long, value_enum, default_value_t = Layout::Bhnd, ignore_case = true)]
     layout: Layout,
     /// Refuse compressed .npz tensors that unpack to more than this in all. Give bytes, or a size

@@ -5,11 +5,13 @@
 
 mod attention;
 mod backend;
+mod cache;
 mod input;
 mod target;
 
 pub use attention::{AttentionFlags, stats_help};
 pub use backend::{BackendFlags, Choice, MatrixFlags};
+pub use cache::CacheFlags;
 pub use input::{InputFlags, load};
 pub use target::TargetFlag;
 
