@@ -39,10 +39,13 @@ pub fn padding(request: &Request<'_>) -> Padding {
     let visibility = Visibility::new(request, problem);
     let mut rows = vec![false; problem.rows()];
     rows.par_chunks_mut(problem.queries.max(1)).enumerate().for_each(|(index, rows)| {
-        visibility.mark_rows_with_a_key(index / problem.heads, index % problem.heads, rows);
+        let (batch, head) = (index / problem.heads, index % problem.heads);
+        for sequence in problem.packing.map_or(batch..batch + 1, |packing| 0..packing.sequences) {
+            visibility.mark_rows_with_a_key(sequence, head, rows);
+        }
     });
     Padding {
-        left: (0..problem.batch()).map(|batch| visibility.left_padding(batch)).collect(),
+        left: (0..problem.sequences()).map(|batch| visibility.left_padding(batch)).collect(),
         sees_a_key: ArrayD::from_shape_vec(&problem.row_shape[..], rows).expect("one a row"),
     }
 }
@@ -51,7 +54,7 @@ pub fn padding(request: &Request<'_>) -> Padding {
 pub fn left_padding(request: &Request<'_>) -> Vec<usize> {
     let problem = &counting_from_first_key(&request.problem);
     let visibility = Visibility::new(request, problem);
-    (0..problem.batch()).map(|batch| visibility.left_padding(batch)).collect()
+    (0..problem.sequences()).map(|batch| visibility.left_padding(batch)).collect()
 }
 
 /// A call looks for the left padding only if a result counts from it.

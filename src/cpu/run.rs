@@ -1,16 +1,15 @@
 //! One call: a pass over tiles of rows, and then those over chunks of keys that it needs.
 
-use crate::cpu::attention::{FinishedRow, Normaliser, attend, key_statistics, results, summary};
+use crate::cpu::attention::{attend, key_statistics, normalisers, results, summary};
 use crate::cpu::backward::{self, RowGradient, broadcasts, dkdv, dq};
 use crate::cpu::measures::row_entropy;
-use crate::cpu::memory::{Part, Table};
+use crate::cpu::memory::Table;
 use crate::cpu::tiling::{Call, Tile};
 use crate::error::Result;
-use crate::spec::{Operation, Problem, Stats};
+use crate::spec::{Operation, Stats};
 use bytemuck::Pod;
 
-// The tables in which the pass over tiles leaves what later passes need of each row.
-const NORMALISERS: &str = "normalisers";
+/// The table in which the pass over tiles leaves what the later backward passes need of each row.
 const ROW_GRADIENTS: &str = "row_gradients";
 
 /// The results, in the order that every backend gives them.
@@ -24,51 +23,43 @@ pub fn run(call: &Call<'_>) -> Result<Vec<Table>> {
     let results = tables.len();
     tables.extend(backward::tables(problem, ["d_q", "d_scores"])?);
     if !wanted.per_key().is_empty() {
-        tables.push(table_of::<Normaliser>(NORMALISERS, problem)?);
+        tables.push(normalisers::table(problem)?);
     }
     if problem.backward.is_some() {
-        tables.push(table_of::<RowGradient>(ROW_GRADIENTS, problem)?);
+        tables.push(Table::of_each_row::<RowGradient>(ROW_GRADIENTS, problem)?);
     }
 
     call.tiles().run(&mut tables, |region, parts| {
+        let is_padding = region.rows.start >= call.sequence(region.sequence).real_rows().end;
+        if is_padding && problem.backward.is_none() {
+            return results::write_padding(call, region, parts);
+        }
         let tile = Tile::new(call, region);
         let tile_state = attend(&tile, call.splits());
-        let finished = tile_state.finish(&tile);
+        let finished = tile_state.finish(&tile.rows);
         results::write_rows(&tile_state, &finished, parts);
         if let Some(weights) = parts.get(Stats::WEIGHTS.name()) {
             results::write_weights(&tile, &finished, weights);
         }
-        if let Some(part) = parts.get(NORMALISERS) {
-            write_each(finished.iter().map(FinishedRow::normaliser), part);
-        }
+        normalisers::write(&finished, parts);
         if problem.backward.is_some() {
             let rows = dq::of_tile(&tile, region, &tile_state, &finished, parts);
-            write_each(rows, parts.get(ROW_GRADIENTS).expect("made above"));
+            parts.get(ROW_GRADIENTS).expect("made above").write_each(rows);
         }
     });
 
     let row_gradients = tables.pop_if(|table| table.name == ROW_GRADIENTS);
-    let normalisers = tables.pop_if(|table| table.name == NORMALISERS);
+    let normalisers = normalisers::take(&mut tables);
     let of_dq_pass = tables.split_off(results);
     tables.extend(key_statistics::compute(call, rows_of(normalisers.as_ref()))?);
-    let summaries = summary::summarise(call, &tables)?;
+    let mut summaries = summary::tables(problem)?;
+    summary::summarise(call, &tables, &mut summaries);
     tables.extend(summaries.into_iter().chain(of_dq_pass));
     tables.extend(dkdv::compute(call, rows_of(row_gradients.as_ref()))?);
     tables.extend(broadcasts::compute(problem, rows_of(row_gradients.as_ref()))?);
     Ok(tables)
 }
 
-/// With room for a `T`, which is made of f32, in each row.
-fn table_of<T: Pod>(name: &'static str, problem: &Problem) -> Result<Table> {
-    Table::floats(name, &problem.result_shape(size_of::<T>() / size_of::<f32>()))
-}
-
-fn write_each<T: Pod>(rows: impl IntoIterator<Item = T>, part: &mut Part<'_>) {
-    for (index, row) in rows.into_iter().enumerate() {
-        part.write(index, bytemuck::cast_slice(&[row]));
-    }
-}
-
 fn rows_of<T: Pod>(table: Option<&Table>) -> &[T] {
-    table.map_or(&[], |table| bytemuck::cast_slice(table.as_floats()))
+    table.map_or(&[], Table::rows)
 }

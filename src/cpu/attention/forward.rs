@@ -4,7 +4,7 @@ use super::row_state::{FinishedRow, RowState};
 use super::weighted_sums::{self, KeyRun};
 use crate::cpu::memory::Buffer;
 use crate::cpu::simd::{Accumulation, Product, padded};
-use crate::cpu::tiling::{STRIP_ROWS, Strip, Tile};
+use crate::cpu::tiling::{Places, Row, STRIP_ROWS, Strip, Tile};
 use crate::spec::{CacheConfig, Stats, record};
 use rayon::prelude::*;
 use std::ops::Range;
@@ -39,10 +39,10 @@ impl TileState {
         }
     }
 
-    pub fn finish(&self, tile: &Tile<'_>) -> Vec<FinishedRow> {
+    pub fn finish(&self, rows: &[Row]) -> Vec<FinishedRow> {
         self.states
             .iter()
-            .zip(&tile.rows)
+            .zip(rows)
             .map(|(state, row)| state.finish(row.temperature, row.sink))
             .collect()
     }
@@ -91,7 +91,7 @@ fn sum(
                 return;
             };
             let (v, set_aside) = values.get_or_insert_with(|| {
-                let mut v = tile.keys.read(v, &chunk, value_dim);
+                let mut v = tile.read(v, &chunk, value_dim);
                 let set_aside = if sets_non_finite_aside {
                     take_non_finite(&mut v, chunk.start)
                 } else {
@@ -128,18 +128,17 @@ fn sum(
 fn add_keys(tile: &Tile<'_>, strip: &mut Strip<'_>, states: &mut [RowState]) -> [f32; STRIP_ROWS] {
     let (arithmetic, problem) = (tile.call.arithmetic, tile.call.problem);
     let (wanted, first_row) = (problem.stats(), strip.rows.start);
-    let first_key = strip.keys.start as u64 + tile.keys.evicted;
+    let (keys, places) = (&strip.keys.clone(), &tile.keys.places);
 
     let mut factors = [1.0; STRIP_ROWS];
     // Apart from the loop below, so that no row waits for its own maximum.
     for (row, logits) in strip.each_row() {
         let (state, m) = (&mut states[row], arithmetic.largest(logits));
-        let is_larger = m > state.m;
         factors[row - first_row] = state.raise(m, tile.rows[row].sharpness());
-        if wanted.contains(Stats::ARGMAX) && is_larger {
-            let column = logits.iter().position(|&z| z == m).expect("the largest is one of them");
-            let key = i32::try_from(first_key + column as u64);
-            state.argmax = key.unwrap_or(CacheConfig::ARGMAX_TOO_FAR).cast_unsigned();
+        if wanted.contains(Stats::ARGMAX) && m == state.m && m != f32::NEG_INFINITY {
+            let place = places.earliest_with(keys, logits, m).expect("the largest is one of them");
+            let place = i32::try_from(place).unwrap_or(CacheConfig::ARGMAX_TOO_FAR);
+            state.argmax = state.argmax.min(place.cast_unsigned());
         }
         if wanted.contains(Stats::VISIBLE_KEYS) {
             state.count += logits.iter().filter(|&&z| z != f32::NEG_INFINITY).count() as f64;
@@ -153,11 +152,19 @@ fn add_keys(tile: &Tile<'_>, strip: &mut Strip<'_>, states: &mut [RowState]) -> 
     }
     for statistic in wanted.weighted_sums() {
         let prefix_end =
-            tile.call.visibility.end_of_first(tile.batch, problem.options.prefix) as u64;
+            tile.call.visibility.end_of_first(tile.sequence, problem.options.prefix) as u64;
         for (row, weights) in strip.each_row() {
-            let keys = KeyRun { weights, first_key, position: tile.rows[row].position, prefix_end };
-            states[row].weighted_sums[record::index_of(statistic)] +=
-                weighted_sums::over(keys, statistic);
+            let run = |weights, first_key| {
+                let position = tile.rows[row].position;
+                weighted_sums::over(KeyRun { weights, first_key, position, prefix_end }, statistic)
+            };
+            states[row].weighted_sums[record::index_of(statistic)] += match places {
+                Places::After(_) => run(weights, places.of(keys.start)),
+                Places::Listed(places) => {
+                    let each = weights.chunks(1).zip(&places[keys.clone()]);
+                    each.map(|(weight, &place)| run(weight, place)).sum()
+                }
+            };
         }
     }
     factors

@@ -2,6 +2,7 @@
 
 mod forward;
 pub mod key_statistics;
+pub mod normalisers;
 pub mod partial;
 pub mod results;
 mod row_state;

@@ -76,9 +76,10 @@ fn each_merged(
         heads_at_once: 1,
         rows: 0..queries,
         rows_at_once: ROWS_AT_ONCE,
+        spans: None,
     };
     grid.run(tables, |region, parts| {
-        let first = (region.batch * heads + region.heads.start) * queries + region.rows.start;
+        let first = (region.sequence * heads + region.heads.start) * queries + region.rows.start;
         let mut tile_state = TileState::new(region.rows.len(), problem.value_dim);
         let mut temperatures = vec![0.0; region.rows.len()];
         for partial in partials {

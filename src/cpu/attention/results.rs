@@ -1,10 +1,10 @@
 //! The results that come from a tile of rows: `out`, the per-row statistics and the weights.
 
 use super::forward::{TileState, each_weight};
-use super::row_state::FinishedRow;
+use super::row_state::{FinishedRow, RowState};
 use crate::cpu::memory::{Part, Table};
 use crate::cpu::simd::SimdLevel;
-use crate::cpu::tiling::{Parts, Tile};
+use crate::cpu::tiling::{Call, Parts, Region, Tile};
 use crate::error::Result;
 use crate::spec::{Layout, Output, Problem, Stats};
 
@@ -46,6 +46,19 @@ pub fn write_rows(tile_state: &TileState, finished: &[FinishedRow], parts: &mut 
         let Some(part) = parts.get(name) else { continue };
         for (row, finished_row) in finished.iter().enumerate() {
             part.row_mut(row)[0] = finished_row.statistic(stat);
+        }
+    }
+}
+
+/// For rows that see no key. Their `out` and weights stay 0.
+pub fn write_padding(call: &Call<'_>, region: &Region, parts: &mut Parts<'_>) {
+    let sinks = call.sinks();
+    for (stat, name) in Stats::all().per_row().named() {
+        let Some(part) = parts.get(name) else { continue };
+        let of_head = |head| RowState::EMPTY.finish(1.0, sinks(head)).statistic(stat);
+        let values = Vec::from_iter(region.heads.clone().map(of_head));
+        for (row, (head, _)) in region.each_row().enumerate() {
+            part.row_mut(row)[0] = values[head - region.heads.start];
         }
     }
 }

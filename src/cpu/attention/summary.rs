@@ -6,28 +6,34 @@ use crate::cpu::tiling::Call;
 use crate::error::Result;
 use crate::spec::{HeadSummary, Problem, Stats};
 
-/// Those of the summaries that were asked for.
-pub fn summarise(call: &Call<'_>, per_row: &[Table]) -> Result<Vec<Table>> {
+/// Empty, for those of the summaries that were asked for.
+pub fn tables(problem: &Problem) -> Result<Vec<Table>> {
+    results::tables(problem, false, problem.stats() & Stats::SUMMARIES)
+}
+
+pub fn summarise(call: &Call<'_>, per_row: &[Table], tables: &mut [Table]) {
     let Problem { heads, queries, .. } = *call.problem;
-    let mut tables = results::tables(call.problem, false, call.problem.stats() & Stats::SUMMARIES)?;
     let column = |statistic: Stats| {
         per_row.iter().find(|table| table.name == statistic.name()).expect("implied").as_floats()
     };
     let row_at = |batch, head, query| (batch * heads + head) * queries + query;
-    for table in &mut tables {
+    for table in tables {
         let (entropies, visible_keys) = (column(Stats::ENTROPY), column(Stats::VISIBLE_KEYS));
         let sees_a_key = |row: &usize| visible_keys[*row] != 0.0;
         if table.name == Stats::WIDTH_BY_POSITION.name() {
             for (head, widths) in table.as_floats_mut().chunks_mut(queries.max(1)).enumerate() {
                 // Queries that stand in the left padding, and see no key, take no position.
-                let rows_of = |batch| {
-                    let [first, end] = [0, queries].map(|query| row_at(batch, head, query));
-                    let after = first + queries_in_padding(call, batch);
+                let rows_of = |sequence| {
+                    let rows = call.sequence(sequence).query_rows;
+                    let batch = if call.problem.packing.is_some() { 0 } else { sequence };
+                    let [first, end] = [rows.start, rows.end].map(|row| row_at(batch, head, row));
+                    let after = first + queries_in_padding(call, sequence);
                     (if after > first && sees_a_key(&(after - 1)) { first } else { after })..end
                 };
-                let sequences: Vec<_> = (0..call.problem.batch()).map(rows_of).collect();
+                let mut sequences: Vec<_> = (0..call.problem.sequences()).map(rows_of).collect();
                 for (position, width) in widths.iter_mut().enumerate() {
-                    let rows = sequences.iter().filter_map(|rows| rows.clone().nth(position));
+                    sequences.retain(|rows| position < rows.len());
+                    let rows = sequences.iter().map(|rows| rows.start + position);
                     *width = mean(rows.filter(sees_a_key).map(|row| entropies[row].exp()));
                 }
             }
@@ -62,14 +68,15 @@ pub fn summarise(call: &Call<'_>, per_row: &[Table]) -> Result<Vec<Table>> {
             }
         }
     }
-    Ok(tables)
 }
 
-fn queries_in_padding(call: &Call<'_>, batch: usize) -> usize {
-    let (padding, real) =
-        (call.visibility.left_padding(batch) as i64, call.query_length(batch) as i64);
-    let first_position = call.visibility.bands(batch)(0).position;
-    if padding == 0 { 0 } else { (padding - first_position).clamp(0, real) as usize }
+fn queries_in_padding(call: &Call<'_>, sequence: usize) -> usize {
+    let padding = call.visibility.left_padding(sequence) as i64;
+    if padding == 0 {
+        return 0;
+    }
+    let first_position = call.visibility.bands(sequence)(0).position;
+    (padding - first_position).clamp(0, call.sequence(sequence).queries as i64) as usize
 }
 
 /// 0 of nothing.

@@ -23,7 +23,7 @@ pub fn compute(call: &Call<'_>, all_rows: &[RowGradient]) -> Result<Vec<Table>> 
         each_tile_that_sees(
             call,
             all_rows,
-            (chunk.batch, heads, keys),
+            (chunk.sequence, heads, keys),
             |tile, region, row_gradients| {
                 let backward = BackwardTile::new(tile, region);
                 let vectors = [Some(&tile.q), backward.d_out.as_ref()].map(|vectors| {

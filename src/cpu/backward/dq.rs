@@ -18,7 +18,7 @@ pub fn of_tile(
     let (call, backward, head_dim) =
         (tile.call, BackwardTile::new(tile, region), tile.call.problem.head_dim);
     let [d_entropy, d_lse] = [&call.inputs.d_entropy, &call.inputs.d_lse]
-        .map(|tensor| call.per_row(tensor, tile.batch, 0.0));
+        .map(|tensor| call.per_row(tensor, tile.sequence, 0.0));
     let rows = tile.rows.iter().zip(finished).zip(backward.means(tile_state, finished));
     let mut row_gradients: Vec<_> = rows
         .map(|((row, finished_row), mean)| {
@@ -30,7 +30,7 @@ pub fn of_tile(
     let mut of_temperatures = vec![0.0f64; row_gradients.len()];
     let mut d_q = Buffer::zeros(row_gradients.len(), padded(head_dim));
     for chunk in tile.chunks() {
-        let mut k = tile.keys.k.map(|k| tile.keys.read(k, &chunk, head_dim));
+        let mut k = tile.keys.k.map(|k| tile.read(k, &chunk, head_dim));
         k.iter_mut().for_each(Buffer::zero_non_finite);
         backward.each_strip(&chunk, |strip, gradients| {
             backward.differentiate(&row_gradients, strip, gradients, |row, x| {

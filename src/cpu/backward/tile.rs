@@ -4,7 +4,7 @@ use super::row_gradient::RowGradient;
 use crate::cpu::attention::{FinishedRow, TileState};
 use crate::cpu::memory::Buffer;
 use crate::cpu::simd::Differentiation;
-use crate::cpu::tiling::{Call, Region, STRIP_ROWS, Strip, Tile, gather};
+use crate::cpu::tiling::{Call, Columns, Region, STRIP_ROWS, Strip, Tile, gather};
 use std::f32::consts::LN_2;
 use std::ops::Range;
 
@@ -17,7 +17,7 @@ pub struct BackwardTile<'a> {
 impl<'a> BackwardTile<'a> {
     pub fn new(tile: &'a Tile<'a>, region: &Region) -> Self {
         let (call, value_dim) = (tile.call, tile.call.problem.value_dim);
-        let d_out = call.view(&call.inputs.d_out, tile.batch);
+        let d_out = call.view(&call.inputs.d_out, tile.sequence);
         Self { tile, d_out: d_out.map(|d_out| gather(Some(d_out), region, value_dim)) }
     }
 
@@ -28,7 +28,7 @@ impl<'a> BackwardTile<'a> {
         mut visit: impl FnMut(&mut Strip<'_>, &mut Buffer),
     ) {
         let (tile, Call { problem, inputs, .. }) = (self.tile, self.tile.call);
-        let d_weights = tile.call.view(&inputs.d_weights, tile.batch);
+        let d_weights = tile.call.view(&inputs.d_weights, tile.sequence).map(Columns::OfEveryKey);
         let (mut gradients, mut transposed) = (Buffer::staggered(STRIP_ROWS, chunk.len()), None);
         tile.each_strip(chunk, |strip| {
             match self.d_out.as_ref().zip(tile.keys.v) {

@@ -20,7 +20,7 @@ pub fn evaluate(call: &Call<'_>, measure: &CheckedMeasure) -> Result<Table> {
         }
         CheckedMeasure::Pooled([down, _]) => {
             let rows_at_once =
-                (call.tiles_of(1).rows_at_once * down / call.problem.queries.max(1)).max(1);
+                (call.queries_at_once(1) * down / call.problem.queries.max(1)).max(1);
             Grid { rows: 0..*down, rows_at_once, ..call.tiles_of(1) }
         }
         _ => call.tiles(),
@@ -42,6 +42,6 @@ pub fn evaluate(call: &Call<'_>, measure: &CheckedMeasure) -> Result<Table> {
 
 fn finished_tile<'a>(call: &'a Call<'a>, region: &Region) -> (Tile<'a>, Vec<FinishedRow>) {
     let tile = Tile::new(call, region);
-    let finished = attend(&tile, call.splits()).finish(&tile);
+    let finished = attend(&tile, call.splits()).finish(&tile.rows);
     (tile, finished)
 }

@@ -27,7 +27,7 @@ impl Cells {
 pub fn compute(call: &Call<'_>, region: &Region, [height, width]: [usize; 2], part: &mut Part<'_>) {
     let down = Cells { count: height as u64, tokens: call.problem.queries as u64 };
     let across = Cells { count: width as u64, tokens: call.problem.keys as u64 };
-    let (queries, at_once) = (down.tokens_of(region.rows.clone()), call.tiles_of(1).rows_at_once);
+    let (queries, at_once) = (down.tokens_of(region.rows.clone()), call.queries_at_once(1));
     let mut sums = vec![0.0f64; region.rows.len() * width];
     for first in queries.clone().step_by(at_once) {
         let (tile, finished) = finished_tile(

@@ -7,7 +7,7 @@ use crate::cpu::tiling::Call;
 pub fn of_given_weights(call: &Call<'_>, tables: &mut [Table]) {
     let keys = call.problem.keys;
     call.tiles().run(tables, |region, parts| {
-        let weights = call.view(&call.inputs.weights, region.batch).expect("checked");
+        let weights = call.view(&call.inputs.weights, region.sequence).expect("checked");
         let mut buffer = Buffer::new(1, call.chunk_keys());
         for (index, (head, row)) in region.each_row().enumerate() {
             let (mut lacking, mut entropy, mut used_bits) = (1.0, 0.0, 0u32);

@@ -1,9 +1,13 @@
-//! Where numbers lie: views of the inputs, scratch buffers, and tables of results.
+//! Where numbers lie: views of the inputs, pages of keys, scratch buffers, and tables of results.
 
 mod buffer;
+mod key_map;
+mod key_tensor;
 mod table;
 mod view;
 
 pub use buffer::Buffer;
-pub use table::{Part, Table};
+pub use key_map::{KeyMap, KeyStore, Pages, Run};
+pub use key_tensor::KeyTensor;
+pub use table::{Part, Table, prefer_huge_pages};
 pub use view::View;

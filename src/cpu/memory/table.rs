@@ -1,11 +1,12 @@
-//! Results and cached tokens: rows that are written as f32 and stored in their own type.
+//! Results: rows that are written as f32 and stored in their own type.
 
-use super::view::{Stored, View};
 use crate::error::{Error, Result};
-use crate::spec::{DType, Element, Layout, Tensor};
+use crate::spec::{DType, Element, Layout, Problem, Tensor};
+use bytemuck::Pod;
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
-use ndarray::{ArrayD, ArrayView3};
+use ndarray::ArrayD;
+use std::ops::Range;
 
 enum Values {
     F32(Vec<f32>),
@@ -49,6 +50,16 @@ impl Table {
         Self::zeros(name, Layout::new(DType::F32, shape))
     }
 
+    /// With room for a `T`, which is made of f32, in each of a problem's rows.
+    pub fn of_each_row<T: Pod>(name: &'static str, problem: &Problem) -> Result<Self> {
+        Self::floats(name, &problem.result_shape(size_of::<T>() / size_of::<f32>()))
+    }
+
+    /// Those of [such a table](Self::of_each_row).
+    pub fn rows<T: Pod>(&self) -> &[T] {
+        bytemuck::cast_slice(self.as_floats())
+    }
+
     pub fn is_empty(&self) -> bool {
         self.layout.bytes() == 0
     }
@@ -74,16 +85,6 @@ impl Table {
         each_type!(&mut self.values, values => bytemuck::cast_slice_mut(values))
     }
 
-    /// Some rows of each head of one sequence. It must have four axes.
-    pub fn view(&self, batch: usize, rows: std::ops::Range<usize>) -> View<'_> {
-        let shape: [usize; 3] = self.shape()[1..].try_into().expect("four axes");
-        let len: usize = shape.iter().product();
-        each_type!(&self.values, values => {
-            let all = ArrayView3::from_shape(shape, &values[batch * len..][..len]).expect("sized from the shape");
-            Stored::wrap(all.slice_move(ndarray::s![.., rows, ..]))
-        })
-    }
-
     /// An i32 table holds each number's bits.
     pub fn into_tensor(self) -> (&'static str, Tensor<'static>) {
         fn array<T: Element>(shape: &[usize], values: Vec<T>) -> Tensor<'static> {
@@ -98,27 +99,24 @@ impl Table {
         (self.name, tensor)
     }
 
-    /// Parts of `heads_at_once` of its `heads`, and `at_once` of each one's `rows`, in row-major order.
+    /// Makes so many parts of a table that has `rows` in all. Each piece is one head's rows of a
+    /// part, with that part's index, and they come in the order in which they lie.
     pub fn divide(
         &mut self,
-        heads: usize,
-        heads_at_once: usize,
         rows: usize,
-        at_once: usize,
+        count: usize,
+        pieces: &[(usize, Range<usize>)],
     ) -> Vec<Part<'_>> {
-        let (name, dtype, down) = (self.name, self.layout.dtype(), rows.div_ceil(at_once));
-        let row_bytes = self.bytes().len() / (heads * rows);
+        let (name, dtype, row_bytes) = (self.name, self.layout.dtype(), self.bytes().len() / rows);
         let mut parts = Vec::new();
-        parts.resize_with(heads / heads_at_once * down, || Part {
-            name,
-            dtype,
-            row_bytes,
-            heads: Vec::new(),
-        });
-        for (head, bytes) in self.bytes_mut().chunks_mut((rows * row_bytes).max(1)).enumerate() {
-            let own = parts[head / heads_at_once * down..].iter_mut();
-            own.zip(bytes.chunks_mut(at_once * row_bytes))
-                .for_each(|(part, bytes)| part.heads.push(bytes));
+        parts.resize_with(count, || Part { name, dtype, row_bytes, heads: Vec::new() });
+        let (mut rest, mut passed) = (self.bytes_mut(), 0);
+        for (part, rows) in pieces {
+            let own;
+            (own, rest) =
+                rest[(rows.start - passed) * row_bytes..].split_at_mut(rows.len() * row_bytes);
+            parts[*part].heads.push(own);
+            passed = rows.end;
         }
         parts
     }
@@ -126,7 +124,7 @@ impl Table {
 
 /// Faulting in small pages takes longer than a softmax does.
 #[cfg(target_os = "linux")]
-fn prefer_huge_pages(bytes: &mut [u8]) {
+pub fn prefer_huge_pages(bytes: &mut [u8]) {
     const HUGE_PAGE: usize = 2 << 20;
     let start = bytes.as_ptr().align_offset(HUGE_PAGE);
     let aligned = bytes.get_mut(start..).unwrap_or_default();
@@ -137,7 +135,7 @@ fn prefer_huge_pages(bytes: &mut [u8]) {
 }
 
 #[cfg(not(target_os = "linux"))]
-fn prefer_huge_pages(_: &mut [u8]) {}
+pub fn prefer_huge_pages(_: &mut [u8]) {}
 
 /// A region of a table. Its rows are numbered as `Region::each_row` gives them.
 pub struct Part<'a> {
@@ -166,6 +164,13 @@ impl Part<'_> {
             DType::BF16 => bytemuck::cast_slice_mut::<_, bf16>(self.bytes_of(row))
                 .convert_from_f32_slice(values),
             _ => self.row_mut(row).copy_from_slice(values),
+        }
+    }
+
+    /// Sets the first rows, in a table that has a `T` [in each](Table::of_each_row).
+    pub fn write_each<T: Pod>(&mut self, rows: impl IntoIterator<Item = T>) {
+        for (index, row) in rows.into_iter().enumerate() {
+            self.write(index, bytemuck::cast_slice(&[row]));
         }
     }
 

@@ -6,22 +6,22 @@ use crate::spec::{Element, Tensor, each_array};
 use float8::F8E4M3;
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
-use ndarray::{ArrayBase, ArrayView2, ArrayView3, ArrayViewD, Axis, Ix3, ViewRepr, s};
+use ndarray::{ArrayBase, ArrayView, ArrayView2, ArrayViewD, Axis, Ix3, Ix4, ViewRepr, s};
 use std::ops::Range;
 
-/// An `ArrayView3` whose lifetime can shrink.
-type Borrowed<'a, T> = ArrayBase<ViewRepr<&'a T>, Ix3, T>;
+/// An `ArrayView` whose lifetime can shrink.
+type Borrowed<'a, T, D> = ArrayBase<ViewRepr<&'a T>, D, T>;
 
-/// One sequence's part of a tensor: heads, rows and columns.
+/// One sequence's part of a tensor: heads, rows and columns. With four axes it has every sequence.
 #[derive(Clone, Copy)]
-pub enum View<'a> {
-    F32(Borrowed<'a, f32>),
-    F16(Borrowed<'a, f16>),
-    BF16(Borrowed<'a, bf16>),
-    Bool(Borrowed<'a, bool>),
-    I32(Borrowed<'a, i32>),
-    I8(Borrowed<'a, i8>),
-    FP8(Borrowed<'a, F8E4M3>),
+pub enum View<'a, D = Ix3> {
+    F32(Borrowed<'a, f32, D>),
+    F16(Borrowed<'a, f16, D>),
+    BF16(Borrowed<'a, bf16, D>),
+    Bool(Borrowed<'a, bool, D>),
+    I32(Borrowed<'a, i32, D>),
+    I8(Borrowed<'a, i8, D>),
+    FP8(Borrowed<'a, F8E4M3, D>),
 }
 
 macro_rules! each_view {
@@ -38,8 +38,10 @@ macro_rules! each_view {
     };
 }
 
+pub(super) use each_view;
+
 pub trait Stored: Element {
-    fn wrap(view: ArrayView3<'_, Self>) -> View<'_>;
+    fn wrap<D>(view: ArrayView<'_, Self, D>) -> View<'_, D>;
 
     fn widen(self) -> f32;
 
@@ -51,7 +53,7 @@ pub trait Stored: Element {
 macro_rules! stored {
     ($($type:ty => $variant:ident, $widen:expr $(, $widen_all:expr)?;)*) => {$(
         impl Stored for $type {
-            fn wrap(view: ArrayView3<'_, Self>) -> View<'_> {
+            fn wrap<D>(view: ArrayView<'_, Self, D>) -> View<'_, D> {
                 View::$variant(view)
             }
 
@@ -76,18 +78,25 @@ stored! {
     F8E4M3 => FP8, |x: F8E4M3| x.to_f32();
 }
 
+impl<'a> View<'a, Ix4> {
+    /// Axes that the tensor lacks have length 1.
+    pub fn whole(tensor: &'a Tensor<'_>) -> Self {
+        each_array!(&tensor.0, array => {
+            Stored::wrap(with_rank(array.view(), 4).into_dimensionality().expect("four axes"))
+        })
+    }
+}
+
 impl<'a> View<'a> {
     /// One sequence of a tensor that broadcasts to `batch_shape` and three more axes. Axes of length
     /// 1 stay so, since on a 32-bit target ndarray could not count the broadcast elements.
     pub fn new(tensor: &'a Tensor<'_>, batch_shape: &[usize], batch: usize) -> Self {
         fn select<'v, T: Stored>(
-            mut view: ArrayViewD<'v, T>,
+            view: ArrayViewD<'v, T>,
             batch_shape: &[usize],
             mut batch: usize,
         ) -> View<'v> {
-            while view.ndim() < batch_shape.len() + 3 {
-                view.insert_axis_inplace(Axis(0));
-            }
+            let mut view = with_rank(view, batch_shape.len() + 3);
             for (axis, len) in batch_shape.iter().enumerate().rev() {
                 let index = broadcast(batch % len, view.shape()[axis]);
                 (view, batch) = (view.index_axis_move(Axis(axis), index), batch / len);
@@ -97,7 +106,7 @@ impl<'a> View<'a> {
         each_array!(&tensor.0, array => select(array.view(), batch_shape, batch))
     }
 
-    fn shape(&self) -> [usize; 3] {
+    pub fn shape(&self) -> [usize; 3] {
         each_view!(self, view => view.dim().into())
     }
 
@@ -117,8 +126,7 @@ impl<'a> View<'a> {
         each_view!(self, view => view[at].widen())
     }
 
-    /// Rows of `columns` elements, padded with zeros. Copying pays even where they already have that
-    /// form, since it reads memory in order, which the products do not.
+    /// Rows of `columns` elements, padded with zeros.
     pub fn rows(&self, head: usize, rows: Range<usize>, columns: usize) -> Buffer {
         let mut buffer = Buffer::new(rows.len(), padded(columns));
         self.read_rows(head, rows, 0..columns, &mut buffer, padded(columns));
@@ -150,6 +158,13 @@ impl<'a> View<'a> {
     }
 }
 
-fn broadcast(index: usize, len: usize) -> usize {
+fn with_rank<T>(mut view: ArrayViewD<'_, T>, rank: usize) -> ArrayViewD<'_, T> {
+    while view.ndim() < rank {
+        view.insert_axis_inplace(Axis(0));
+    }
+    view
+}
+
+pub fn broadcast(index: usize, len: usize) -> usize {
     if len == 1 { 0 } else { index }
 }

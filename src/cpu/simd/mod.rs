@@ -7,10 +7,13 @@ mod functions;
 mod level;
 mod products;
 mod rows;
+mod unpacking;
 
 pub use level::SimdLevel;
+pub use unpacking::{Encoding, Scales, StoredRows};
 
 use fearless_simd::Simd;
+use std::ops::Range;
 
 /// Rows are padded to a multiple of this, which every level's width divides.
 pub const LANES: usize = 16;
@@ -87,6 +90,9 @@ pub struct Differentiation {
 
 /// Every row is padded. A hidden key's logit is -inf.
 pub trait Arithmetic: Send + Sync {
+    /// Writes the values of some of the rows, one after another, padded with zeros.
+    fn unpack(&self, from: &StoredRows<'_>, rows: Range<usize>, to: &mut [f32]);
+
     fn multiply(&self, product: &Product<'_>, to: &mut [f32], stride: usize);
 
     /// Rounded exactly as an element of a product is.
@@ -134,6 +140,10 @@ macro_rules! vectorized {
 use vectorized;
 
 impl<S: Simd, const MANY_REGISTERS: bool> Arithmetic for Vectors<S, MANY_REGISTERS> {
+    fn unpack(&self, from: &StoredRows<'_>, rows: Range<usize>, to: &mut [f32]) {
+        unpacking::unpack(self.0, from, rows, to);
+    }
+
     fn multiply(&self, product: &Product<'_>, to: &mut [f32], stride: usize) {
         products::multiply::<S, MANY_REGISTERS>(self.0, product, to, stride);
     }

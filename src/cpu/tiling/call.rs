@@ -1,13 +1,17 @@
 //! A checked call on the CPU: its inputs, and how it is divided.
 
-use super::grid::Grid;
+use super::grid::{Grid, Span};
+use super::keys::{Keys, Places};
+use super::sequence::Sequence;
 use super::visibility::Visibility;
-use crate::cpu::memory::{Buffer, View};
+use crate::cpu::memory::{Buffer, KeyMap, KeyStore, KeyTensor, Pages, View};
 use crate::cpu::simd::Arithmetic;
-use crate::spec::{Inputs, Problem, Request, Tensor};
+use crate::spec::{Inputs, KeyPlaces, Problem, Request, Tensor};
+use ndarray::Axis;
+use std::sync::OnceLock;
 
 /// Rows that share each packing of the keys. More would leave too few tasks for many cores.
-const TILE_ROWS: usize = 256;
+pub const TILE_ROWS: usize = 256;
 /// The floats of a chunk's keys and values, which stay in the second-level cache.
 const CHUNK_FLOATS: usize = 32_768;
 /// Given scores are read once, so long runs suit the prefetcher.
@@ -23,6 +27,8 @@ pub struct Call<'a> {
     pub inputs: &'a Inputs<Tensor<'a>>,
     pub visibility: Visibility<'a>,
     request: &'a Request<'a>,
+    keys_and_values: [Option<KeyTensor<'a>>; 2],
+    splits: OnceLock<usize>,
 }
 
 impl<'a> Call<'a> {
@@ -35,8 +41,11 @@ impl<'a> Call<'a> {
         request: &'a Request<'a>,
         problem: &'a Problem,
     ) -> Self {
-        let visibility = Visibility::new(request, problem);
-        Self { arithmetic, problem, inputs: &request.inputs, visibility, request }
+        let (inputs, visibility) = (&request.inputs, Visibility::new(request, problem));
+        let keys_and_values = [(&inputs.k, &inputs.k_scale), (&inputs.v, &inputs.v_scale)]
+            .map(|(numbers, scales)| Some(KeyTensor::new(numbers.as_ref()?, scales.as_ref())));
+        let splits = OnceLock::new();
+        Self { arithmetic, problem, inputs, visibility, request, keys_and_values, splits }
     }
 
     /// The same tensors under other options.
@@ -50,29 +59,39 @@ impl<'a> Call<'a> {
     }
 
     pub fn tiles_of(&self, heads_at_once: usize) -> Grid {
-        let Problem { heads, queries, keys, head_dim, .. } = *self.problem;
-        let rows =
-            if head_dim == 0 { (TILE_SCORES / keys.max(1)).min(TILE_ROWS) } else { TILE_ROWS };
-        let rows_at_once = (rows / heads_at_once).max(1);
+        let span = |sequence| Span { sequence, batch: 0, rows: self.sequence(sequence).query_rows };
         Grid {
             batch: self.problem.batch(),
-            heads: 0..heads,
+            heads: 0..self.problem.heads,
             heads_at_once,
-            rows: 0..queries,
-            rows_at_once,
+            rows: 0..self.problem.queries,
+            rows_at_once: self.queries_at_once(heads_at_once),
+            spans: self.problem.packing.map(|packing| (0..=packing.sequences).map(span).collect()),
         }
+    }
+
+    /// In a tile of so many heads.
+    pub fn queries_at_once(&self, heads: usize) -> usize {
+        let Problem { keys, head_dim, .. } = *self.problem;
+        let rows =
+            if head_dim == 0 { (TILE_SCORES / keys.max(1)).min(TILE_ROWS) } else { TILE_ROWS };
+        (rows / heads).max(1)
     }
 
     /// A task for each chunk of keys of each of `heads`.
     pub fn chunks_of(&self, heads: usize) -> Grid {
-        let rows = 0..self.problem.keys;
-        Grid {
-            batch: self.problem.batch(),
+        let sequences = self.problem.sequences();
+        let grid = Grid {
+            batch: sequences,
             heads: 0..heads,
             heads_at_once: 1,
-            rows,
+            rows: 0..self.problem.keys,
             rows_at_once: self.chunk_keys(),
-        }
+            spans: None,
+        };
+        let KeyPlaces::Packed { total, .. } = self.problem.key_places else { return grid };
+        let span = |sequence| Span { sequence, batch: 0, rows: self.sequence(sequence).key_rows };
+        Grid { batch: 1, rows: 0..total, spans: Some((0..sequences).map(span).collect()), ..grid }
     }
 
     /// How many keys the tile loop takes at a time.
@@ -85,7 +104,13 @@ impl<'a> Call<'a> {
 
     /// The most ways that a tile's keys are split.
     pub fn splits(&self) -> usize {
-        TASKS_TO_FILL.div_ceil(self.tiles().tasks().max(1))
+        *self.splits.get_or_init(|| {
+            let mut tiles = self.tiles();
+            for span in tiles.spans.iter_mut().flatten() {
+                span.rows = self.sequence(span.sequence).real_rows();
+            }
+            splits_among(tiles.tasks())
+        })
     }
 
     /// The first `rows` of a buffer, as columns.
@@ -96,11 +121,34 @@ impl<'a> Call<'a> {
         to
     }
 
-    pub fn query_length(&self, batch: usize) -> usize {
-        self.request.query_length(batch)
+    pub fn sequence(&self, index: usize) -> Sequence {
+        Sequence::new(self.request, index)
     }
 
-    /// A sequence's part of a tensor that has heads, rows and columns.
+    /// Those of a sequence's keys that `k` and `v` hold, for one KV head.
+    pub fn keys(&self, index: usize, head: usize) -> Keys<'_> {
+        let (Sequence { key_rows, keys, .. }, mut held) =
+            (self.sequence(index), self.problem.held_keys.clone());
+        let (pages, first_slot) = match self.problem.key_places {
+            KeyPlaces::Paged { page_size, .. } if keys > 0 => {
+                let table = self.inputs.page_table.as_ref().and_then(|all| all.as_array().ok());
+                let row = table.expect("checked").index_axis_move(Axis(0), index);
+                (Pages::Listed { pages: row.into_dimensionality().expect("checked"), page_size }, 0)
+            }
+            KeyPlaces::Packed { held: ref rows, .. } => {
+                let key = |row: usize| row.clamp(key_rows.start, key_rows.end) - key_rows.start;
+                held = key(rows.start)..key(rows.end);
+                (Pages::One(0), key_rows.start.saturating_sub(rows.start))
+            }
+            _ => (Pages::One(index), 0),
+        };
+        let [k, v] =
+            self.keys_and_values.each_ref().map(|all| Some(all.as_ref()? as &dyn KeyStore));
+        let map = KeyMap { pages, first_key: held.start, first_slot };
+        Keys { k, v, head, held, map, places: Places::After(0) }
+    }
+
+    /// A sequence's part of a tensor that has heads, rows and columns. Packed ones share theirs.
     pub fn view(&self, tensor: &'a Option<Tensor<'a>>, batch: usize) -> Option<View<'a>> {
         Some(View::new(tensor.as_ref()?, &self.problem.batch_shape, batch))
     }
@@ -130,4 +178,9 @@ impl<'a> Call<'a> {
     pub fn sinks(&self) -> impl Fn(usize) -> f32 + use<'a> {
         self.per_head(&self.inputs.sink, self.problem.options.sink())
     }
+}
+
+/// The most ways that the keys of each of so many tiles are split.
+pub fn splits_among(tiles: usize) -> usize {
+    TASKS_TO_FILL.div_ceil(tiles.max(1))
 }

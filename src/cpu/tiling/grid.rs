@@ -14,12 +14,24 @@ pub struct Grid {
     pub heads_at_once: usize,
     pub rows: Range<usize>,
     pub rows_at_once: usize,
+    /// The rows that have tasks, in the order in which they lie. Without it, each index of the batch
+    /// is a sequence with all of `rows`.
+    pub spans: Option<Vec<Span>>,
+}
+
+/// Some rows of a sequence, along the batch axis and the token axis.
+#[derive(Clone)]
+pub struct Span {
+    pub sequence: usize,
+    pub batch: usize,
+    pub rows: Range<usize>,
 }
 
 #[derive(Clone)]
 pub struct Region {
-    pub batch: usize,
+    pub sequence: usize,
     pub heads: Range<usize>,
+    /// Along the token axis.
     pub rows: Range<usize>,
 }
 
@@ -32,9 +44,12 @@ impl Region {
 
 impl Grid {
     pub fn tasks(&self) -> usize {
-        self.batch
-            * (self.heads.len() / self.heads_at_once)
-            * self.rows.len().div_ceil(self.rows_at_once)
+        let down = |rows: &Range<usize>| rows.len().div_ceil(self.rows_at_once);
+        let each_head = match &self.spans {
+            Some(spans) => spans.iter().map(|span| down(&span.rows)).sum(),
+            None => self.batch * down(&self.rows),
+        };
+        each_head * (self.heads.len() / self.heads_at_once)
     }
 
     /// Runs `task` on each region, with its part of each table. A table has a row for each of the grid's.
@@ -42,29 +57,42 @@ impl Grid {
         if self.tasks() == 0 || tables.iter().all(Table::is_empty) {
             return;
         }
-        let (down, across) =
-            (self.rows.len().div_ceil(self.rows_at_once), self.heads.len() / self.heads_at_once);
-        let mut parts: Vec<_> = (0..self.tasks()).map(|_| Parts(Vec::new())).collect();
-        for table in tables {
-            let divided = table.divide(
-                self.batch * self.heads.len(),
-                self.heads_at_once,
-                self.rows.len(),
-                self.rows_at_once,
-            );
-            parts.iter_mut().zip(divided).for_each(|(parts, part)| parts.0.push(part));
-        }
         // Late rows see the most keys under a causal mask, so they start first.
-        parts.into_par_iter().enumerate().rev().with_max_len(1).for_each(|(index, mut parts)| {
-            let head = self.heads.start + index / down % across * self.heads_at_once;
-            let row = self.rows.start + index % down * self.rows_at_once;
-            let region = Region {
-                batch: index / down / across,
-                heads: head..head + self.heads_at_once,
-                rows: row..self.rows.end.min(row + self.rows_at_once),
-            };
-            task(&region, &mut parts);
-        });
+        let tasks = self.divide(tables).into_par_iter().rev().with_max_len(1);
+        tasks.for_each(|(region, mut parts)| task(&region, &mut parts));
+    }
+
+    fn divide<'t>(&self, tables: &'t mut [Table]) -> Vec<(Region, Parts<'t>)> {
+        let whole = |batch| Span { sequence: batch, batch, rows: self.rows.clone() };
+        let spans = self.spans.clone().unwrap_or_else(|| (0..self.batch).map(whole).collect());
+        let (mut tasks, mut pieces) = (Vec::with_capacity(self.tasks()), Vec::new());
+        for spans in spans.chunk_by(|a, b| a.batch == b.batch) {
+            for first_head in self.heads.clone().step_by(self.heads_at_once) {
+                let (heads, first_task) =
+                    (first_head..first_head + self.heads_at_once, tasks.len());
+                for &Span { sequence, ref rows, .. } in spans {
+                    for first in rows.clone().step_by(self.rows_at_once) {
+                        let rows = first..rows.end.min(first + self.rows_at_once);
+                        let region = Region { sequence, heads: heads.clone(), rows };
+                        tasks.push((region, Parts(Vec::new())));
+                    }
+                }
+                for head in heads {
+                    let picture = spans[0].batch * self.heads.len() + (head - self.heads.start);
+                    let in_table = |row| picture * self.rows.len() + (row - self.rows.start);
+                    for (task, (Region { rows, .. }, _)) in (first_task..).zip(&tasks[first_task..])
+                    {
+                        pieces.push((task, in_table(rows.start)..in_table(rows.end)));
+                    }
+                }
+            }
+        }
+        let rows = self.batch * self.heads.len() * self.rows.len();
+        for table in tables {
+            let divided = table.divide(rows, tasks.len(), &pieces);
+            tasks.iter_mut().zip(divided).for_each(|((_, parts), part)| parts.0.push(part));
+        }
+        tasks
     }
 }
 

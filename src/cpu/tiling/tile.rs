@@ -5,8 +5,9 @@
 
 use super::call::Call;
 use super::grid::Region;
+use super::keys::{Columns, Keys, Places};
 use super::visibility::{Band, Visibility};
-use crate::cpu::memory::{Buffer, View};
+use crate::cpu::memory::{Buffer, KeyStore, View};
 use crate::cpu::simd::{Accumulation, LANES, LogitOptions, Product, padded};
 use std::f32::consts::LOG2_E;
 use std::ops::Range;
@@ -16,55 +17,61 @@ pub const STRIP_ROWS: usize = 24;
 #[derive(Clone, Copy)]
 pub struct Row {
     pub head: usize,
+    /// Along the token axis.
     pub query: usize,
     pub band: Band,
     /// Where the query stands in its whole sequence, or in a cache's whole stream.
     pub position: i64,
     pub temperature: f32,
     pub sink: f32,
-    slope: f32,
+    pub slope: f32,
     /// The highest bias that hides a key.
-    bias_cutoff: f32,
+    pub bias_cutoff: f32,
 }
 
 impl Row {
+    /// Those of a region, in the order of a tile's.
+    pub fn each_of(
+        call: &Call<'_>,
+        region: &Region,
+        bands: impl Fn(usize) -> Band,
+    ) -> impl Iterator<Item = Self> {
+        let (Call { problem, inputs, .. }, sequence) = (call, region.sequence);
+        let temperatures =
+            call.per_row(&inputs.temperature, sequence, problem.options.temperature.unwrap_or(1.0));
+        let (sinks, slopes) = (call.sinks(), call.per_head(&inputs.alibi, 0.0));
+        region.each_row().map(move |(head, query)| {
+            let band = bands(query);
+            Self {
+                head,
+                query,
+                band,
+                position: band.position,
+                temperature: temperatures(head, query),
+                sink: sinks(head),
+                slope: slopes(head),
+                bias_cutoff: call.visibility.bias_cutoff(sequence, head, query),
+            }
+        })
+    }
+
     pub fn sharpness(&self) -> f32 {
         LOG2_E / self.temperature
-    }
-}
-
-/// Some keys and their values.
-#[derive(Clone)]
-pub struct Keys<'a> {
-    /// None for given scores.
-    pub k: Option<View<'a>>,
-    pub v: Option<View<'a>>,
-    pub head: usize,
-    /// The indices of the views' rows.
-    pub held: Range<usize>,
-    /// How many tokens a cache has dropped before these.
-    pub evicted: u64,
-}
-
-impl Keys<'_> {
-    /// A chunk of `k` or `v`.
-    pub fn read(&self, view: View<'_>, chunk: &Range<usize>, features: usize) -> Buffer {
-        view.rows(self.head, chunk.start - self.held.start..chunk.end - self.held.start, features)
     }
 }
 
 /// Rows that share their keys.
 pub struct Tile<'a> {
     pub call: &'a Call<'a>,
-    pub batch: usize,
+    pub sequence: usize,
     pub rows: Vec<Row>,
     pub q: Buffer,
     pub keys: Keys<'a>,
+    pub mask: Option<Columns<'a>>,
+    pub bias: Option<Columns<'a>>,
+    scores: Option<Columns<'a>>,
     kept_keys: usize,
     lowest_score: f32,
-    scores: Option<View<'a>>,
-    mask: Option<View<'a>>,
-    bias: Option<View<'a>>,
 }
 
 /// Some rows' logits. Hidden keys and padding are -inf.
@@ -88,45 +95,25 @@ impl Strip<'_> {
 
 impl<'a> Tile<'a> {
     pub fn new(call: &'a Call<'a>, region: &Region) -> Self {
-        let (Call { problem, inputs, .. }, batch) = (call, region.batch);
-        let temperatures =
-            call.per_row(&inputs.temperature, batch, problem.options.temperature.unwrap_or(1.0));
-        let (bands, sinks, slopes) =
-            (call.visibility.bands(batch), call.sinks(), call.per_head(&inputs.alibi, 0.0));
-        let row = |(head, query)| {
-            let (band, temperature) = (bands(query), temperatures(head, query));
-            let bias_cutoff = call.visibility.bias_cutoff(batch, head, query);
-            Row {
-                head,
-                query,
-                band,
-                position: band.position,
-                temperature,
-                sink: sinks(head),
-                slope: slopes(head),
-                bias_cutoff,
-            }
-        };
-        let rows: Vec<_> = region.each_row().map(row).collect();
+        let (problem, sequence) = (call.problem, region.sequence);
+        let rows = Row::each_of(call, region, call.visibility.bands(sequence)).collect();
+        let q = gather(call.view(&call.inputs.q, sequence), region, problem.head_dim);
+        let keys = call.keys(sequence, region.heads.start / problem.group());
+        Self::of_rows(call, sequence, rows, q, keys)
+    }
 
-        Self {
-            call,
-            batch,
-            q: gather(call.view(&inputs.q, batch), region, problem.head_dim),
-            rows,
-            keys: Keys {
-                k: call.view(&inputs.k, batch),
-                v: call.view(&inputs.v, batch),
-                head: region.heads.start / problem.group(),
-                held: problem.held_keys.clone(),
-                evicted: 0,
-            },
-            kept_keys: call.visibility.kept_keys(batch),
-            lowest_score: call.visibility.lowest_score(),
-            scores: call.view(&inputs.scores, batch),
-            mask: call.view(&inputs.mask, batch),
-            bias: call.view(&inputs.bias, batch),
-        }
+    pub fn of_rows(
+        call: &'a Call<'a>,
+        sequence: usize,
+        rows: Vec<Row>,
+        q: Buffer,
+        keys: Keys<'a>,
+    ) -> Self {
+        let [mask, bias, scores] = [&call.inputs.mask, &call.inputs.bias, &call.inputs.scores]
+            .map(|tensor| call.view(tensor, sequence).map(Columns::OfEveryKey));
+        let (kept_keys, lowest_score) =
+            (call.visibility.kept_keys(sequence), call.visibility.lowest_score());
+        Self { call, sequence, rows, q, keys, mask, bias, scores, kept_keys, lowest_score }
     }
 
     /// The chunks that position does not hide from every row.
@@ -189,9 +176,34 @@ impl<'a> Tile<'a> {
         }
     }
 
-    /// A chunk of `k` or `v`, with a row for each feature.
-    pub fn transposed(&self, view: View<'_>, chunk: &Range<usize>, features: usize) -> Buffer {
-        self.call.transposed(&self.keys.read(view, chunk, features), chunk.len())
+    /// A chunk of `k` or `v`. Copying pays even where the rows are f32 and padded already, since it
+    /// reads memory in order, which the products do not.
+    pub fn read(&self, store: &dyn KeyStore, chunk: &Range<usize>, features: usize) -> Buffer {
+        let mut to = Buffer::new(chunk.len(), padded(features));
+        store.find(self.keys.head, &self.keys.map, chunk, &mut |stored| {
+            self.call.arithmetic.unpack(stored, 0..chunk.len(), &mut to);
+        });
+        to
+    }
+
+    /// The same with a row for each feature. Keys go a few at a time, through the first-level cache.
+    pub fn transposed(
+        &self,
+        store: &dyn KeyStore,
+        chunk: &Range<usize>,
+        features: usize,
+    ) -> Buffer {
+        let mut few = Buffer::new(LANES, padded(features));
+        let mut to = Buffer::staggered(padded(features), chunk.len());
+        let (arithmetic, stride) = (self.call.arithmetic, to.stride);
+        store.find(self.keys.head, &self.keys.map, chunk, &mut |stored| {
+            for first in (0..chunk.len()).step_by(LANES) {
+                let keys = first..chunk.len().min(first + LANES);
+                arithmetic.unpack(stored, keys.clone(), &mut few);
+                arithmetic.transpose(few.matrix(), keys.len(), &mut to[first..], stride);
+            }
+        });
+        to
     }
 
     /// The dot products of a strip's rows of `vectors` with its keys' columns of `transposed`.
@@ -219,22 +231,35 @@ impl<'a> Tile<'a> {
     /// A strip's part of a tensor that has an element for each query and key, or zeros.
     pub fn read_pairs(
         &self,
-        view: Option<View<'_>>,
+        columns: Option<Columns<'_>>,
         rows: &Range<usize>,
         keys: &Range<usize>,
         to: &mut Buffer,
     ) {
         for (index, row) in self.rows[rows.clone()].iter().enumerate() {
             let to = &mut to.row_mut(index)[..keys.len()];
-            match view {
-                Some(view) => view.read(row.head, row.query, keys.start, to),
+            match columns {
+                Some(columns) => columns.read([row.head, row.query], keys, &self.keys.places, to),
                 None => to.fill(0.0),
             }
         }
     }
 
+    /// Raises each row's element of `highest` to the highest finite bias of a key that it may see.
+    pub fn raise_to_biases(&self, highest: &mut [f32]) {
+        let [mut bias, mut spare] = [(); 2].map(|()| Buffer::new(1, self.call.chunk_keys()));
+        for keys in self.chunks() {
+            for (index, (row, highest)) in self.rows.iter().zip(&mut *highest).enumerate() {
+                self.read_bias(&(index..index + 1), &keys, &mut bias, &mut spare);
+                let bias = &mut bias[..keys.len()];
+                row.band.hide_the_rest(self.kept_keys, &keys, bias);
+                *highest = bias.iter().filter(|x| x.is_finite()).fold(*highest, |a, &b| a.max(b));
+            }
+        }
+    }
+
     fn seen(&self, rows: Range<usize>, keys: &Range<usize>) -> [Range<usize>; 2] {
-        self.call.visibility.seen(self.batch, self.rows[rows].iter().map(|row| row.band), keys)
+        self.call.visibility.seen(self.sequence, self.rows[rows].iter().map(|row| row.band), keys)
     }
 
     /// Joins the mask to the bias, and says whether they leave any key visible.
@@ -264,22 +289,26 @@ impl<'a> Tile<'a> {
         slopes: &mut [f32],
     ) {
         let Call { arithmetic, problem, inputs, .. } = self.call;
+        let (has_alibi, places) = (inputs.alibi.is_some(), &self.keys.places);
         let options = LogitOptions {
             given_scale: self.scores.map(|_| problem.scale() as f32),
             softcap: problem.options.softcap,
             lowest_score: self.lowest_score,
             bias,
             bias_cutoff: row.bias_cutoff,
-            alibi: inputs
-                .alibi
-                .as_ref()
-                .map(|_| (row.slope, (row.band.position - keys.start as i64) as i32)),
+            alibi: (has_alibi && matches!(places, Places::After(_)))
+                .then(|| (row.slope, (row.band.position - keys.start as i64) as i32)),
         };
         if !matches!(
             options,
             LogitOptions { given_scale: None, softcap: None, bias: None, alibi: None, .. }
         ) {
             arithmetic.to_logits(&options, logits, slopes);
+        }
+        if let (true, Places::Listed(places)) = (has_alibi, places) {
+            for (logit, &place) in logits.iter_mut().zip(&places[keys.clone()]) {
+                *logit -= (row.position - place as i64).abs() as f32 * row.slope;
+            }
         }
         row.band.hide_the_rest(self.kept_keys, keys, logits);
     }
@@ -303,14 +332,18 @@ pub fn gather(view: Option<View<'_>>, region: &Region, features: usize) -> Buffe
 pub fn each_tile_that_sees<T: Copy>(
     call: &Call<'_>,
     per_row: &[T],
-    (batch, heads, keys): (usize, Range<usize>, &Range<usize>),
+    (sequence, heads, keys): (usize, Range<usize>, &Range<usize>),
     mut visit: impl FnMut(&Tile<'_>, &Region, &[T]),
 ) {
-    let (problem, queries) = (call.problem, call.visibility.queries_that_see(batch, keys));
-    let at_once = call.tiles_of(heads.len().max(1)).rows_at_once;
+    let (problem, queries) = (call.problem, call.visibility.queries_that_see(sequence, keys));
+    let batch = if problem.packing.is_some() { 0 } else { sequence };
+    let at_once = call.queries_at_once(heads.len().max(1));
     for first in queries.clone().step_by(at_once).filter(|_| !heads.is_empty()) {
-        let region =
-            Region { batch, heads: heads.clone(), rows: first..queries.end.min(first + at_once) };
+        let region = Region {
+            sequence,
+            heads: heads.clone(),
+            rows: first..queries.end.min(first + at_once),
+        };
         let of_row =
             |(head, query)| per_row[(batch * problem.heads + head) * problem.queries + query];
         visit(

@@ -5,6 +5,7 @@
 //! cutoff depends on the whole row, and left padding on the whole sequence, so a call with `mask` or
 //! `bias` reads them once beforehand.
 
+use super::sequence::Sequence;
 use crate::cpu::memory::View;
 use crate::spec::{DType, HIDING_GAP, Inputs, Problem, Request, Tensor, hiding_value};
 use rayon::prelude::*;
@@ -102,24 +103,25 @@ impl<'a> Visibility<'a> {
         self.end_of_first(batch, self.problem.options.mask.keep_first)
     }
 
-    /// The band of each query of a sequence.
+    /// The band of each query of a sequence, by its row along the token axis.
     pub fn bands(&self, batch: usize) -> impl Fn(usize) -> Band {
         let mask = self.problem.options.mask;
-        let lengths = [self.request.query_length(batch), self.request.key_length(batch)];
-        move |query| {
-            if query >= lengths[0] {
+        let Sequence { query_rows, queries, keys, .. } = Sequence::new(self.request, batch);
+        move |row| {
+            let (query, lengths) = (row - query_rows.start, [queries, keys]);
+            if query >= queries {
                 return Band::default();
             }
             Band::new(mask.band(query, lengths), mask.position(query, lengths) as i64)
         }
     }
 
-    /// The queries of a sequence that position may let see any of `keys`.
+    /// The rows of a sequence that position may let see any of `keys`.
     pub fn queries_that_see(&self, batch: usize, keys: &Range<usize>) -> Range<usize> {
-        let (real, bands) = (self.request.query_length(batch), self.bands(batch));
+        let (real, bands) = (Sequence::new(self.request, batch).real_rows(), self.bands(batch));
         // Both ends of a band move on with the query.
         let first_where = |is_past: &dyn Fn(Band) -> bool| {
-            let mut left = 0..real;
+            let mut left = real.clone();
             while !left.is_empty() {
                 let middle = left.start.midpoint(left.end);
                 left =
@@ -149,18 +151,18 @@ impl<'a> Visibility<'a> {
         })
     }
 
-    /// Says for each query of one head whether it sees any key.
+    /// Says for each query of one head whether it sees any key. `rows` has the whole token axis.
     pub fn mark_rows_with_a_key(&self, batch: usize, head: usize, rows: &mut [bool]) {
         let (Pairs { mask, bias, scores }, lowest_score) = (self.pairs(batch), self.lowest_score());
         let (bands, real) = (self.bands(batch), self.left_padding(batch)..self.problem.keys);
-        for (query, sees_a_key) in rows.iter_mut().enumerate() {
+        for query in Sequence::new(self.request, batch).real_rows() {
             let cutoff = self.bias_cutoff(batch, head, query);
             let is_hidden = |key| {
                 mask.is_some_and(|mask| mask.at(head, query, key) == 0.0)
                     || bias.is_some_and(|bias| bias.at(head, query, key) <= cutoff)
                     || scores.is_some_and(|scores| scores.at(head, query, key) <= lowest_score)
             };
-            *sees_a_key =
+            rows[query] =
                 !self.seen(batch, [bands(query)], &real).into_iter().flatten().all(is_hidden);
         }
     }
@@ -256,7 +258,7 @@ fn distinct_rows(problem: &Problem, inputs: &Inputs<Tensor<'_>>) -> [usize; 3] {
 }
 
 /// The highest bias that lies the gap or more below this one.
-fn cutoff_under(bias: f32) -> f32 {
+pub fn cutoff_under(bias: f32) -> f32 {
     let rounded = bias - HIDING_GAP;
     if bias - rounded < HIDING_GAP { rounded.next_down() } else { rounded }
 }
