@@ -3,11 +3,12 @@
 use crate::backend::{Backend, Execute, Private};
 use crate::centring::{Centred, shift, unless_kernel_refuses};
 use crate::cpu;
-use crate::error::Result;
+use crate::error::{Result, try_filled};
 use crate::spec::{
-    Attention, CheckedMeasure, Inputs, Measure, Output, Partial, Problem, Request, Temperatures,
-    Tensor,
+    Attention, CheckedMeasure, Inputs, Measure, Output, Partial, Problem, Request, Span,
+    Temperatures, Tensor,
 };
+use crate::unpacking::DenseCall;
 use ndarray::{ArrayD, Axis};
 
 impl Attention {
@@ -31,7 +32,7 @@ impl Attention {
         for (output, request) in outputs.iter_mut().zip(&requests) {
             let may_find_sinks =
                 output.get("visible_queries").is_some_and(|keys| !keys.shape().contains(&0));
-            output.left_padding = may_find_sinks.then(|| cpu::left_padding(request));
+            output.left_padding = may_find_sinks.then(|| spans(request));
         }
         Ok(outputs)
     }
@@ -107,7 +108,48 @@ async fn run(backend: &dyn Execute, requests: &[Request<'_>]) -> Result<Vec<Outp
     backend.run(requests)?.await
 }
 
+fn spans(request: &Request<'_>) -> Vec<Span> {
+    let span = |(sequence, left_padding)| Span {
+        queries: request.query_rows(sequence),
+        keys: request.key_rows(sequence),
+        left_padding,
+    };
+    // Packed sequences have no mask, and so no padding.
+    let paddings = request.problem.packing.map(|packing| vec![0; packing.sequences]);
+    paddings
+        .unwrap_or_else(|| cpu::left_padding(request))
+        .into_iter()
+        .enumerate()
+        .map(span)
+        .collect()
+}
+
+/// A backend measures only dense calls on float tensors.
 async fn evaluate(
+    backend: &dyn Execute,
+    request: &Request<'_>,
+    measure: &CheckedMeasure,
+) -> Result<ArrayD<f32>> {
+    let problem = &request.problem;
+    if !DenseCall::is_needed(problem) {
+        return evaluate_dense(backend, request, measure).await;
+    }
+    let shape = measure.shape(problem);
+    let zeros = try_filled("the measure", shape.iter().product(), 0.0)?;
+    let mut result = ArrayD::from_shape_vec(shape, zeros).expect("sized from the shape");
+    for call in DenseCall::each(request) {
+        let call = call?;
+        let part =
+            evaluate_dense(backend, &call.request(request)?, &call.measure(measure)?).await?;
+        match problem.packing {
+            Some(_) => result.slice_axis_mut(Axis(1), call.queries.into()).assign(&part),
+            None => result = part,
+        }
+    }
+    Ok(result)
+}
+
+async fn evaluate_dense(
     backend: &dyn Execute,
     request: &Request<'_>,
     measure: &CheckedMeasure,

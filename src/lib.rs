@@ -60,6 +60,7 @@ pub mod report;
 mod spec;
 #[cfg(feature = "bench")]
 pub mod suite;
+mod unpacking;
 mod validate;
 
 pub use backend::Backend;

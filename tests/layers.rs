@@ -13,6 +13,7 @@ const LAYERS: &[(&str, &[&str])] = &[
             "paging",
             "backend",
             "reference cpu",
+            "unpacking",
             "centring validate",
             "calls cache",
             // It tries a device's features with the calls and tolerances that users have.

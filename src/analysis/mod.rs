@@ -9,6 +9,7 @@
 
 mod collapse;
 mod floor;
+mod sequences;
 mod sinks;
 mod temperature;
 mod viewers;

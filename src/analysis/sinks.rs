@@ -1,10 +1,9 @@
 //! Finds the keys that take much of a head's weight.
 
 use super::check_fraction;
-use super::viewers::Viewers;
+use super::sequences::{Head, sequences};
 use crate::error::{Error, Result};
 use crate::spec::Output;
-use ndarray::ArrayView1;
 
 /// A sink takes this share, at least, of the weight that uniform attention gives to other keys.
 const LEAD_OVER_UNIFORM: f64 = 0.2;
@@ -16,7 +15,8 @@ const LEAD_OVER_UNIFORM: f64 = 0.2;
 pub struct Sink {
     /// The query head.
     pub head: usize,
-    /// The key's index, counted from the first key after any left padding.
+    /// The key's index, counted from the first key after any left padding. In the results of a cache
+    /// it is a column of [`Output::key_tokens`].
     pub key: usize,
     /// The mean weight that the key gets from the queries that see it, or NaN.
     pub mean_weight: f32,
@@ -31,6 +31,7 @@ pub struct SinkRule {
     threshold: f32,
     fewest_queries: Option<usize>,
     left_padding: Option<Vec<usize>>,
+    key_starts: Option<Vec<usize>>,
 }
 
 impl Default for SinkRule {
@@ -45,7 +46,12 @@ impl SinkRule {
 
     /// The default rule.
     pub fn new() -> Self {
-        Self { threshold: Self::DEFAULT_THRESHOLD, fewest_queries: None, left_padding: None }
+        Self {
+            threshold: Self::DEFAULT_THRESHOLD,
+            fewest_queries: None,
+            left_padding: None,
+            key_starts: None,
+        }
     }
 
     /// Sets the mean weight that a sink must exceed, from 0 to 1.
@@ -74,6 +80,12 @@ impl SinkRule {
     /// padded plan that decodes: one query looks the same behind either.
     pub fn left_padding(self, keys: impl Into<Vec<usize>>) -> Self {
         Self { left_padding: Some(keys.into()), ..self }
+    }
+
+    /// Gives the starts of packed keys, which the results of a plan need. Those of a call on host
+    /// tensors carry their own.
+    pub fn key_starts(self, starts: impl Into<Vec<usize>>) -> Self {
+        Self { key_starts: Some(starts.into()), ..self }
     }
 
     fn check(&self) -> Result<()> {
@@ -161,66 +173,45 @@ impl Total {
     }
 }
 
-/// Sums over the batch, by head and by key after the padding.
+/// Sums over the sequences, by head and by key after the padding.
 fn pool(keys: usize, output: &Output, rule: &SinkRule) -> Result<Vec<Vec<Total>>> {
-    let (mass, viewers) = (output.key_mass()?, viewers_of_each_head(output)?);
-    if viewers.is_empty() {
-        return Ok(Vec::new());
-    }
-    let mut lengths = mass.shape().iter().rev().copied();
-    let (keys, heads) = (lengths.next().unwrap_or(1).min(keys), lengths.next().unwrap_or(1));
-    let known = rule.left_padding.as_ref().or(output.left_padding.as_ref());
-    let paddings = left_paddings(&viewers, heads, known)?;
-    let mut totals = vec![vec![Total::default(); keys]; heads];
-    for (index, (mass, viewers)) in mass.rows().into_iter().zip(&viewers).enumerate() {
-        let fewest = rule.fewest_of(viewers.of_key.iter().copied().fold(0, usize::max));
-        let uniform_mass = viewers.uniform_mass();
-        let real_keys = paddings[index / heads]..mass.len();
-        for (total, key) in totals[index % heads].iter_mut().zip(real_keys) {
-            if viewers.of_key[key] >= fewest || mass[key].is_nan() {
-                total.mass += f64::from(mass[key]);
-                total.uniform_mass += uniform_mass[key];
-                total.queries += viewers.of_key[key];
+    let sequences = sequences(output, rule.key_starts.as_deref())?;
+    let Some(first) = sequences.first() else { return Ok(Vec::new()) };
+    let paddings = left_paddings(&sequences, output, rule)?;
+    let longest = sequences.iter().map(|heads| heads[0].mass.len()).fold(0, usize::max);
+    let mut totals = vec![vec![Total::default(); longest.min(keys)]; first.len()];
+    for (heads, padding) in sequences.iter().zip(paddings) {
+        for (Head { mass, viewers }, totals) in heads.iter().zip(&mut totals) {
+            let fewest = rule.fewest_of(viewers.of_key.iter().copied().fold(0, usize::max));
+            let uniform_mass = viewers.uniform_mass();
+            for (total, key) in totals.iter_mut().zip(padding..mass.len()) {
+                if viewers.of_key[key] >= fewest || mass[key].is_nan() {
+                    total.mass += f64::from(mass[key]);
+                    total.uniform_mass += uniform_mass[key];
+                    total.queries += viewers.of_key[key];
+                }
             }
         }
     }
     Ok(totals)
 }
 
-/// Sequence by sequence.
-fn viewers_of_each_head(output: &Output) -> Result<Vec<Viewers>> {
-    let (mass, queries) = (output.key_mass()?, output.visible_queries()?);
-    if mass.is_empty() {
-        return Ok(Vec::new());
-    }
-    // A row that sees a key gives out a weight of 1, less what a sink logit takes.
-    let by_weight =
-        |mass: ArrayView1<'_, f32>| mass.fold(0.5, |sum, &x| sum + f64::from(x)) as usize;
-    let by_count = |keys: ArrayView1<'_, f32>| keys.iter().filter(|&&keys| keys != 0.0).count();
-    let rows: Vec<_> = match output.visible_keys() {
-        Ok(keys) if keys.ndim() > 0 => keys.rows().into_iter().map(by_count).collect(),
-        _ => mass.rows().into_iter().map(by_weight).collect(),
+fn left_paddings(sequences: &[Vec<Head>], output: &Output, rule: &SinkRule) -> Result<Vec<usize>> {
+    let widest = sequences.iter().flatten().map(|head| head.viewers.seen.len()).fold(0, usize::max);
+    let guess = |heads: &Vec<Head>| {
+        heads.iter().filter_map(|head| head.viewers.left_padding(widest)).min().unwrap_or(0)
     };
-    Ok(queries.rows().into_iter().zip(rows).map(|(keys, rows)| Viewers::new(keys, rows)).collect())
-}
-
-fn left_paddings(
-    viewers: &[Viewers],
-    heads: usize,
-    known: Option<&Vec<usize>>,
-) -> Result<Vec<usize>> {
-    let (sequences, widest) =
-        (viewers.chunks(heads), viewers.iter().map(|head| head.seen.len()).fold(0, usize::max));
-    let of_sequence = |heads: &[Viewers]| {
-        heads.iter().filter_map(|head| head.left_padding(widest)).min().unwrap_or(0)
-    };
-    match known {
-        None => Ok(sequences.map(of_sequence).collect()),
-        Some(given) if given.len() == sequences.len() => Ok(given.clone()),
-        Some(given) => Err(Error::argument(
+    // Neither a cache nor a packed sequence has any.
+    let has_none = output.key_tokens().is_ok() || rule.key_starts.is_some();
+    match (&rule.left_padding, &output.left_padding) {
+        (Some(given), _) if given.len() == sequences.len() => Ok(given.clone()),
+        (Some(given), _) => Err(Error::argument(
             "left_padding",
             format!("{} values", given.len()),
             format!("{}, one per sequence", sequences.len()),
         )),
+        _ if has_none => Ok(vec![0; sequences.len()]),
+        (_, Some(spans)) => Ok(spans.iter().map(|span| span.left_padding).collect()),
+        (_, None) => Ok(sequences.iter().map(guess).collect()),
     }
 }

@@ -5,6 +5,7 @@
 
 mod centres;
 mod gradients;
+mod heads;
 mod screen;
 pub mod shift;
 
@@ -14,7 +15,9 @@ use crate::error::{Error, Result, try_filled};
 use crate::spec::{
     CheckedMeasure, DType, Inputs, Layout, Output, Problem, Request, Stats, Tensor, record, search,
 };
+use crate::unpacking::OwnKeys;
 use centres::{Anchor, Centres, exact_dot, exposure};
+use heads::Heads;
 use ndarray::ArrayD;
 use rayon::prelude::*;
 use shift::Shift;
@@ -26,11 +29,10 @@ const NEGLIGIBLE_SINK: f64 = 20.0;
 
 /// The tensors that stand in for those of a call, and what turns its results back.
 pub struct Centred {
-    problem: Problem,
-    q: Tensor<'static>,
-    k: Tensor<'static>,
-    /// Only if it was of a narrower type.
-    v: Option<Tensor<'static>>,
+    q: ArrayD<f32>,
+    keys: OwnKeys,
+    /// Of `q` and `k`, with those that were added.
+    features: usize,
     /// For each KV head of each sequence.
     centres: Vec<Centres>,
     rows: Vec<Row>,
@@ -65,16 +67,15 @@ impl Centred {
 
     /// The call to run in place of `original`.
     pub fn request<'a>(&'a self, original: &'a Request<'_>) -> Request<'a> {
-        let mut inputs = original.inputs.map(Tensor::view);
-        (inputs.q, inputs.k) = (Some(self.q.view()), Some(self.k.view()));
-        inputs.v = self.v.as_ref().map(Tensor::view).or(inputs.v);
-        Request { problem: self.problem.clone(), inputs }
+        let Request { problem, inputs } = self.keys.request(original);
+        let inputs = Inputs { q: Some(Tensor::from(&self.q)), ..inputs };
+        Request { problem: widened(&problem, self.features), inputs }
     }
 
     pub fn measure(&self, original: &CheckedMeasure) -> CheckedMeasure {
         match original {
             CheckedMeasure::Variation(other) => {
-                CheckedMeasure::Variation(widened(other, self.problem.head_dim).into())
+                CheckedMeasure::Variation(widened(other, self.features).into())
             }
             _ => original.clone(),
         }
@@ -86,7 +87,7 @@ impl Centred {
 
     /// Turns the results of [`request`](Self::request) into those of `original`.
     pub fn restore(&self, original: &Request<'_>, output: &mut Output) -> Result<()> {
-        let Problem { head_dim, dtype, .. } = original.problem;
+        let (problem, head_dim) = (&original.problem, original.problem.head_dim);
         shift::undo(&original.problem, &self.shifts(), output)?;
         self.correct_gradients(original, output)?;
         for (name, tensor) in &mut output.tensors {
@@ -94,7 +95,9 @@ impl Centred {
                 let own = tensor.view().slice(tensor.shape().len() - 1, 0..head_dim)?;
                 *tensor = row_major(&own).into();
             }
-            if matches!(*name, "out" | "d_q" | "d_k" | "d_v") && dtype != DType::F32 {
+            let of_gradient = problem.gradient(name).map(Layout::dtype);
+            let dtype = if *name == "out" { Some(problem.dtype) } else { of_gradient };
+            if let Some(dtype) = dtype.filter(|&dtype| dtype != tensor.dtype()) {
                 *tensor = tensor.cast(dtype);
             }
         }
@@ -108,10 +111,10 @@ impl Centred {
         temperature: Option<f32>,
     ) -> Result<Option<Self>> {
         let Request { problem, inputs } = request;
-        let [q, k] = [&inputs.q, &inputs.k].map(|x| row_major(x.as_ref().expect("attention")));
-        let [all_q, all_k] = [&q, &k].map(|x| x.as_slice().expect("row-major"));
-        let (head_dim, keys) = (problem.head_dim, problem.held_keys.len());
-        let rows_a_head = problem.group() * problem.queries;
+        let (q, keys) = (row_major(inputs.q.as_ref().expect("attention")), OwnKeys::new(request)?);
+        let [all_q, all_k] = [&q, &keys.k].map(|x| x.as_slice().expect("row-major"));
+        let (on_own_keys, head_dim) = (keys.request(request), problem.head_dim);
+        let heads = Heads::new(&on_own_keys);
         let q_of = |row: usize| &all_q[row * head_dim..][..head_dim];
         let key_of = |key: usize| &all_k[key * head_dim..][..head_dim];
         let record_of = |row: usize| &survey[row * record::WORDS..][..record::WORDS];
@@ -120,16 +123,15 @@ impl Centred {
         let anchor_of = |row: usize| {
             let record = record_of(row);
             shift::largest_in(record)?;
-            let key = record[record::ARGMAX].to_bits() as usize - problem.held_keys.start;
+            let key = heads.key_of(row, record[record::ARGMAX].to_bits() as usize)?;
             let harmful = harmful * temperature.unwrap_or(record[record::TEMPERATURE]);
-            (key < keys).then(|| Anchor { q: q_of(row), key, harmful })
+            Some(Anchor { q: q_of(row), key, harmful })
         };
 
-        let of_head = |(head, keys)| {
-            let rows = head * rows_a_head..(head + 1) * rows_a_head;
-            Centres::find(keys, head_dim, &Vec::from_iter(rows.filter_map(anchor_of)))
+        let of_head = |head| {
+            Centres::find(all_k, head_dim, &Vec::from_iter(heads.rows(head).filter_map(anchor_of)))
         };
-        let centres: Vec<_> = all_k.par_chunks(keys * head_dim).enumerate().map(of_head).collect();
+        let centres: Vec<_> = (0..heads.count()).into_par_iter().map(of_head).collect();
         let most = centres.iter().map(|centres| centres.points.len()).max().unwrap_or(1);
         if most == 1 {
             return Ok(None);
@@ -140,8 +142,8 @@ impl Centred {
             let temperature = record_of(row)[record::TEMPERATURE];
             let mut own = Row { temperature, shift: Shift::default(), main_centre: None };
             let (Some(anchor), true) = (anchor_of(row), may_shift) else { return own };
-            let key = key_of(row / rows_a_head * keys + anchor.key);
-            let centre = centres[row / rows_a_head].nearest(key);
+            let key = key_of(anchor.key);
+            let centre = centres[heads.of_row(row).expect("it has an anchor")].nearest(key);
             let sink = sinks[row / problem.queries % problem.heads];
             let largest = f64::from(record_of(row)[record::M]);
             let size = f64::from(exposure(anchor.q, key)) * problem.scale().abs() + largest.abs();
@@ -158,26 +160,21 @@ impl Centred {
         let features = head_dim + most.next_multiple_of(4);
         let wide_q = with_features("q", &q, features, |row, q, added| {
             let shift = rows[row].shift.amount / problem.scale();
-            for (to, centre) in added.iter_mut().zip(&centres[row / rows_a_head].points) {
+            let points = heads.of_row(row).into_iter().flat_map(|head| &centres[head].points);
+            for (to, centre) in added.iter_mut().zip(points) {
                 // It meets a 0 in the keys of other centres, so it must stay finite.
                 *to = ((exact_dot(q, centre) - shift) as f32).clamp(f32::MIN, f32::MAX);
             }
         })?;
-        let wide_k = with_features("k", &k, features, |index, key, added| {
-            let centres = &centres[index / keys];
+        let wide_k = with_features("k", &keys.k, features, |index, key, added| {
+            let Some(centres) = heads.of_key(index).map(|head| &centres[head]) else { return };
             let nearest = centres.nearest(key);
             key.iter_mut().zip(&centres.points[nearest]).for_each(|(x, centre)| *x -= centre);
             added[nearest] = 1.0;
         })?;
-        let v = inputs.v.as_ref().filter(|v| v.dtype() != DType::F32).map(|v| v.cast(DType::F32));
-        Ok(Some(Self {
-            problem: widened(problem, features),
-            q: wide_q,
-            k: wide_k,
-            v,
-            centres,
-            rows,
-        }))
+        drop(heads);
+        drop(on_own_keys);
+        Ok(Some(Self { q: wide_q, keys: keys.with_k(wide_k), features, centres, rows }))
     }
 }
 
@@ -194,6 +191,7 @@ fn start_survey(backend: &dyn Execute, request: &Request<'_>) -> Result<Pending<
     let problem = Problem {
         options: request.problem.options.clone().stats(Stats::ARGMAX),
         value_dim: 0,
+        kv_dtypes: [request.problem.kv_dtypes[0]; 2],
         backward: None,
         has_f32_operand: false,
         ..request.problem.clone()
@@ -225,8 +223,14 @@ fn may_shift(request: &Request<'_>, measure: Option<&CheckedMeasure>) -> bool {
 /// The same problem in f32, with this many features in `q` and `k`.
 fn widened(problem: &Problem, head_dim: usize) -> Problem {
     let options = problem.options.clone().scale(problem.scale() as f32);
-    let mut wide =
-        Problem { options, dtype: DType::F32, head_dim, has_f32_operand: false, ..problem.clone() };
+    let mut wide = Problem {
+        options,
+        dtype: DType::F32,
+        kv_dtypes: [DType::F32; 2],
+        head_dim,
+        has_f32_operand: false,
+        ..problem.clone()
+    };
     for (name, layout) in wide.backward.iter_mut().flat_map(|backward| &mut backward.gradients) {
         let mut shape = layout.shape().to_vec();
         if let ("d_q" | "d_k", Some(features)) = (*name, shape.last_mut()) {
@@ -248,7 +252,7 @@ fn with_features(
     array: &ArrayD<f32>,
     features: usize,
     fill: impl Fn(usize, &mut [f32], &mut [f32]) + Sync,
-) -> Result<Tensor<'static>> {
+) -> Result<ArrayD<f32>> {
     let (&old, outer) = array.shape().split_last().expect("a feature axis");
     let mut values = try_filled(name, array.len() / old * features, 0.0)?;
     let rows =
@@ -259,5 +263,5 @@ fn with_features(
         fill(index, own, added);
     });
     let shape = [outer, &[features]].concat();
-    Ok(ArrayD::from_shape_vec(shape, values).expect("sized from the shape").into())
+    Ok(ArrayD::from_shape_vec(shape, values).expect("sized from the shape"))
 }

@@ -3,6 +3,7 @@
 use super::centres::{exact_dot, exposure, share_an_offset};
 use crate::cpu::View;
 use crate::spec::{DType, HIDING_GAP, Operation, Problem, Request};
+use crate::unpacking::SequenceKeys;
 use std::ops::Range;
 
 /// How many keys of a row are compared.
@@ -23,14 +24,15 @@ pub fn finds_offset(request: &Request<'_>, temperature: Option<f32>) -> bool {
     let temperatures = inputs.temperature.as_ref().map(|tensor| View::new(tensor, &[], 0));
     let group = problem.group();
     let mut vectors = vec![0.0; (1 + SAMPLE) * problem.head_dim];
-    (0..problem.batch()).any(|batch| {
-        let sequence = Sequence::new(request, batch);
+    (0..problem.sequences()).any(|index| {
+        let sequence = Sequence::new(request, index);
         let step = (sequence.queries / 4).clamp(8, 16);
         let queries = (0..sequence.queries).rev().step_by(step).enumerate();
         (0..problem.kv_heads).any(|kv_head| {
             queries.clone().any(|(turn, query)| {
                 let head = kv_head * group + turn % group;
-                let own = temperatures.map(|all| all.at(batch, head, query));
+                let own = temperatures
+                    .map(|all| all.at(sequence.batch, head, sequence.first_row + query));
                 let temperature = temperature.or(own).or(problem.options.temperature);
                 sequence.has_offset(head, query, temperature.unwrap_or(1.0), &mut vectors)
             })
@@ -40,33 +42,46 @@ pub fn finds_offset(request: &Request<'_>, temperature: Option<f32>) -> bool {
 
 struct Sequence<'a> {
     problem: &'a Problem,
+    /// Where its queries start in `q`.
+    batch: usize,
+    first_row: usize,
     queries: usize,
     keys: usize,
     q: View<'a>,
-    k: View<'a>,
+    k: SequenceKeys<'a>,
     mask: Option<View<'a>>,
     bias: Option<View<'a>>,
 }
 
 impl<'a> Sequence<'a> {
-    fn new(request: &'a Request<'_>, batch: usize) -> Self {
+    fn new(request: &'a Request<'_>, index: usize) -> Self {
         let Request { problem, inputs } = request;
-        let [q, k, mask, bias] = [&inputs.q, &inputs.k, &inputs.mask, &inputs.bias]
+        let batch = if problem.packing.is_some() { 0 } else { index };
+        let [q, mask, bias] = [&inputs.q, &inputs.mask, &inputs.bias]
             .map(|tensor| Some(View::new(tensor.as_ref()?, &problem.batch_shape, batch)));
-        let (queries, keys) = (request.query_length(batch), request.key_length(batch));
-        Self { problem, queries, keys, q: q.expect("checked"), k: k.expect("checked"), mask, bias }
+        Self {
+            problem,
+            batch,
+            first_row: request.query_rows(index).start,
+            queries: request.query_length(index),
+            keys: request.key_length(index),
+            q: q.expect("checked"),
+            k: SequenceKeys::new(request, index),
+            mask,
+            bias,
+        }
     }
 
     fn has_offset(&self, head: usize, query: usize, temperature: f32, vectors: &mut [f32]) -> bool {
-        let Problem { head_dim, ref held_keys, .. } = *self.problem;
+        let head_dim = self.problem.head_dim;
         let (q, keys) = vectors.split_at_mut(head_dim);
-        self.q.read(head, query, 0, q);
+        self.q.read(head, self.first_row + query, 0, q);
         let (when_warm, mut is_exposed) = (harmful_exposure(self.problem), false);
         let harmful = when_warm * temperature;
         for (index, key) in self.likely_keys(head, query).take(SAMPLE).enumerate() {
             let (earlier, rest) = keys.split_at_mut(index * head_dim);
             let own = &mut rest[..head_dim];
-            self.k.read(head / self.problem.group(), key - held_keys.start, 0, own);
+            self.k.read(head / self.problem.group(), key, own);
             let size = exposure(q, own);
             // A low temperature exposes any key, and ordinary keys have something in common too.
             let to_share = if size > when_warm { size } else { size / 8.0 };
@@ -106,7 +121,7 @@ impl<'a> Sequence<'a> {
 
     /// The key nearest to the query's position, and all that position lets it see.
     fn keys_in_reach(&self, query: usize) -> (usize, Range<usize>) {
-        let (mask, held) = (self.problem.options.mask, &self.problem.held_keys);
+        let (mask, held) = (self.problem.options.mask, &self.k.held);
         let lengths = [self.queries, self.keys];
         let band = mask.band(query, lengths);
         let [start, end] = [band.start, band.end].map(|key| key.clamp(held.start, held.end));

@@ -131,6 +131,12 @@ impl<'a> Request<'a> {
             _ => Err(Error::argument(name, cells, format!("1 to {MOST_CELLS}"))),
         };
         let checked = match measure {
+            Measure::Weights { .. } | Measure::PooledWeights { .. }
+                if problem.packing.is_some() =>
+            {
+                let expected = "none beside a measure of weights: measure each sequence alone";
+                return Err(Error::argument("query_starts", "packed sequences", expected));
+            }
             Measure::Weights { heads, queries } => CheckedMeasure::Weights {
                 heads: within("heads", heads, problem.heads)?,
                 queries: within("queries", queries, problem.queries)?,

@@ -42,6 +42,7 @@ pub(crate) use chunk::{Arrival, Chunk, Step};
 pub(crate) use gradients::Backward;
 pub(crate) use keys::{KeyPlaces, SCALED_FEATURES};
 pub(crate) use measure::{CheckedMeasure, search};
+pub(crate) use output::Span;
 pub(crate) use packing::Packing;
 pub(crate) use problem::{Operation, Problem};
 pub(crate) use tensor::{Data, each_array};

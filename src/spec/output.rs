@@ -3,6 +3,7 @@
 use super::{Element, Float, HeadSummary, Tensor};
 use crate::error::{Error, Result};
 use ndarray::{ArrayD, ArrayViewD, ArrayViewMutD};
+use std::ops::Range;
 
 /// The results of a call, and what computed them.
 ///
@@ -14,7 +15,15 @@ pub struct Output {
     pub(crate) kernel: String,
     pub(crate) passed_over: Vec<PassedOver>,
     /// Of each sequence, for the sink measures. Only calls on host tensors know it.
-    pub(crate) left_padding: Option<Vec<usize>>,
+    pub(crate) left_padding: Option<Vec<Span>>,
+}
+
+/// Where a sequence lies along the last axis of per-row and per-key results.
+#[derive(Clone, Debug)]
+pub(crate) struct Span {
+    pub queries: Range<usize>,
+    pub keys: Range<usize>,
+    pub left_padding: usize,
 }
 
 /// A kernel or an optional feature that a device offers, but that is not used there, usually
