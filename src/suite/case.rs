@@ -4,7 +4,7 @@ use super::UnderTest;
 use crate::front_end::chunks::{self, Results};
 use crate::{
     Attention, Backend, CacheConfig, Check, Error, Expected, Gpu, Inputs, Kernel, Mask, Output,
-    Result, Stream, Tensor,
+    Result, Stats, Stream, Tensor,
 };
 
 pub type Request = Inputs<Tensor<'static>>;
@@ -20,6 +20,10 @@ pub struct Case {
     /// If any, the keys at which a request is cut into partial results, or into chunks.
     cuts: &'static [usize],
     cache: Option<CacheConfig>,
+    /// The inputs of the call that gives the expected results, where they are not its own.
+    plain: Option<Request>,
+    /// If `v` is a view of `k`, its features.
+    values_in_keys: Option<usize>,
 }
 
 impl Case {
@@ -37,7 +41,15 @@ impl Case {
         attention: Attention,
         requests: Vec<Request>,
     ) -> Self {
-        Self { name: name.into(), attention, requests, cuts: &[], cache: None }
+        Self {
+            name: name.into(),
+            attention,
+            requests,
+            cuts: &[],
+            cache: None,
+            plain: None,
+            values_in_keys: None,
+        }
     }
 
     /// Runs as partial results, which are then merged and finished.
@@ -50,19 +62,30 @@ impl Case {
         Self { cache: Some(cache), ..self }
     }
 
+    /// Expects the results of these inputs, in which a cache's rounding or eviction is written out.
+    pub(super) fn held_to(self, plain: Request) -> Self {
+        Self { plain: Some(plain), ..self }
+    }
+
+    /// Takes the first features of `k` as `v`.
+    pub(super) fn with_values_in_keys(self, features: usize) -> Self {
+        Self { values_in_keys: Some(features), ..self }
+    }
+
     /// Runs each kernel that is able to, and each level. It gives the name of each, with a check of
     /// each result or the error that stopped it.
     pub fn check(&self, under_test: &UnderTest) -> Result<Vec<(String, Result<Vec<Check>>)>> {
-        let able = under_test.backends(|gpu| self.kernels(gpu, under_test.kernel))?;
+        let requests = self.requests()?;
+        let able = under_test.backends(|gpu| self.kernels(gpu, &requests, under_test.kernel))?;
         if able.is_empty() {
             return Ok(Vec::new());
         }
-        let expected =
-            self.requests.iter().map(|request| Expected::strict(&self.attention, request));
+        let plain = self.plain.as_ref().map_or(&requests[..], std::slice::from_ref);
+        let expected = plain.iter().map(|request| Expected::strict(&self.attention, request));
         let expected = expected.collect::<Result<Vec<_>>>()?;
         let check = |backend: &dyn Backend| {
             let mut checks = Vec::new();
-            for (results, expected) in self.run(backend)?.into_iter().zip(&expected) {
+            for (results, expected) in self.run(backend, &requests)?.into_iter().zip(&expected) {
                 checks.extend_from_slice(expected.check(results)?.checks());
             }
             Ok(checks)
@@ -78,10 +101,30 @@ impl Case {
         Ok(outcomes)
     }
 
-    fn kernels(&self, gpu: &Gpu, only: Option<Kernel>) -> Result<Vec<Kernel>> {
+    fn requests(&self) -> Result<Vec<Inputs<Tensor<'_>>>> {
+        let mut views: Vec<_> = self.requests.iter().map(|own| own.map(Tensor::view)).collect();
+        for (view, own) in views.iter_mut().zip(&self.requests) {
+            if let (Some(k), Some(features)) = (&own.k, self.values_in_keys) {
+                view.v = Some(k.view().slice(KEY_AXIS + 1, 0..features)?);
+            }
+        }
+        Ok(views)
+    }
+
+    fn kernels(
+        &self,
+        gpu: &Gpu,
+        requests: &[Inputs<Tensor<'_>>],
+        only: Option<Kernel>,
+    ) -> Result<Vec<Kernel>> {
+        let mut attention = self.attention.clone();
+        if self.cache.as_ref().is_some_and(|cache| cache.keep_heavy.is_some()) {
+            // Heavy keys are chosen by their mass, which not every kernel gives.
+            attention.stats |= Stats::KEY_MASS;
+        }
         let mut kernels = only.map_or_else(|| gpu.kernels(), |kernel| vec![kernel]);
-        for request in &self.requests {
-            let able = gpu.kernels_for(&self.attention, &request.map(Tensor::layout))?;
+        for request in requests {
+            let able = gpu.kernels_for(&attention, &request.map(Tensor::layout))?;
             kernels.retain(|kernel| {
                 able.iter().any(|able| without_tile(*able) == without_tile(*kernel))
             });
@@ -89,12 +132,12 @@ impl Case {
         Ok(kernels)
     }
 
-    fn run(&self, backend: &dyn Backend) -> Result<Vec<Results>> {
+    fn run(&self, backend: &dyn Backend, requests: &[Inputs<Tensor<'_>>]) -> Result<Vec<Results>> {
         let results = |output: Output| {
             output.iter().map(|(name, tensor)| (name, tensor.into_owned())).collect()
         };
         if self.cuts.is_empty() {
-            let outputs = self.attention.run_batch(backend, &self.requests)?;
+            let outputs = self.attention.run_batch(backend, requests)?;
             return Ok(outputs.into_iter().map(results).collect());
         }
         let run = |request| match &self.cache {

@@ -10,6 +10,7 @@ pub mod gradients;
 pub mod inputs;
 #[cfg(not(target_family = "wasm"))]
 pub mod runs;
+pub mod serving;
 #[cfg(not(target_family = "wasm"))]
 pub mod worked_figures;
 

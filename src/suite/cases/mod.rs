@@ -3,14 +3,16 @@
 //! Each new type, head size or set of options compiles a shader, and a new length does not. So the
 //! cases share few of the former, and vary the latter.
 
+mod caches;
 mod gradients;
 mod matrices;
+mod serving;
 
 use super::case::{Case, Request};
 use crate::DType::{self, BF16, F16, F32};
 use crate::front_end::{Random, Result};
 use crate::ndarray::{Axis, array, s};
-use crate::{Attention, CacheConfig, Inputs, Mask, Reference, Stats, Tensor};
+use crate::{Attention, Inputs, Mask, Reference, Stats, Tensor};
 
 const TYPES: [DType; 3] = [F32, F16, BF16];
 const ROW_STATS: Stats = Stats::all().per_row();
@@ -24,11 +26,12 @@ pub fn cases() -> Result<Vec<Case>> {
     suite.add_options()?;
     suite.add_hard_values()?;
     suite.add_partial_results()?;
-    suite.add_cache()?;
+    suite.add_caches()?;
     suite.add_softmax()?;
     suite.add_row_entropy()?;
     suite.add_gradients()?;
     suite.add_for_matrices()?;
+    suite.add_for_serving()?;
     Ok(suite.cases)
 }
 
@@ -197,16 +200,6 @@ impl Suite {
             self.two_heads(2, 9000)?,
         );
         self.cases.push(case.cut_at(&[8300, 8999]));
-        Ok(())
-    }
-
-    /// The ring wraps twice, and the first chunk is longer than the window.
-    fn add_cache(&mut self) -> Result<()> {
-        let attention = with_stats().mask(Mask::causal().window(40).keep_first(4));
-        let inputs = self.qkv(F16, [1, 2, 200, 200], [64, 64])?;
-        let cache = CacheConfig::new(F16, 1, 64).window(40).keep_first(4).tokens_at_once(50);
-        let case = Case::new("f16, streaming cache", attention, inputs);
-        self.cases.push(case.cut_at(&[99, 100]).through(cache));
         Ok(())
     }
 

@@ -4,6 +4,7 @@
 use crate::Owned;
 use crate::gradients::with_gradients;
 use crate::inputs::{Shape, every_option, weights};
+use crate::serving::{batch, packed, paged, quantised, ragged};
 use attnscope::{Attention, DType, Inputs, Mask, Stats};
 
 /// Past one tile of rows and of keys, with a shorter second sequence.
@@ -22,7 +23,18 @@ pub fn calls() -> Vec<(&'static str, Attention, Owned)> {
     let unwindowed = every_option().mask(Mask::causal());
     let scores = |shape: Shape| shape.with_every_tensor(shape.scores());
     let per_row = every_option().stats(Stats::all().per_row());
+    // These need the most bindings, and the most workgroup memory.
+    let scales: [&[usize]; 2] = [&[6, 2, 80, 1], &[2, 1, 1]];
+    let stored = |dtype| ragged(quantised(batch().every_tensor(), dtype, scales));
+    let latent = Shape::new(2, 41).heads(4, 1).features(576, 512).dtype(DType::F16);
     vec![
+        ("i8 in pages, every option", per_row.clone(), paged(stored(DType::I8), 5)),
+        (
+            "fp8, packed",
+            every_option().stats(Stats::all() - Stats::WEIGHTS),
+            packed(stored(DType::FP8)),
+        ),
+        ("f16, head sizes 576 and 512", Attention::new(), latent.qkv()),
         ("bf16, odd keys, no option", Attention::new(), bf16.qkv()),
         ("every option", every_option(), tiled().every_tensor()),
         ("f16, odd values", per_row.clone(), f16.every_tensor()),
