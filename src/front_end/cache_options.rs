@@ -96,7 +96,7 @@ impl CacheOptions {
         config = config.window(window.min(most));
         config = config.keep_first(options.keep_first.unwrap_or(0).min(most));
         config.check()?;
-        if config.most_seen(0).is_some_and(|seen| longest <= seen) {
+        if config.most_seen(config.margin).is_some_and(|held| longest <= held) {
             let pages = longest.next_multiple_of(config.page_size);
             config.capacity = Some(pages.saturating_mul(config.batch));
         }

@@ -92,9 +92,10 @@ fn a_nan_row_is_counted_in_the_table() {
 #[test]
 fn unused_tensors_are_named_on_standard_error() {
     let extra = Tensor::f32(&[1], [0.0]);
-    let sandbox = Sandbox::with_qkv(&[("loss_mask", extra.clone()), ("logits", extra)]);
+    let sandbox =
+        Sandbox::with_qkv(&["loss_mask", "logits", "positions"].map(|name| (name, extra.clone())));
     let printed = sandbox.on_gpu("run qkv.safetensors");
-    assert_mentions(&printed.stderr, &["unused: `logits`, `loss_mask`\n"]);
+    assert_mentions(&printed.stderr, &["unused: `logits`, `loss_mask`, `positions`\n"]);
     assert!(!printed.stdout.contains("loss_mask"));
 }
 

@@ -33,7 +33,8 @@ fn a_plain_mask_is_used_and_named() {
         sandbox.load("out.npz")["out"].assert_is(&[3, 1], &[1.5; 3], 1e-6);
         assert_mentions(&printed.stderr, &[&format!("`{name}` is read as {read_as}")]);
         assert_mentions(&printed.stdout, &[&format!("mask: not causal, with {read_as}\n")]);
-        sandbox.refuses("stream qkv.safetensors", &["a stream takes no `mask`"]);
+        sandbox.on_cpu(1, "stream qkv.safetensors --out out.npz");
+        sandbox.load("out.npz")["out"].assert_is(&[3, 1], &[1.0, 1.5, 1.5], 1e-6);
 
         let printed = sandbox.on_cpu(1, "softmax --values 0,0,0 qkv.safetensors");
         assert_eq!(printed.row("2")[1], "0.0000");
@@ -65,6 +66,7 @@ fn an_unclear_input_is_refused_until_it_is_left_out() {
         ("is_causal", flags(&[], &[1.0]), "--causal"),
         ("softmax_scale", Tensor::f32(&[], [1.0]), "--scale"),
         ("cu_seqlens_q", Tensor::new(Dtype::I64, &[2], [0.0, 3.0]), "packed sequences"),
+        ("block_table", Tensor::new(Dtype::I64, &[1, 1], [0.0]), "`page_table`"),
         ("mask_pad", flags(&[1, 3], &[0.0, 0.0, 1.0]), "true means visible"),
         ("kv_len", Tensor::new(Dtype::I64, &[1], [2.0]), "`key_lengths`"),
         ("seq_lens", Tensor::new(Dtype::I64, &[1], [2.0]), "`key_lengths`"),

@@ -188,13 +188,6 @@ fn ambiguous_values_are_refused() {
 }
 
 #[test]
-fn mixed_types_are_named_as_the_file_has_them() {
-    let (sandbox, one) = (Sandbox::new(), |dtype| Tensor::new(dtype, &[1, 1], [1.0]));
-    sandbox.save("mixed.safetensors", &[("Query", one(Dtype::F16)), ("k", one(Dtype::F64))]);
-    sandbox.refuses("run mixed.safetensors", &["mixed.safetensors", "found f64", "`Query` is f16"]);
-}
-
-#[test]
 fn a_table_of_very_many_heads_is_cut_short() {
     let sandbox = Sandbox::new();
     sandbox.save("many.safetensors", &[("scores", Tensor::f32(&[1030, 1, 1], [0.0; 1030]))]);

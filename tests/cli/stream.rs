@@ -1,7 +1,7 @@
 //! `stream`, against results that are worked out here.
 
 use crate::sandbox::{Sandbox, assert_mentions};
-use crate::tensors::Tensor;
+use crate::tensors::{Tensor, assert_near};
 use safetensors::Dtype;
 
 const FEATURES: usize = 16;
@@ -149,13 +149,108 @@ fn a_capture_gives_defaults_and_a_note_on_rotation() {
 }
 
 #[test]
+fn masks_sums_by_key_and_summaries_are_those_of_one_call() {
+    let shapes = [("q", 4, 1), ("k", 2, 2), ("v", 2, 3)];
+    let qkv = shapes.map(|(name, heads, seed)| (name, Tensor::varied(&[2, heads, 9, 8], seed)));
+    let flags = |shape: &[usize], hidden: fn(usize) -> bool| {
+        let values = (0..shape.iter().product()).map(|at| f64::from(!hidden(at)));
+        Tensor::new(Dtype::BOOL, shape, Vec::from_iter(values))
+    };
+    let ragged = ["query_lengths", "key_lengths"].map(|name| (name, lengths(&[9.0, 5.0])));
+    // The last mask has one column, and hides every key from two queries.
+    for (policy, masks) in [
+        ("", [("mask", flags(&[9, 9], |at| at % 4 == 3)), ("bias", Tensor::varied(&[4, 1, 9], 4))]),
+        (
+            "--window 3 --keep-first 1 --softmax1",
+            [
+                ("mask", flags(&[9, 1], |at| at % 4 == 2)),
+                ("bias", Tensor::varied(&[2, 1, 9, 9], 5)),
+            ],
+        ),
+    ] {
+        let sandbox = holding(qkv.to_vec(), &[&masks[..], &ragged].concat());
+        for stats in ["key_mass,visible_queries,head_summary", "lse"] {
+            let line = format!("in.safetensors --causal {policy} --stats {stats}");
+            let whole = sandbox.exits(0, &format!("run {line} --backend reference -o run.npz"));
+            let expected = sandbox.load("run.npz");
+            for how in ["--backend reference", "--backend cpu --chunk 4"] {
+                let printed = sandbox.exits(0, &format!("stream {line} {how} -o stream.npz"));
+                let results = sandbox.load("stream.npz");
+                assert!(results.keys().eq(expected.keys()), "{:?}", results.keys());
+                for (name, tensor) in &expected {
+                    results[name].assert_is(&tensor.shape, &tensor.values, 2e-5);
+                }
+                assert_eq!(printed.row("Each"), whole.row("Each"));
+                assert_eq!(printed.row("head"), whole.row("head"));
+            }
+        }
+    }
+}
+
+#[test]
+fn kept_tokens_that_are_left_padding_get_a_note() {
+    let sandbox =
+        holding(counting(&[3]), &[("mask", Tensor::new(Dtype::BOOL, &[3], [0., 1., 1.]))]);
+    let line = "stream in.safetensors --window 1";
+    assert_eq!(sandbox.on_cpu(1, line).stderr, "");
+    assert_mentions(
+        &sandbox.on_cpu(1, &format!("{line} --keep-first 1")).stderr,
+        &["left padding"],
+    );
+}
+
+/// The second token has a score of ln 8, and all others 0.
+#[test]
+fn the_heaviest_older_token_stays_in_chunks_of_any_size() {
+    let tokens = 600;
+    let column =
+        |value: fn(usize) -> f64| Tensor::f32(&[tokens, 1], Vec::from_iter((0..tokens).map(value)));
+    let (q, k) = (column(|_| 1.0), column(|at| if at == 1 { 8f64.ln() } else { 0.0 }));
+    let sandbox = holding(counting(&[tokens]), &[("q", q), ("k", k)]);
+    // The first token has drawn 1 + 1/9 by the time that the second has drawn 8/9, so in chunks of 1
+    // the second goes at once. A chunk sees all of itself, so in a longer one the second wins.
+    for (chunk, last_out) in [(1, (1.0 + 600.0) / 2.0), (599, (8.0 * 2.0 + 600.0) / 9.0)] {
+        let flags = format!("--window 1 --keep-heavy 1 --chunk {chunk} --stats key_mass -o o.npz");
+        let printed = sandbox.on_cpu(1, &format!("stream in.safetensors {flags}"));
+        assert_mentions(&printed.stdout, &["keeping the heaviest 1 and the last 1"]);
+        let results = sandbox.load("o.npz");
+        results["out"].part(0, 599..600).assert_is(&[1, 1], &[last_out], 1e-3);
+        assert_eq!(results["key_mass"].shape, [tokens]);
+        assert_near(results["key_mass"].values.iter().sum(), 600.0, 1e-2);
+    }
+}
+
+#[test]
+fn each_cache_type_takes_its_bytes_and_loses_no_more_than_its_bits() {
+    let varied = |seed, dtype| Tensor { dtype, ..Tensor::varied(&[2, 6, 64], seed) };
+    let qkv = vec![("q", varied(1, Dtype::F32)), ("k", varied(2, Dtype::F16))];
+    let line = "in.safetensors --causal -o o.npz";
+    for (of_values, flags, stored, bytes, tolerance) in [
+        (Dtype::F16, "", "f16", 512, 1e-5),
+        (Dtype::BF16, "", "f32", 1024, 1e-5),
+        (Dtype::F16, "--cache-type BF16", "bf16", 512, 1e-5),
+        (Dtype::F16, "--cache-type q8", "q8", 272, 0.01),
+        (Dtype::F16, "--cache-type q4", "q4", 160, 0.15),
+    ] {
+        let sandbox = holding(qkv.clone(), &[("v", varied(3, of_values))]);
+        sandbox.exits(0, &format!("run {line} --backend reference"));
+        let expected = sandbox.load("o.npz").remove("out").unwrap();
+        let printed = sandbox.on_cpu(1, &format!("stream {line} {flags}"));
+        assert_mentions(&printed.stdout, &[&format!("cache: {stored}, {bytes} bytes a token\n")]);
+        sandbox.load("o.npz")["out"].assert_is(&expected.shape, &expected.values, tolerance);
+    }
+}
+
+#[test]
 fn options_that_cannot_apply_are_refused() {
     let sandbox = holding(counting(&[3]), &[]);
     for (flags, phrase) in [
         ("--lookahead 1", "--lookahead cannot"),
         ("--query-offset 0", "--query-offset cannot"),
         ("--target-entropy 1", "--target-entropy cannot"),
-        ("--stats entropy,key_mass", "--stats key_mass cannot"),
+        ("--stats entropy,weights", "--stats weights cannot"),
+        ("--keep-heavy 1", "needs --window"),
+        ("--cache-type q2", "q8, q4"),
         ("--chunk 0", "--chunk"),
         ("--window 0", "window"),
         ("--rope-adjacent", "--rope-theta"),
@@ -170,8 +265,12 @@ fn options_that_cannot_apply_are_refused() {
 fn tensors_that_cannot_apply_are_refused() {
     let line = "stream in.safetensors --backend reference";
     for (extra, phrase) in [
-        (vec![("mask", Tensor::new(Dtype::BOOL, &[3], [1.0; 3]))], "no `mask`"),
-        (vec![("bias", Tensor::f32(&[3], [0.0; 3]))], "no `bias`"),
+        (vec![("mask", Tensor::new(Dtype::BOOL, &[4], [1.0; 4]))], "1 or 3 columns"),
+        (vec![("bias", Tensor::f32(&[2], [0.0; 2]))], "1 or 3 columns"),
+        (vec![("bias", Tensor::f32(&[4, 3], [0.0; 12]))], "1 or 3 rows"),
+        (vec![("query_starts", lengths(&[0.0, 3.0]))], "no `query_starts`"),
+        (vec![("page_table", lengths(&[0.0]))], "no `page_table`"),
+        (vec![("v", Tensor::new(Dtype::I8, &[3, 1], [0.0; 3]))], "--cache-type q8"),
         (vec![counting(&[2]).remove(0)], "`k` has 3 tokens and `q` has 2"),
         (vec![("q", Tensor::f32(&[3], [0.0; 3]))], "[N, D]"),
         (vec![("temperature", Tensor::f32(&[4], [1.0; 4]))], "`temperature`"),

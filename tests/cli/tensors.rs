@@ -6,6 +6,7 @@ use safetensors::{Dtype, SafeTensors};
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{Read, Write};
+use std::ops::Range;
 use std::path::Path;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
@@ -38,6 +39,23 @@ impl Tensor {
         Self::new(Dtype::F32, shape, values)
     }
 
+    /// Irregular values from -1 to 1, which are the same on every machine.
+    pub fn varied(shape: &[usize], seed: usize) -> Self {
+        let value = |at: usize| ((at + seed).pow(2) * 31 + at * 17) % 257;
+        let values = (0..shape.iter().product()).map(|at| value(at) as f64 / 128.0 - 1.0);
+        Self::f32(shape, Vec::from_iter(values))
+    }
+
+    /// A range of one axis.
+    pub fn part(&self, axis: usize, range: Range<usize>) -> Self {
+        let inner: usize = self.shape[axis + 1..].iter().product();
+        let blocks = self.values.chunks(self.shape[axis] * inner);
+        let values = blocks.flat_map(|block| &block[range.start * inner..range.end * inner]);
+        let mut part = Self::new(self.dtype, &self.shape, Vec::from_iter(values.copied()));
+        part.shape[axis] = range.len();
+        part
+    }
+
     #[track_caller]
     pub fn assert_is(&self, shape: &[usize], values: &[f64], tolerance: f64) {
         assert_eq!((&self.shape[..], self.values.len()), (shape, values.len()));
@@ -53,7 +71,9 @@ impl Tensor {
             Dtype::F16 => f16::from_f64(x).to_le_bytes().to_vec(),
             Dtype::BF16 => bf16::from_f64(x).to_le_bytes().to_vec(),
             Dtype::I64 => (x as i64).to_le_bytes().to_vec(),
-            Dtype::BOOL => vec![x as u8],
+            Dtype::I8 => vec![x as i8 as u8],
+            // An fp8 value is given as its bits.
+            Dtype::BOOL | Dtype::U8 | Dtype::F8_E4M3 | Dtype::F8_E5M2 => vec![x as u8],
             other => panic!("no test writes {other}"),
         };
         self.values.iter().flat_map(encode).collect()
