@@ -99,6 +99,7 @@ fn main(
     if group >= job.groups { return; }
     let segment = open_segment(group);
     let work = open_work(segment, group - segment.first_group);
+    if is_idle(segment, work) { return; }
     let span = span_of(segment, work);
     open_rows(work, thread);
     for (var i = thread; i < TILE_ROWS * KEY_QUADS; i += THREADS) {

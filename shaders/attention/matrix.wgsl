@@ -125,7 +125,7 @@ fn commit(tile: TileSums, first_key: u32, thread: u32) {
 // Without a mask or bias, these are wrong for a logit that is not finite. `sizes` rises to the bits
 // of the largest magnitude, so that such a tile can be treated as an edge.
 fn interior_logits(keys: vec4u, scores: vec4f, sizes: ptr<function, vec4u>) -> vec4f {
-    if HAS_MASK || HAS_BIAS { return logits_of(own_row, keys, scores, false); }
+    if HIDES_ANY_KEY { return logits_of(own_row, keys, scores, false); }
     let z = raw_logits(own_row, keys, scores, vec4f(0.0));
     *sizes = max(*sizes, size_bits(z));
     return clamp(z, vec4f(EMPTY), vec4f(POISONED));
@@ -178,10 +178,10 @@ fn attend_to_tile(span: Span, first_key: u32, is_first: bool, thread: u32) {
     scores[i] = pair_scores(thread, i);
     logits[i] = interior_logits(pair_keys(first_key, thread, i), scores[i], &sizes);
 #end
-    var tile = weigh(first_key, HAS_MASK || HAS_BIAS, thread);
+    var tile = weigh(first_key, HIDES_ANY_KEY, thread);
     if max(max(sizes.x, sizes.y), max(sizes.z, sizes.w)) >= bitcast<u32>(POISONED) { raise_alarm(ON_EDGE); }
 #if VALUE_DIM
-    if HAS_MASK || HAS_BIAS { look_for_non_finite_values(thread); }
+    if HIDES_ANY_KEY { look_for_non_finite_values(thread); }
 #end
 
     var alarm = select(take_alarm(), ON_EDGE, is_on_edge(span, first_key));
@@ -279,6 +279,7 @@ fn main(
     if group >= job.groups { return; }
     let segment = open_segment(group);
     let work = open_work(segment, group - segment.first_group);
+    if is_idle(segment, work) { return; }
     if SCALED && !fits_f16(segment, work.batch, work.kv_head) { return; }
     let span = span_of(segment, work);
     let nearest = nearest_visit(segment, work, span);

@@ -165,6 +165,7 @@ fn main(
     if group >= job.groups { return; }
     let segment = open_segment(group);
     let work = open_work(segment, group - segment.first_group);
+    if is_idle(segment, work) { return; }
     if q_BF16 && fits_f16(segment, work.batch, work.kv_head) { return; }
     let span = span_of(segment, work);
     if thread == 0u { atomicStore(&has_non_finite, 0u); }

@@ -31,7 +31,7 @@ fn shift_rows() {
 
 fn add_tile(work: Work, span: Span, first_key: u32) {
     let keys = first_key + vec4u(0u, 1u, 2u, 3u);
-    if HAS_MASK || HAS_BIAS {
+    if HIDES_ANY_KEY {
         var visible = false;
 #unroll r ROWS
         visible |= sees_any(held[r].row, keys);
@@ -121,6 +121,7 @@ fn main(
     if group >= job.groups { return; }
     let segment = open_segment(group);
     let work = open_work(segment, group - segment.first_group);
+    if is_idle(segment, work) { return; }
     let span = span_of(segment, work);
 
     for (var r = 0u; r < ROWS; r++) {
@@ -147,7 +148,7 @@ fn main(
 #end
         let place = held[0].row.place;
         if place.present {
-            let to = destination_of(place, work.split, held[0].state, temperature_of(place));
+            let to = destination_of(place, work.split, unless_faulty(held[0].row, held[0].state), temperature_of(place));
             store_state(to);
 #if VALUE_DIM
             for (var quad = 0u; 4u * quad < params.dynamic_value_dim; quad++) {

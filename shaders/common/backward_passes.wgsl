@@ -54,7 +54,6 @@ fn inner_loop_of(s: Params, index: u32) -> InnerLoop {
     let outer_tiles = div_ceil(s.keys, OUTER);
     let head = index / (outer_tiles * s.splits);
     let work = Work(head / s.kv_heads, head % s.kv_heads, index % outer_tiles * OUTER, index / outer_tiles % s.splits);
-    open_key_storage(work.batch);
     let queries = queries_that_see(s, work.batch, work.first_row, OUTER);
     let inner_tiles = s.group * div_ceil(queries.y - queries.x, INNER);
     let share = div_ceil(inner_tiles, s.splits);

@@ -1,83 +1,129 @@
-// How a key's index becomes an address in `k` and `v`, and a token's place in its stream. No other
-// shader file knows how keys are stored.
+// How a key's index becomes an address in `k` and `v`. No attention kernel knows how keys are stored.
 //
-// | storage | key `j` lies                                                                     |
-// | ------- | -------------------------------------------------------------------------------- |
-// | dense   | in row `j`                                                                       |
-// | ring    | in a cache's slots: the kept tokens, then a ring of the rest, oldest at `start`  |
+// | storage | key `j` of a sequence lies                                   |
+// | ------- | ------------------------------------------------------------ |
+// | dense   | in row `j`, at the sequence's batch index                    |
+// | paged   | in slot `j % PAGE_SIZE` of the page that the table names     |
+// | packed  | as if paged, in pages of one key, from the sequence's start  |
 //
-// A segment of a cache has either the kept tokens or the ring.
+// The last two are pools. If one is too large to bind, POOL_IN_PARTS is set: a dispatch then has
+// some of its pages, and hides the keys that lie elsewhere.
 
-#use packed_inputs
+#use floats
+#use sequence
 
-// Where a cache's oldest token lies in its ring, and how many came before it, low word first.
-struct Ring {
-    start: u32,
-    evicted: vec2u,
+#if IS_POOLED
+// Among the pages that are bound, or else past them. The keys must be among the segment's.
+fn pages_of(batch: u32, keys: vec4u) -> vec4u {
+    let in_sequence = keys + params.keys_before;
+#if HAS_PACKED_KEYS
+    let pages = packed_inputs_bits(params.key_starts + batch) + in_sequence;
+#else
+    let pages = packed_inputs_gather(start_of(params.page_table, batch, 0u, 0u) + in_sequence / PAGE_SIZE);
+#end
+    return pages - params.first_page;
 }
 
-fn ring_of(batch: u32) -> Ring {
-    let at = start_of(params.rings, batch, 0u, 0u);
-    return Ring(packed_inputs_bits(at), vec2u(packed_inputs_bits(at + 1u), packed_inputs_bits(at + 2u)));
+// Whatever a table holds, this stays within the binding.
+fn bound_pages_of(batch: u32, keys: vec4u) -> vec4u {
+    return min(pages_of(batch, keys), vec4u(params.bound_pages - 1u));
 }
 
-var<private> ring_start: u32 = 0u;
-// How many tokens were dropped before the segment's keys, or at least 2^31.
-var<private> evicted_tokens: u32 = 0u;
-// How many were dropped between them and the queries.
-var<private> evicted_since: f32 = 0.0;
+fn slots_of(keys: vec4u) -> vec4u {
+    return (keys + params.keys_before) % PAGE_SIZE;
+}
+#end
 
-// Before any of what follows.
-fn open_key_storage(batch: u32) {
-    if !IS_RING { return; }
-    let ring = ring_of(batch);
-    if params.has_kept_tokens != 0u {
-        evicted_since = f32(ring.evicted.x) + f32(ring.evicted.y) * 0x1p32f;
-    } else {
-        ring_start = ring.start;
-        evicted_tokens = ring.evicted.x | select(0u, 0x80000000u, ring.evicted.y != 0u);
-    }
+fn lies_elsewhere(batch: u32, keys: vec4u) -> vec4<bool> {
+#if POOL_IN_PARTS
+    return pages_of(batch, keys) >= vec4u(params.bound_pages);
+#else
+    return vec4(false);
+#end
 }
 
-fn wrapped(slots: vec4u, count: u32) -> vec4u {
-    return select(slots, slots - count, slots >= vec4u(count));
-}
-
+#if !IS_QUANTISED
 // Where four of the segment's keys start in `k` or `v`.
 fn key_addresses(view: View, batch: u32, kv_head: u32, keys: vec4u) -> vec4u {
-    var slots = keys;
-    if IS_RING { slots = wrapped(keys + ring_start, params.keys); }
-    return start_of(view, batch, kv_head, 0u) + slots * view.strides.z;
+#if IS_POOLED
+    return start_of(view, 0u, kv_head, 0u) + bound_pages_of(batch, keys) * view.strides.x + slots_of(keys) * view.strides.z;
+#else
+    return start_of(view, batch, kv_head, 0u) + keys * view.strides.z;
+#end
+}
+#else
+// A quantised key has numbers and scales. So its address is only the index of its row, and the
+// functions below, which stand in for those of `read.wgsl`, find both from that.
+var<private> stored_batch: u32;
+var<private> stored_head: u32;
+
+fn key_addresses(view: View, batch: u32, kv_head: u32, keys: vec4u) -> vec4u {
+    stored_batch = batch;
+    stored_head = kv_head;
+#if IS_POOLED
+    return bound_pages_of(batch, keys) * PAGE_SIZE + slots_of(keys);
+#else
+    return keys;
+#end
 }
 
-// For a kernel that binds all of a cache's slots: where the `index`-th token that it holds starts.
-fn cached_token_address(view: View, batch: u32, kv_head: u32, ring: Ring, index: u32) -> u32 {
-    let in_ring = wrapped(vec4u(index - params.kept_slots + ring.start), params.ring_slots).x;
-    return start_of(view, batch, kv_head, select(params.kept_slots + in_ring, index, index < params.kept_slots));
+fn stored_row(view: View, row: u32) -> u32 {
+#if IS_POOLED
+    return start_of(view, row / PAGE_SIZE, stored_head, row % PAGE_SIZE);
+#else
+    return start_of(view, stored_batch, stored_head, row);
+#end
 }
 
-// The keys' indices in their whole sequence or stream. Past what an i32 holds, that is -2.
-fn tokens_of(keys: vec4u) -> vec4u {
-    var tokens = keys + params.first_key;
-    if IS_RING {
-        tokens += min(evicted_tokens, 0x80000000u);
-        tokens = select(tokens, vec4u(0xfffffffeu), tokens >= vec4u(0x80000000u));
-    }
-    return tokens;
+fn scale_address(view: View, row: u32, quad: u32) -> u32 {
+    return stored_row(view, row) + quad / 8u * view.strides.w;
 }
 
-// How many of the segment's keys would come before this token.
-fn keys_before_token(token: u32) -> u32 {
-    let keys = token - min(token, params.first_key);
-    return keys - min(keys, evicted_tokens);
+#each STORED_TENSORS
+struct $_Loaded {
+    numbers: $_numbers_Loaded,
+    // The bits of an f32, or for nibbles of two bf16: the scale and the least value.
+    scale: u32,
 }
 
-// How far apart a query at this position and four keys lie in their sequence or stream.
-fn token_distances(position: i32, keys: vec4u) -> vec4f {
-    return vec4f(abs(position - vec4i(keys))) + evicted_since;
+fn $_load(row: u32, quad: u32) -> $_Loaded {
+    var scale = 0u;
+#if $_numbers_BYTE
+#if SCALES_ARE_PACKED
+    scale = packed_inputs_bits(scale_address(params.packed_$_scale, row, quad));
+#else
+    scale = $_scale_bits(scale_address(params.$_scale, row, quad));
+#end
+#end
+    let start = stored_row(params.$_numbers, row);
+#if HAS_NIBBLES
+    return $_Loaded($_numbers_load(start, quad / 2u) >> (quad % 2u * 16u), scale);
+#else
+    return $_Loaded($_numbers_load(start, quad), scale);
+#end
 }
 
-// For ALiBi, a cache's kept tokens lie just before the window, however much was evicted between.
-fn position_by_slot(position: i32) -> i32 {
-    return select(position, min(position, i32(params.last_slot)), IS_RING && params.has_kept_tokens != 0u);
+// Fast math need not carry a NaN through a product, so one that was loaded is put back as bits.
+fn $_widen(loaded: $_Loaded) -> vec4f {
+#if !$_numbers_BYTE
+    return $_numbers_widen(loaded.numbers);
+#else
+#if HAS_NIBBLES
+    let scale = bitcast<f32>(loaded.scale << 16u);
+    let numbers = vec4f((vec4u(loaded.numbers) >> vec4u(0u, 4u, 8u, 12u)) & vec4u(15u));
+    let values = fma(numbers, vec4f(scale), vec4f(bitcast<f32>(loaded.scale & 0xffff0000u)));
+#else
+    let scale = bitcast<f32>(loaded.scale);
+    let numbers = $_numbers_widen(loaded.numbers);
+    let values = numbers * scale;
+#end
+    let is_undefined = loaded_non_finite(vec4f(scale)) | (vec4($_numbers_FP8) & loaded_non_finite(numbers));
+    return bitcast<vec4f>(select(bitcast<vec4u>(values), vec4u(job.infinity | 0x400000u), is_undefined));
+#end
 }
+
+fn $_quad(row: u32, quad: u32) -> vec4f {
+    return $_widen($_load(row, quad));
+}
+#end
+#end

@@ -31,9 +31,11 @@ fn add_to_statistic(start: u32, bit: u32, value: f32, is_poisoned: bool) {
 }
 
 fn store_key_sums(batch: u32, head: u32, keys: vec4u, sums: KeySums) {
+    var rows = vec2u(0u, params.keys);
+    if HAS_PACKED_KEYS { rows = packed_range(params.key_starts, batch); }
 #unroll j 4
-    if keys[j] < params.keys {
-        let to = start_of(params.key_stats, batch, head, keys[j]);
+    if rows.x + keys[j] < rows.y {
+        let to = start_of(params.key_stats, batch, head, rows.x + keys[j]);
         add_to_statistic(to, key_mass_BIT, sums.mass[j], sums.poisoned[j] > 0.0);
         add_to_statistic(to, visible_queries_BIT, sums.viewers[j], false);
     }

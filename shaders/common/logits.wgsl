@@ -2,7 +2,6 @@
 // is hidden. A score is the dot product of a query and a key, or is given.
 
 #use visibility
-#use key_storage
 #use softmax_options
 
 // What turns one row's scores into logits.
@@ -50,7 +49,7 @@ fn raw_logits(row: Row, keys: vec4u, scores: vec4f, bias: vec4f) -> vec4f {
     var z = scores * params.scale;
     if HAS_SOFTCAP { z = select(softcap(z, params.softcap), z, is_nan(z)); }
     if HAS_BIAS { z += bias; }
-    if HAS_ALIBI { z -= row.slope * vec4f(abs(position_by_slot(row.position) - vec4i(keys))); }
+    if HAS_ALIBI { z -= row.slope * alibi_distances(row.position, keys); }
     return z;
 }
 
@@ -63,6 +62,7 @@ fn logits_of(row: Row, keys: vec4u, scores: vec4f, on_edge: bool) -> vec4f {
     let columns = min(keys, vec4u(params.keys - 1u));
     let bias = bias_of(row.place, columns);
     if HAS_MASK || HAS_BIAS { hidden |= is_masked(row.place, columns) | is_too_low(row.visible, bias); }
+    if POOL_IN_PARTS { hidden |= lies_elsewhere(row.place.batch, columns); }
     let z = raw_logits(row, keys, scores, bias);
     return select(select(clamp(z, vec4f(EMPTY), vec4f(POISONED)), vec4f(POISONED), is_nan(z)), vec4f(EMPTY), hidden);
 }

@@ -413,7 +413,7 @@ fn pair_scores(thread: u32, i: u32) -> vec4f {
 
 // Whether `mask` and `bias` leave nothing of this tile to compute.
 fn is_all_hidden(turn: u32, row: Row, first_key: u32, thread: u32) -> bool {
-    if !HAS_MASK && !HAS_BIAS { return false; }
+    if !HIDES_ANY_KEY { return false; }
     var visible = false;
 #unroll i LANE_QUADS
     visible |= sees_any(row, pair_keys(first_key, thread, i));

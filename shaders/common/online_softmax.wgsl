@@ -34,8 +34,15 @@ fn add_visible_keys(state: ptr<function, RowState>, row: Row, keys: vec4u, logit
     return p;
 }
 
+fn unless_faulty(row: Row, state: RowState) -> RowState {
+    var checked = state;
+    if is_faulty(row.place.batch) { checked.m = POISONED; }
+    return checked;
+}
+
 // Tiles inside a span are not masked, so a padded row may have gathered anything.
 fn without_padding(row: Row, state: RowState) -> RowState {
-    if row.visible.end == 0u { return empty_state(); }
-    return state;
+    var real = state;
+    if row.visible.end == 0u { real = empty_state(); }
+    return unless_faulty(row, real);
 }

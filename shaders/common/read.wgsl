@@ -1,5 +1,19 @@
 // Reads one bound tensor, whose name replaces the dollar sign. Storage is bound as words, so that
-// 16-bit floats and booleans need no device feature. A wide tensor is read four features at a time.
+// narrower types need no device feature. A wide tensor is read four features at a time.
+
+#if $_BYTE
+// The bits, as f32, of the numbers in the top bytes of four words.
+fn $_decode(tops: vec4u) -> vec4u {
+#if $_FP8
+    let size = (tops >> vec4u(24u)) & vec4u(0x7fu);
+    let normal = (size << vec4u(20u)) + (120u << 23u);
+    let finite = select(normal, bitcast<vec4u>(vec4f(size) * 0x1p-9f), size < vec4u(8u));
+    return (tops & vec4u(0x80000000u)) | select(finite, vec4u(job.infinity | 0x400000u), size == vec4u(0x7fu));
+#else
+    return bitcast<vec4u>(vec4f(bitcast<vec4i>(tops) >> vec4u(24u)));
+#end
+}
+#end
 
 #if $_WIDE
 // Features `4 * quad` and on of the row that starts at `row`, as they are stored. A thread waits for
@@ -21,6 +35,9 @@ fn $_widen(loaded: $_Loaded) -> vec4f {
 #else
     let words = loaded;
 #end
+#if $_BYTE
+    return bitcast<vec4f>($_decode(vec4u(words) << vec4u(24u, 16u, 8u, 0u)));
+#end
 #if $_F16
     return vec4f(unpack2x16float(words.x), unpack2x16float(words.y));
 #end
@@ -41,6 +58,9 @@ fn $_quad(row: u32, quad: u32) -> vec4f {
 fn $_bits(index: u32) -> u32 {
 #if $_BOOL
     return ($_data[index >> 2u] >> ((index & 3u) * 8u)) & 0xffu;
+#end
+#if $_BYTE
+    return $_decode(vec4u($_data[index >> 2u] << (24u - (index & 3u) * 8u))).x;
 #end
 #if $_F16
     return bitcast<u32>(unpack2x16float($_data[index >> 1u] >> ((index & 1u) * 16u)).x);

@@ -36,7 +36,7 @@ fn open_rows(work: Work, thread: u32) {
 
 // Whether `mask` and `bias` leave nothing of this tile to compute.
 fn is_all_hidden(visit: u32, first_key: u32, thread: u32) -> bool {
-    if !HAS_MASK && !HAS_BIAS { return false; }
+    if !HIDES_ANY_KEY { return false; }
     var visible = false;
     for (var quad = thread % ROW_LANES; quad < TILE_QUADS && !visible; quad += ROW_LANES) {
         visible = sees_any(own_row, first_key + 4u * quad + vec4u(0u, 1u, 2u, 3u));

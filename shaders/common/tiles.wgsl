@@ -3,7 +3,6 @@
 // that they share every read of K and V.
 
 #use visibility
-#use key_storage
 
 struct Work {
     batch: u32,
@@ -14,16 +13,31 @@ struct Work {
 
 // `index` counts the segment's workgroups.
 fn open_work(s: Params, index: u32) -> Work {
-    let tiles = div_ceil(s.queries * s.group, TILE_ROWS);
+    let packed = tiling_of_queries(s, s.group, TILE_ROWS);
+    var tiles = div_ceil(s.queries * s.group, TILE_ROWS);
+    if IS_PACKED { tiles = all_tiles(packed); }
     let head = index / (tiles * s.splits);
     // Late rows see the most keys under a causal mask, so they start first.
     let tile = tiles - 1u - index % tiles;
-    open_key_storage(head / s.kv_heads);
-    return Work(head / s.kv_heads, head % s.kv_heads, tile * TILE_ROWS, index / tiles % s.splits);
+    var batch_and_row = vec2u(head / s.kv_heads, tile * TILE_ROWS);
+    if IS_PACKED { batch_and_row = find_tile(packed, tile); }
+    open_key_tokens(batch_and_row.x, head % s.kv_heads);
+    return Work(batch_and_row.x, head % s.kv_heads, batch_and_row.y, index / tiles % s.splits);
+}
+
+// Where the rows of the work's sequence end.
+fn end_of_rows(s: Params, work: Work) -> u32 {
+    var end = s.queries * s.group;
+    if IS_PACKED { end = first_packed_row(tiling_of_queries(s, s.group, TILE_ROWS), work.batch + 1u); }
+    return end;
+}
+
+fn is_idle(s: Params, work: Work) -> bool {
+    return IS_PACKED && work.first_row >= end_of_rows(s, work);
 }
 
 fn place_in_tile(work: Work, index: u32) -> Place {
-    let rows = params.queries * params.group;
+    let rows = end_of_rows(params, work);
     let row = min(work.first_row + index, rows - 1u);
     let head = work.kv_head * params.group + row % params.group;
     return Place(work.first_row + index < rows, work.batch, head, row / params.group);
@@ -47,7 +61,7 @@ struct Span {
 fn span_of(s: Params, work: Work) -> Span {
     let lengths = lengths_of(s, work.batch);
     let first_query = work.first_row / s.group;
-    let last_query = min((work.first_row + TILE_ROWS - 1u) / s.group, max(real_queries(s, lengths), 1u) - 1u);
+    let last_query = min((work.first_row + TILE_ROWS - 1u) / s.group, max(real_queries(s, lengths).y, 1u) - 1u);
     let first = key_bounds(s, lengths, first_query);
     let last = key_bounds(s, lengths, max(first_query, last_query));
 

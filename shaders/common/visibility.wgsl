@@ -1,21 +1,26 @@
 // Which keys a query sees. This is the only shader file that has the rules: those of position
 // (lookahead, window, kept keys and lengths), the mask, and biases and scores that are too low.
 
-#use floats
-#use sequence
+#use key_storage
+#use key_tokens
+
+// Whether a key may be hidden anywhere, and not only at the edges that position sets.
+const HIDES_ANY_KEY = HAS_MASK || HAS_BIAS || POOL_IN_PARTS;
 
 // Where a query's window starts, and where its keys end. Padding sees none.
 fn key_bounds(s: Params, lengths: Lengths, query: u32) -> vec2u {
-    let index = s.first_query + query;
+    let index = s.first_query + query - lengths.start;
     let keys = select(0u, lengths.keys, index < lengths.queries);
-    let whole = clamp(i32(index) + lengths.shift + vec2i(s.behind, s.ahead), vec2i(0), vec2i(i32(keys)));
+    // Beside heavy keys, the window moves only between chunks.
+    let aligned = vec2i(aligned_index(s, lengths, select(index, 0u, HAS_HEAVY_KEYS)), aligned_index(s, lengths, index));
+    let whole = clamp(aligned + vec2i(s.behind, s.ahead), vec2i(0), vec2i(i32(keys)));
     return vec2u(clamp(whole - i32(s.first_key), vec2i(0), vec2i(i32(s.keys))));
 }
 
-// The first of `count` queries whose window starts (bound 0), or whose keys end (bound 1), past `key`.
-fn first_query_past(s: Params, lengths: Lengths, count: u32, bound: u32, key: u32) -> u32 {
-    var low = 0u;
-    var high = count;
+// The first of these queries whose window starts (bound 0), or whose keys end (bound 1), past `key`.
+fn first_query_past(s: Params, lengths: Lengths, queries: vec2u, bound: u32, key: u32) -> u32 {
+    var low = queries.x;
+    var high = queries.y;
     while low < high {
         let middle = (low + high) / 2u;
         if key_bounds(s, lengths, middle)[bound] > key { high = middle; } else { low = middle + 1u; }
@@ -34,7 +39,7 @@ fn queries_that_see(s: Params, batch: u32, first_key: u32, count: u32) -> vec2u 
     let lengths = lengths_of(s, batch);
     let real = real_queries(s, lengths);
     let begin = first_query_past(s, lengths, real, 1u, first_key);
-    let end = select(first_query_past(s, lengths, real, 0u, first_key + count - 1u), real, first_key < end_of_kept(s, batch));
+    let end = select(first_query_past(s, lengths, real, 0u, first_key + count - 1u), real.y, first_key < end_of_kept(s, batch));
     return vec2u(begin, max(begin, end));
 }
 
@@ -61,20 +66,32 @@ fn is_out_of_reach(visible: Visible, keys: vec4u) -> vec4<bool> {
     return (keys >= vec4u(visible.end)) | ((keys < vec4u(visible.window_start)) & (keys >= vec4u(kept_keys)));
 }
 
-// The keys must be among the segment's, here and in `bias_of`.
+// The keys must be among the segment's, here and in `bias_of`. A cache's keys may have no column.
 fn is_masked(place: Place, keys: vec4u) -> vec4<bool> {
-#if HAS_MASK
-    return mask_gather(row_start(params.mask, place) + keys * params.mask.strides.w) == vec4u(0u);
-#else
+#if !HAS_MASK
     return vec4(false);
+#else
+#if IS_CACHE
+    let columns = columns_of(keys, params.mask_columns);
+    let words = mask_gather(row_start(params.mask, place) + min(columns, vec4u(params.mask_columns - 1u)) * params.mask.strides.w);
+    return (words == vec4u(0u)) & (columns != vec4u(NONE));
+#else
+    return mask_gather(row_start(params.mask, place) + keys * params.mask.strides.w) == vec4u(0u);
+#end
 #end
 }
 
 fn bias_of(place: Place, keys: vec4u) -> vec4f {
-#if HAS_BIAS
-    return bitcast<vec4f>(bias_gather(row_start(params.bias, place) + keys * params.bias.strides.w));
-#else
+#if !HAS_BIAS
     return vec4f(0.0);
+#else
+#if IS_CACHE
+    let columns = columns_of(keys, params.bias_columns);
+    let words = bias_gather(row_start(params.bias, place) + min(columns, vec4u(params.bias_columns - 1u)) * params.bias.strides.w);
+    return bitcast<vec4f>(select(words, vec4u(0u), columns == vec4u(NONE)));
+#else
+    return bitcast<vec4f>(bias_gather(row_start(params.bias, place) + keys * params.bias.strides.w));
+#end
 #end
 }
 

@@ -2,17 +2,12 @@
 // f32 bits, since WGSL cannot spell a NaN.
 
 #if !$_WORD
-// Rounds to nearest even. `pack2x16float` leaves rounding and overflow to the driver.
 fn $_narrow(bits: u32) -> u32 {
-    let size = bits & 0x7fffffffu;
 #if $_F16
-    let normal = (size - 0x38000000u + 0xfffu + ((size >> 13u) & 1u)) >> 13u;
-    let subnormal = u32(round(bitcast<f32>(min(size, 0x38800000u)) * 16777216.0));
-    let rounded = select(min(normal, 0x7c00u), subnormal, size < 0x38800000u);
+    return f16_bits(bits);
 #else
-    let rounded = (size + 0x7fffu + ((size >> 16u) & 1u)) >> 16u;
+    return bf16_bits(bits);
 #end
-    return ((bits >> 16u) & 0x8000u) | select(rounded, 0x7fffu, size > job.infinity);
 }
 #end
 

@@ -61,7 +61,7 @@ fn main(
     if group >= job.groups { return; }
     let lanes = open_segment(group).lanes;
     let index = group - params.first_group;
-    let place = place_of(index / params.splits * (THREADS / lanes) + thread / lanes);
+    var place = place_of(index / params.splits * (THREADS / lanes) + thread / lanes);
     if !place.present { return; }
     let to = row_start(params.findings, place);
     if params.scan == SCAN_CLEAR {
@@ -69,6 +69,8 @@ fn main(
         return;
     }
 
+    place = in_its_sequence(place);
+    open_key_tokens(place.batch, place.head / params.group);
     let lengths = lengths_of(params, place.batch);
     let visible = visible_to(place, lengths);
     let first = index % params.splits * lanes * THREAD_KEYS + thread % lanes;
@@ -77,7 +79,7 @@ fn main(
 #if HAS_BIAS
         found = bias_cutoff(place, visible, first, lanes);
 #end
-    } else if place.query < real_queries(params, lengths) {
+    } else if place.query < real_queries(params, lengths).y {
         found = keys_after_padding(place, visible, first, lanes);
     }
     if found > atomicLoad(&findings_data[to]) { atomicMax(&findings_data[to], found); }

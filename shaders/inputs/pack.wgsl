@@ -12,6 +12,9 @@ fn main(
     let group = group_index(id, grid);
     if group >= job.groups { return; }
     open_segment(group);
-    let place = place_of((group - params.first_group) * THREADS + thread);
-    if place.present { packed_write(row_start(params.packed, place), tensor_bits(row_start(params.tensor, place))); }
+    let item = (group - params.first_group) * THREADS + thread;
+    let place = place_of(item / params.columns);
+    let column = item % params.columns;
+    if !place.present { return; }
+    packed_write(row_start(params.packed, place) + column, tensor_bits(row_start(params.tensor, place) + column * params.tensor.strides.w));
 }

@@ -85,18 +85,26 @@ fn main(
     let group = group_index(id, grid);
     if group >= job.groups { return; }
     let segment = open_segment(group);
-    let tiles = div_ceil(segment.keys, 4u * KEY_LANES);
     let index = group - segment.first_group;
+#if HAS_PACKED_KEYS
+    let packed = Tiling(segment.key_starts, segment.sequences, 0u, segment.packed_keys, 1u, 4u * KEY_LANES);
+    let tiles = all_tiles(packed);
+    let found = find_tile(packed, index % tiles);
+    let batch = found.x;
+    let first_key = found.y - first_packed_row(packed, batch);
+#else
+    let tiles = div_ceil(segment.keys, 4u * KEY_LANES);
     let batch = index / tiles / (segment.kv_heads * segment.group);
+    let first_key = index % tiles * 4u * KEY_LANES;
+#end
     let head = index / tiles % (segment.kv_heads * segment.group);
     let kv_head = head / segment.group;
 #if HAS_Q
     if q_BF16 && fits_f16(segment, batch, kv_head) { return; }
 #end
-    open_key_storage(batch);
-    let first_key = index % tiles * 4u * KEY_LANES;
+    open_key_tokens(batch, kv_head);
     let keys = first_key + thread / ROW_LANES + KEY_LANES * vec4u(0u, 1u, 2u, 3u);
-    let read = min(keys, vec4u(params.keys - 1u));
+    let read = min(keys, vec4u(max(params.keys, 1u) - 1u));
     let q_start = start_of(params.q, batch, head, 0u);
 #if KEYS_IN_REGISTERS
     let k_rows = key_addresses(params.k, batch, kv_head, read);

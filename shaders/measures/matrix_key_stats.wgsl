@@ -50,7 +50,7 @@ fn main(
     check_subgroups(subgroups, subgroup_size);
     open_strip(subgroup, segment, batch, kv_head, thread);
     if viewing.x < viewing.y { fetch_queries(batch, head, viewing.x, viewing.y, thread); }
-    open_key_storage(batch);
+    open_key_tokens(batch, kv_head);
     load_outer(key_addresses(params.k, batch, kv_head, vec4u(min(first_key + thread / OUTER_LANES, params.keys - 1u))).xy, thread);
 
     var sums = array<KeySums, LANE_QUADS>();

@@ -34,6 +34,7 @@ fn main(
     let lanes = open_segment(group).lanes;
     let positions = select(1u, params.queries, BY_POSITION);
     let queries = select(params.queries, 1u, BY_POSITION);
+    let sequences = select(params.batch, params.sequences, IS_PACKED && BY_POSITION);
     let item = (group - params.first_group) * (THREADS / lanes) + thread / lanes;
     let head = item / positions;
     let present = head < params.kv_heads * params.group;
@@ -44,9 +45,15 @@ fn main(
     var more_sums = vec4f(0.0);
     // Of minus the entropy, and of the logit.
     var maxima = vec4f(EMPTY);
-    for (var i = thread % lanes; i < select(0u, params.batch * queries, present); i += lanes) {
+    for (var i = thread % lanes; i < select(0u, sequences * queries, present); i += lanes) {
         var place = Place(true, i / queries, head, item % positions + i % queries);
-        if BY_POSITION { place.query += first_position(place.batch, head); }
+        if BY_POSITION && IS_PACKED {
+            let lengths = lengths_of(params, place.batch);
+            if place.query >= lengths.queries { continue; }
+            place.query += lengths.start;
+        } else if BY_POSITION {
+            place.query += first_position(place.batch, head);
+        }
         if place.query >= params.queries || sees_no_key(place.batch, head, place.query) { continue; }
         let row = start_of(params.statistics, place.batch, head, place.query);
         let entropy = split_nan(statistic(row, entropy_BIT));

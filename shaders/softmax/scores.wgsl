@@ -21,7 +21,8 @@ fn main(
     if !visits(span_of(segment, Work(work.batch, work.kv_head, work.first_row, 0u)), work.split) { return; }
 
     let keys = work.split * TILE_KEYS + thread % 8u + vec4u(0u, 8u, 16u, 24u);
-    let k_rows = key_addresses(params.k, work.batch, work.kv_head, min(keys, vec4u(params.keys - 1u)));
+    let read = min(keys, vec4u(params.keys - 1u));
+    let k_rows = key_addresses(params.k, work.batch, work.kv_head, read);
 
     var places = array<Place, 4>();
 #unroll r 4
@@ -35,11 +36,13 @@ fn main(
 #end
     }
 
+    let has_fault = is_faulty(work.batch);
+    let is_written = (keys < vec4u(params.keys)) & (vec4(has_fault) | !lies_elsewhere(work.batch, read));
 #unroll r 4
     let start = row_start(params.scores, places[r]);
 #unroll j 4
-    if places[r].present && keys[j] < params.keys {
-        scores_write(start + keys[j] * params.scores.strides.w, bitcast<u32>(scores[r][j]));
+    if places[r].present && is_written[j] {
+        scores_write(start + keys[j] * params.scores.strides.w, select(bitcast<u32>(scores[r][j]), NAN_BITS, has_fault));
     }
 #end
 #end

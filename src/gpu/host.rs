@@ -188,10 +188,9 @@ impl Gpu {
         let schedule = schedule::lower_merge(
             &self.proven_hardware([], &kind, &mut Vec::new())?,
             problem,
-            &records,
+            &[records],
             &inputs,
             &placed,
-            &kind,
         )?;
         let bound = gpu.bind(&schedule, &buffers, &Workspace::on_loan(&loan))?;
         Prepared { gpu, bound, outputs, loan }.run_once()
@@ -221,7 +220,8 @@ impl Gpu {
 }
 
 async fn only_result(pending: Pending<Vec<OnHost>>) -> Result<ArrayD<f32>> {
-    pending.await?.remove(0).stats.expect("it takes the place of the statistics").into_array()
+    let Outputs { stats, partial, .. } = pending.await?.remove(0);
+    partial.or(stats).expect("a measure takes the place of the statistics").into_array()
 }
 
 fn records(pending: Pending<Vec<OnHost>>) -> Pending<Vec<f32>> {

@@ -17,7 +17,12 @@ impl CacheConfig {
 
     /// With a window, the most pages that a sequence has during a step.
     pub(crate) fn most_pages(&self) -> Option<usize> {
-        let recent = self.window? - 1 + self.margin + self.tokens_at_once;
+        self.most_pages_with(self.tokens_at_once)
+    }
+
+    /// The same, if no more than so many tokens arrive at once.
+    pub(crate) fn most_pages_with(&self, arrivals: usize) -> Option<usize> {
+        let recent = self.window? - 1 + self.margin + arrivals.max(1);
         Some(self.fixed_pages() + (recent + self.page_size - 1).div_ceil(self.page_size))
     }
 

@@ -7,7 +7,7 @@ use crate::spec::{CacheConfig, Step};
 /// Anything that changes what a cache holds.
 #[derive(Clone, Debug)]
 pub enum Change {
-    /// For each part, each sequence with the tokens that the part brings to it.
+    /// For each part, of which there is at least one, each sequence with the tokens that the part brings to it.
     Step {
         parts: Vec<Vec<(usize, usize)>>,
         appends: bool,
@@ -53,7 +53,9 @@ pub struct PageTable {
 
 impl Change {
     pub fn of_step(step: &Step, config: &CacheConfig) -> Self {
-        let parts = step.chunk.parts(config).iter().map(|part| step.tokens_in(part)).collect();
+        let mut parts = step.chunk.parts(config);
+        parts.extend(parts.is_empty().then_some(0..0));
+        let parts = parts.iter().map(|part| step.tokens_in(part)).collect();
         Self::Step { parts, appends: step.chunk.appends }
     }
 }

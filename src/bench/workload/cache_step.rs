@@ -1,4 +1,4 @@
-//! A step of a streaming cache that is full, and whose ring has wrapped.
+//! A step of a streaming cache that is full, and has begun to evict.
 
 use super::Runner;
 use crate::bench::check::{self, AnyTensor};

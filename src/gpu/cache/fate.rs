@@ -48,6 +48,10 @@ impl Fate {
         self.has_run.get().copied()
     }
 
+    pub fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.has_run, &other.has_run)
+    }
+
     pub fn is_of(&self, encoder: &CommandEncoder) -> bool {
         self.has_run().is_none() && self.encoder == identity(encoder)
     }

@@ -87,8 +87,8 @@ fn place_of_mark(mark: usize) -> u64 {
 }
 
 impl Ledger {
-    /// One signature, as the last dispatch of a pass.
-    pub fn sign_pass(&self, mut pass: ComputePass<'_>) {
+    /// One signature, after our dispatches in a pass.
+    pub fn sign_pass(&self, pass: &mut ComputePass<'_>) {
         pass.set_pipeline(&self.pipeline);
         pass.set_bind_group(0, &self.bind_group, &[]);
         pass.dispatch_workgroups(1, 1, 1);
@@ -103,6 +103,12 @@ impl Ledger {
     pub fn expect_from(&self, encoder: &CommandEncoder) {
         let done = self.done.clone();
         encoder.on_submitted_work_done(move || _ = done.fetch_add(1, SeqCst));
+    }
+
+    /// The same, for the encoder of this pass.
+    pub fn expect_from_pass(&self, pass: &ComputePass<'_>) {
+        let done = self.done.clone();
+        pass.on_submitted_work_done(move || _ = done.fetch_add(1, SeqCst));
     }
 
     /// Writes off what the next read finds missing. A browser refuses a submission only after it
@@ -214,7 +220,7 @@ impl Gpu {
         let (ledger, turn) = (self.ledger()?, self.queueing());
         if ledger.marks_used.load(SeqCst) + 2 >= MARKS {
             let mut encoder = self.encoder();
-            ledger.sign_pass(encoder.begin_compute_pass(&Default::default()));
+            ledger.sign_pass(&mut encoder.begin_compute_pass(&Default::default()));
             self.send_in_turn(&turn, encoder, 1)?;
         }
         let sign = || {

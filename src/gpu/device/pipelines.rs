@@ -98,7 +98,8 @@ fn compile(gpu: &Gpu, shader: &Shader) -> Result<Pipeline> {
     let (device, label) = (gpu.device(), Some(shader.source.name()));
     // SAFETY: every loop counts to a constant or to a bound that the host set, and every index is
     // made of those, of thread ids and of strides that the host checked against the buffers. The
-    // only values from memory that reach either are lengths, which are clamped first.
+    // only values from memory that reach either are lengths, starts and pages, which are checked or
+    // clamped first.
     let module = unsafe { unchecked_module(gpu, shader) }?;
 
     let entry = |binding, ty| wgpu::BindGroupLayoutEntry {

@@ -82,7 +82,7 @@ fn kind_of(problem: &Problem) -> String {
             "{}, {dtype}, {} features, {} rows",
             if problem.needs_gradients() { "gradients" } else { "attention" },
             up_to(problem.head_dim.max(problem.value_dim), &[32, 64, 128, 256]),
-            up_to(problem.queries * problem.group(), &[1, 2, 4, 8, 16, 32]),
+            up_to(problem.rows_per_kv_head(), &[1, 2, 4, 8, 16, 32]),
         ),
         Operation::Softmax => {
             format!("softmax, {dtype}, {} keys", up_to(problem.keys, &[1024, 8192, 32_768]))

@@ -3,8 +3,9 @@
 use super::{Arguments, Binding, Operand};
 use crate::gpu::shader::{Access, View};
 
-/// The last of the axes that a call is halved along, after batch, heads and queries.
+/// The axes that a call is halved along, after batch, heads and queries.
 pub const KEYS: usize = 3;
+pub const PAGES: usize = 4;
 
 pub type Input = Argument<false>;
 pub type Output = Argument<true>;
@@ -28,6 +29,8 @@ pub struct TensorArgument {
     pub wide: bool,
     /// Whether it must be declared as 32-bit words, however else the device could read it.
     pub needs_plain_words: bool,
+    /// Whether a dispatch touches only some of its rows, so that its size says nothing of the work.
+    pub is_pool: bool,
 }
 
 impl<const IS_WRITTEN: bool> Argument<IS_WRITTEN> {
@@ -41,6 +44,21 @@ impl<const IS_WRITTEN: bool> Argument<IS_WRITTEN> {
         Self::following([Some(0), Some(1), Some(KEYS), None], operand)
     }
 
+    /// Some pages of a pool, whole.
+    pub fn of_pages(operand: Operand) -> Self {
+        Self::of_pool(Some(PAGES), operand)
+    }
+
+    /// All the pages of some heads of a pool.
+    pub fn of_whole_pool(operand: Operand) -> Self {
+        Self::of_pool(None, operand)
+    }
+
+    fn of_pool(first_axis: Option<usize>, operand: Operand) -> Self {
+        let Self(tensor) = Self::following([first_axis, Some(1), None, None], operand);
+        Self(TensorArgument { is_pool: true, ..tensor })
+    }
+
     /// An element for each query and key.
     pub fn of_pairs(operand: Operand) -> Self {
         Self::following([0, 1, 2, KEYS].map(Some), operand)
@@ -49,6 +67,12 @@ impl<const IS_WRITTEN: bool> Argument<IS_WRITTEN> {
     /// All of each head.
     pub fn of_heads(operand: Operand) -> Self {
         Self::following([Some(0), Some(1), None, None], operand)
+    }
+
+    /// It does not shrink with the block's batch.
+    pub fn in_every_batch(mut self) -> Self {
+        self.0.axes[0] = None;
+        self
     }
 
     /// Its rows are features, which `NAME_quad` and `NAME_write_quad` take four at a time.
@@ -74,9 +98,17 @@ impl<const IS_WRITTEN: bool> Argument<IS_WRITTEN> {
             axes,
             has_features: false,
             wide: false,
+            is_pool: false,
             // 16-bit results are rounded by the shader.
             needs_plain_words: IS_WRITTEN && operand.dtype.size() < 4,
         })
+    }
+}
+
+impl Input {
+    /// For a tensor of words that a common piece reads, in a kernel that writes to it.
+    pub fn also_written(self) -> Self {
+        Self(TensorArgument { access: Access::Write, ..self.0 })
     }
 }
 

@@ -1,6 +1,6 @@
 //! One problem with its tensors in place. The kernels take their arguments from it.
 
-use super::{Block, Operand};
+use super::{Block, CacheSlots, Input, Operand, PackedView, Pool, Scales, Starts};
 use crate::spec::{Inputs, Problem, Stats, record};
 use std::ops::Range;
 
@@ -22,8 +22,10 @@ pub struct Call<'a> {
     pub bias: Option<Operand>,
     /// The small tensors, where they lie in the packed inputs.
     pub packed: Inputs<Operand>,
-    /// Set where `k` and `v` are a streaming cache.
-    pub ring: Option<Ring>,
+    pub starts: Option<Starts>,
+    pub pool: Option<Pool>,
+    pub scales: Scales,
+    pub cache: Option<CacheSlots>,
     /// `[batch, kv_heads, 1, 6]` in the packed inputs, where bf16 runs on f16 matrices.
     pub bf16_ranges: Option<Operand>,
     pub findings: MaskFindings,
@@ -52,24 +54,14 @@ pub struct MaskFindings {
     pub keys_after_padding: Option<Operand>,
 }
 
-/// What a kernel needs to find tokens in a cache.
-#[derive(Clone, Copy)]
-pub struct Ring {
-    /// `[batch, 1, 1, 3]` in the packed inputs: each ring's start, and its count of evicted tokens.
-    pub states: Operand,
-    /// The slots of the kept tokens come first, and then the ring's.
-    pub kept_slots: usize,
-    pub slots: usize,
-    /// The slot of a query once the cache is full.
-    pub last_slot: usize,
-}
-
 /// Some of a call's rows against some of its keys.
 #[derive(Clone)]
 pub struct Pass<'a> {
     pub call: &'a Call<'a>,
     pub block: &'a Block,
     pub keys: Range<usize>,
+    /// Those of a pool that it binds. Keys in other pages are left to other passes.
+    pub pages: Range<usize>,
     /// How many workgroups share each row's keys.
     pub splits: usize,
 }
@@ -110,7 +102,17 @@ impl Call<'_> {
     }
 
     pub fn pass<'a>(&'a self, block: &'a Block, keys: &Range<usize>, splits: usize) -> Pass<'a> {
-        Pass { call: self, block, keys: keys.clone(), splits }
+        Pass { call: self, block, keys: keys.clone(), pages: self.held_pages(), splits }
+    }
+
+    /// Without a pool, all the keys count as one page.
+    pub fn held_pages(&self) -> Range<usize> {
+        self.pool.as_ref().map_or(0..1, |pool| pool.held_pages.clone())
+    }
+
+    /// For a kernel that reads neither `q` nor `k`.
+    pub fn without_keys(&self) -> Self {
+        Self { q: None, k: None, pool: None, scales: Scales::default(), ..self.clone() }
     }
 }
 
@@ -120,8 +122,28 @@ impl Pass<'_> {
         tensor.part(self.block.query_rows(self.keys.clone()))
     }
 
-    /// Its part of `k` or `v`, which start at the call's first held key.
+    /// The sequences that its rows may belong to.
+    pub fn sequences(&self) -> Range<usize> {
+        self.call.starts.map_or(self.block.batch.clone(), |_| 0..self.call.problem.sequences())
+    }
+
+    /// Its part of a tensor in the packed inputs that has sequences along its first axis.
+    pub fn of_sequences(&self, tensor: Option<Operand>) -> PackedView {
+        PackedView(tensor.map(|tensor| tensor.batch(self.sequences())))
+    }
+
+    /// [`keys_of`](Self::keys_of), to be bound.
+    pub fn key_input(&self, tensor: Operand) -> Input {
+        let input = if self.call.pool.is_some() { Input::of_pages } else { Input::of_keys };
+        input(self.keys_of(tensor))
+    }
+
+    /// Its part of `k`, `v` or a scale, which start at the call's first held key or page.
     pub fn keys_of(&self, tensor: Operand) -> Operand {
+        if let Some(Pool { held_pages, .. }) = &self.call.pool {
+            let pages = self.pages.start - held_pages.start..self.pages.end - held_pages.start;
+            return tensor.batch(pages).heads(self.block.kv_heads());
+        }
         let first = self.call.problem.held_keys.start;
         let held = self.keys.start - first..self.keys.end - first;
         tensor.part(self.block.key_rows(held, tensor.shape[3]))

@@ -84,6 +84,12 @@ pub trait Interface {
     fn add_to(&self, arguments: &mut Arguments);
 }
 
+impl<T: Interface> Interface for Option<T> {
+    fn add_to(&self, arguments: &mut Arguments) {
+        self.iter().for_each(|interface| interface.add_to(arguments));
+    }
+}
+
 /// The values of some interfaces, gathered.
 #[derive(Clone, Default)]
 pub struct Arguments {
@@ -176,7 +182,10 @@ impl Param for PackedView {
     }
 }
 
-/// A value that is part of the shader. `#each` goes through a `Stats`.
+/// Those of some tensors.
+pub type Names = &'static [&'static str];
+
+/// A value that is part of the shader. `#each` goes through a `Stats` or [`Names`].
 pub trait Constant {
     fn value(&self) -> shader::Constant;
 }
@@ -198,6 +207,7 @@ constants! {
     bool => shader::Constant::Flag;
     f32 => |number| shader::Constant::Number(number.to_bits());
     Stats => shader::Constant::Statistics;
+    Names => shader::Constant::Names;
 }
 
 #[test]

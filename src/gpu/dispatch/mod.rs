@@ -5,13 +5,17 @@ mod block;
 mod call;
 mod interface;
 mod operand;
+mod storage;
 
-pub use argument::{Input, KEYS, Output, TensorArgument};
+pub use argument::{Input, KEYS, Output, PAGES, TensorArgument};
 pub use block::Block;
-pub use call::{Call, MaskFindings, Pass, Ring};
-pub use interface::{Arguments, Binding, Constant, Interface, PackedList, PackedView, Param};
+pub use call::{Call, MaskFindings, Pass};
+pub use interface::{
+    Arguments, Binding, Constant, Interface, Names, PackedList, PackedView, Param,
+};
 pub(crate) use interface::{choices, interface};
 pub use operand::{BufferId, Intermediate, Operand, Placed, STRIP_BYTES};
+pub use storage::{CacheSlots, Pool, Scales, Starts};
 
 use super::shader::{self, Source};
 
@@ -23,6 +27,8 @@ pub struct Dispatch {
     pub groups: u64,
     /// Its multiply-adds, or none where moving memory takes longer.
     pub work: Work,
+    /// Whether it should share a step with one more of its shader, even outside a batch.
+    pub is_one_of_two: bool,
 }
 
 /// In multiply-adds.
@@ -44,6 +50,8 @@ impl Grid {
     /// The largest workgroup that every device allows.
     pub const THREADS: usize = 256;
 
+    pub const ONE_WORKGROUP: Self = Self { threads: 64, groups: 1 };
+
     /// A thread for each item.
     pub fn of_items(items: usize) -> Self {
         Self { threads: Self::THREADS, groups: items.div_ceil(Self::THREADS) as u64 }
@@ -55,6 +63,6 @@ impl Dispatch {
         let mut arguments = Arguments::default();
         kernel.add_to(&mut arguments);
         arguments.constants.push(("threads", shader::Constant::Count(grid.threads as u32)));
-        Self { source, arguments, groups: grid.groups, work: Work::default() }
+        Self { source, arguments, groups: grid.groups, work: Work::default(), is_one_of_two: false }
     }
 }

@@ -14,7 +14,7 @@ pub enum BufferId {
     Caller(usize),
     /// Records between steps. Rounds of keys alternate between the two.
     Scratch(usize),
-    /// Some rows' weights for a measure, or a cache's rotated queries and records.
+    /// Some rows' weights for a measure, or a cache's rotated queries.
     Strip(usize),
     /// Words for each row, from one pass for a later one. Each kind has a buffer of its own, so that
     /// one dispatch can write one kind and read another for many calls.
@@ -37,6 +37,10 @@ pub enum Intermediate {
     Contributions,
     /// Of `mask_scan`, on their way to the packed inputs.
     Findings,
+    /// A cache's per-key statistics, by slot.
+    KeySums,
+    /// Those of heavy keys that are evicted.
+    LostSlots,
 }
 
 /// One of the caller's tensors.
@@ -130,6 +134,28 @@ impl Operand {
         self.shape[3] *= 2;
         self.strides[..3].iter_mut().for_each(|stride| *stride *= 2);
         self
+    }
+
+    pub fn swapped(mut self, axis: usize, other: usize) -> Self {
+        self.shape.swap(axis, other);
+        self.strides.swap(axis, other);
+        self
+    }
+
+    /// With a length of 1 along each axis that only repeats one element.
+    pub fn without_repeats(self) -> Self {
+        let len = |axis: usize| {
+            self.shape[axis].min(if self.strides[axis] == 0 { 1 } else { usize::MAX })
+        };
+        Self { shape: std::array::from_fn(len), ..self }
+    }
+
+    pub fn batch(self, batch: Range<usize>) -> Self {
+        self.part([batch, 0..self.shape[1], 0..self.shape[2], 0..self.shape[3]])
+    }
+
+    pub fn heads(self, heads: Range<usize>) -> Self {
+        self.part([0..self.shape[0], heads, 0..self.shape[2], 0..self.shape[3]])
     }
 
     pub fn rows(self, rows: Range<usize>) -> Self {

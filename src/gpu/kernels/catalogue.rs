@@ -115,7 +115,7 @@ const DESIGNS: &[Design] = &[
 
 /// Every kernel, in the order that a device prefers them for a problem. The first that can run it does.
 pub fn preferences(hardware: &Hardware, problem: &Problem) -> impl Iterator<Item = Kernel> + use<> {
-    let rows_a_kv_head = problem.queries * problem.group();
+    let rows_a_kv_head = problem.rows_per_kv_head();
     let fits_only_long = (8193..=32_768).contains(&problem.keys);
     let preferred: &[&str] = match (problem.operation, hardware.is_software) {
         (Operation::Softmax, true) => &["softmax-long"],
@@ -125,6 +125,8 @@ pub fn preferences(hardware: &Hardware, problem: &Problem) -> impl Iterator<Item
         (_, true) if rows_a_kv_head <= rows::FEW_ROWS => &["rows", "decode"],
         (_, true) => &["rows", "prefill"],
         _ if !has_few_rows(problem) => &["matrix-16", "matrix-8", "prefill"],
+        // With such long keys `decode` has room for only a few rows, and would read them again and again.
+        _ if problem.head_dim > 256 && rows_a_kv_head >= 16 => &["prefill"],
         // For bf16 the matrices would read K and V twice, and that is all of a decode's time.
         _ if rows_a_kv_head < 8 || problem.dtype == DType::BF16 => &["decode"],
         _ => &["matrix-16", "matrix-8", "decode"],

@@ -3,7 +3,7 @@
 use super::common::{Matrices, RowResults};
 use crate::gpu::dispatch::{Arguments, Block, Dispatch, Grid, Interface, Pass};
 use crate::gpu::shader::Source;
-use crate::spec::DType;
+use crate::spec::{DType, KeyPlaces, Problem};
 use std::fmt::Debug;
 use std::sync::Arc;
 
@@ -82,12 +82,14 @@ impl<Results> Launcher<Results> {
     }
 
     /// Workgroups for one split.
-    pub fn groups(&self, block: &Block, keys: usize) -> u64 {
-        self.division.groups(block, keys) * self.parts as u64
+    pub fn groups(&self, problem: &Problem, block: &Block, keys: usize) -> u64 {
+        let packed = self.division.groups_of_packed(problem, block, keys);
+        packed.unwrap_or_else(|| self.division.groups(block, keys)) * self.parts as u64
     }
 
     pub fn dispatch(&self, pass: &Pass<'_>, results: &Results) -> Dispatch {
-        let groups = self.groups(pass.block, pass.keys.len()) * pass.splits as u64;
+        let groups =
+            self.groups(pass.call.problem, pass.block, pass.keys.len()) * pass.splits as u64;
         let kernel = Launched { kernel: &*self.kernel, pass, results };
         Dispatch::new(self.source, Grid { threads: self.threads, groups }, &kernel)
     }
@@ -119,6 +121,29 @@ impl Division {
     pub fn lanes(self, keys: usize) -> usize {
         let Self::Lanes { threads, held, neighbours } = self else { return 1 };
         keys.div_ceil(held).max(neighbours.min(keys / 4)).next_power_of_two().min(threads)
+    }
+
+    /// Workgroups for one split of packed sequences, as `shaders/common/packing.wgsl` counts them.
+    fn groups_of_packed(self, problem: &Problem, block: &Block, keys: usize) -> Option<u64> {
+        let sequences = problem.packing?.sequences;
+        let tiles = |tokens: usize, rows_a_token: usize, tile: usize| {
+            let spare = tile - (1 << (rows_a_token | tile).trailing_zeros());
+            (tokens * rows_a_token + (sequences + 1) * spare) / tile
+        };
+        let (heads, tiles) = match (self, &problem.key_places) {
+            (Self::RowTiles { rows, .. }, _) => {
+                let group = block.heads.len().min(block.group);
+                (block.kv_heads().len(), tiles(block.queries.len(), group, rows))
+            }
+            (Self::KeysOfHead { keys: tile }, &KeyPlaces::Packed { total, .. }) => {
+                (block.heads.len(), tiles(total, 1, tile))
+            }
+            (Self::KeysOfHead { keys: tile }, _) => {
+                (block.heads.len(), sequences * keys.div_ceil(tile))
+            }
+            (Self::KeyTiles { .. } | Self::Lanes { .. }, _) => return None,
+        };
+        Some(heads as u64 * tiles as u64)
     }
 
     /// Workgroups for one split.

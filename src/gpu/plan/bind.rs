@@ -109,7 +109,7 @@ impl Gpu {
         Ok(steps)
     }
 
-    fn bind_group(
+    pub(super) fn bind_group(
         &self,
         name: &str,
         layout: &wgpu::BindGroupLayout,

@@ -51,6 +51,28 @@ impl Bound {
         record_for_caller(&self.steps, &self.ledger, encoder);
     }
 
+    /// [`record`](Self::record), into a pass of your own. It changes the pass's pipeline and bind
+    /// group 0, so set yours again afterwards.
+    pub fn record_in_pass(&self, pass: &mut wgpu::ComputePass<'_>) {
+        self.scratch.lend_to_caller();
+        dispatch_signed(&self.steps, &self.ledger, pass);
+        self.ledger.expect_from_pass(pass);
+    }
+
+    /// The same steps, with another buffer of the same size in place of one of the caller's.
+    pub(crate) fn replacing(&self, old: &wgpu::Buffer, new: &wgpu::Buffer) -> Result<Self> {
+        let mut steps = self.steps.clone();
+        for step in steps.iter_mut() {
+            if let Some(binding) = step.bindings.iter_mut().find(|binding| binding.buffer == *old) {
+                binding.buffer = new.clone();
+                step.bind_group =
+                    self.gpu.bind_group(step.name, &step.pipeline.layout, &step.bindings)?;
+            }
+        }
+        let (gpu, scratch, ledger) = (self.gpu.clone(), self.scratch.clone(), self.ledger.clone());
+        Ok(Self { gpu, steps, scratch, on_own_scratch: Arc::default(), ledger, ..*self })
+    }
+
     /// How many steps there are.
     pub fn steps(&self) -> usize {
         self.steps.len()
@@ -99,7 +121,7 @@ impl Bound {
     /// Device memory that it uses beyond the inputs and outputs.
     ///
     /// That is at most 96 MiB of scratch memory at any length (32 on a software driver), under 1 KiB a step, and an f32 copy
-    /// of any temperatures, sinks, slopes and lengths. The per-key statistics add 8 bytes a row, and so may a bias.
+    /// of any temperatures, sinks, slopes, lengths, starts and page table. The per-key statistics add 8 bytes a row, and so may a bias.
     /// Gradients add about `Dv + 11` words a row, and as much again without `saved`.
     ///
     /// The bindings of a plan share that scratch memory, but see [`record_steps`](Self::record_steps).
@@ -108,19 +130,18 @@ impl Bound {
     }
 }
 
-pub(crate) fn record_for_caller(
-    steps: &[Step],
-    ledger: &Ledger,
-    encoder: &mut wgpu::CommandEncoder,
-) {
+fn record_for_caller(steps: &[Step], ledger: &Ledger, encoder: &mut wgpu::CommandEncoder) {
     record_signed(steps, ledger, encoder);
     ledger.expect_from(encoder);
 }
 
-pub(crate) fn record_signed(steps: &[Step], ledger: &Ledger, encoder: &mut wgpu::CommandEncoder) {
+pub(super) fn record_signed(steps: &[Step], ledger: &Ledger, encoder: &mut wgpu::CommandEncoder) {
     let descriptor =
         wgpu::ComputePassDescriptor { label: Some("attnscope"), timestamp_writes: None };
-    let mut pass = encoder.begin_compute_pass(&descriptor);
+    dispatch_signed(steps, ledger, &mut encoder.begin_compute_pass(&descriptor));
+}
+
+fn dispatch_signed(steps: &[Step], ledger: &Ledger, pass: &mut wgpu::ComputePass<'_>) {
     for Step { pipeline, bind_group, grid, .. } in steps {
         pass.set_pipeline(&pipeline.pipeline);
         pass.set_bind_group(0, bind_group, &[]);

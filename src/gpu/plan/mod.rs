@@ -3,6 +3,7 @@
 mod bind;
 mod bound;
 mod choice;
+mod partial;
 mod results;
 mod submit;
 pub(crate) mod timing;
@@ -10,7 +11,6 @@ mod trials;
 
 pub(crate) use bind::Buffers;
 pub use bound::Bound;
-pub(crate) use bound::{record_for_caller, record_signed};
 
 use crate::error::{Error, Result, each_request};
 use crate::gpu::device::{Gpu, Workspace};
@@ -18,7 +18,7 @@ use crate::gpu::dispatch::Placed;
 use crate::gpu::hardware::Hardware;
 use crate::gpu::schedule::{self, Task};
 use crate::gpu::shader::Shader;
-use crate::gpu::tensor::{DeviceTensor, OutputKind, Outputs, check_apart, check_saved};
+use crate::gpu::tensor::{DeviceTensor, OutputKind, Outputs, check_apart, check_records};
 use crate::spec::{Attention, HeadSummary, Inputs, Layout, Output, PassedOver, Problem, Stats};
 use choice::Choice;
 use std::sync::Arc;
@@ -54,6 +54,8 @@ pub struct Plan {
     /// Never empty.
     pub(crate) requests: Vec<Planned>,
     kind: OutputKind,
+    /// Whether it gives the final results of partial ones.
+    only_merges: bool,
     /// With the optional features that passed their trials.
     hardware: Hardware,
     passed_over: Vec<PassedOver>,
@@ -130,8 +132,8 @@ impl Plan {
     ///
     /// Inputs and outputs may be ranges of one buffer, but an output may overlap nothing else. A
     /// browser also needs each tensor in such a buffer to lie 256 bytes or more from the next.
-    /// Values on the device cannot be checked: lengths are clamped, and a temperature or sink that
-    /// the host would refuse makes its rows NaN.
+    /// Values on the device cannot be checked: lengths are clamped, and a temperature, sink, start
+    /// or page that the host would refuse makes its rows NaN.
     pub fn bind(&self, inputs: &Inputs<DeviceTensor>, outputs: &Outputs) -> Result<Bound> {
         self.bind_batch(std::slice::from_ref(inputs), std::slice::from_ref(outputs))
     }
@@ -142,6 +144,9 @@ impl Plan {
         inputs: &[Inputs<DeviceTensor>],
         outputs: &[Outputs],
     ) -> Result<Bound> {
+        if self.only_merges {
+            return Err(Error::argument("plan", "a finishing one", "`bind_merge` for that"));
+        }
         for (name, len) in [("inputs", inputs.len()), ("outputs", outputs.len())] {
             if len != self.requests.len() {
                 return Err(Error::argument(
@@ -215,7 +220,7 @@ impl Plan {
     /// [`read`](Self::read) without blocking. This call submits the copy, so the future gives the
     /// results of the work submitted so far, however late it is awaited. It borrows nothing.
     pub fn read_async(&self, outputs: &Outputs) -> impl Future<Output = Result<Output>> + use<> {
-        self.read_some(outputs, Outputs { saved: None, ..outputs.clone() })
+        self.read_some(outputs, Outputs { saved: None, partial: None, ..outputs.clone() })
     }
 
     /// [`read_async`](Self::read_async) without `out`, `weights` and the gradients.
@@ -262,6 +267,7 @@ impl Plan {
             gpu: gpu.clone(),
             requests,
             kind,
+            only_merges: false,
             hardware,
             passed_over,
             shaders: Vec::new(),
@@ -311,6 +317,6 @@ impl Planned {
         names.try_for_each(|name| {
             Layout::require_like(name, given.get(name), self.inputs.get(name))
         })?;
-        check_saved(inputs.saved.as_ref())
+        check_records("saved", inputs.saved.as_ref())
     }
 }

@@ -29,6 +29,7 @@ impl Outputs<Tensor<'static>> {
         tensors.extend(columns_of(self.stats, stats.per_row())?);
         tensors.extend(self.weights.map(|weights| ("weights", weights)));
         tensors.extend(columns_of(self.key_stats, stats.per_key())?);
+        tensors.extend(self.key_tokens.map(|tokens| ("key_tokens", tokens)));
         tensors.extend(self.head_summary.map(|table| ("head_summary", table)));
         tensors.extend(self.width_by_position.map(|table| ("width_by_position", table)));
         let gradients = [
@@ -53,8 +54,9 @@ impl Outputs<Tensor<'static>> {
 impl Outputs {
     /// Without `out`, `weights` and the gradients, which are far larger.
     pub(crate) fn statistics(&self) -> Self {
-        let Self { stats, key_stats, head_summary, width_by_position, .. } = self.clone();
-        Self { stats, key_stats, head_summary, width_by_position, ..Self::default() }
+        let Self { stats, key_stats, key_tokens, head_summary, width_by_position, .. } =
+            self.clone();
+        Self { stats, key_stats, key_tokens, head_summary, width_by_position, ..Self::default() }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Cuts a call into pieces that fit the device: blocks of rows, rounds of keys, and key splits.
 
 use crate::error::{Error, Result};
-use crate::gpu::dispatch::{Block, BufferId, Call, Dispatch, KEYS, TensorArgument};
+use crate::gpu::dispatch::{Block, BufferId, Call, Dispatch, KEYS, PAGES, Pass, TensorArgument};
 use crate::gpu::hardware::Hardware;
 use crate::gpu::kernels::{Division, Launcher};
 use std::ops::Range;
@@ -11,6 +11,8 @@ pub struct Piece {
     pub block: Block,
     /// The most keys in a round. A round's tensors fit one binding each.
     pub round_keys: usize,
+    /// The most pages of a pool in one.
+    pub round_pages: usize,
 }
 
 /// What stands in the way of a piece.
@@ -25,18 +27,33 @@ pub enum Obstacle {
 }
 
 impl Piece {
+    /// Of a call with no pool.
+    pub fn new(block: Block, round_keys: usize) -> Self {
+        Self { block, round_keys, round_pages: 1 }
+    }
+
     pub fn whole(call: &Call<'_>) -> Self {
-        Self { block: call.block.clone(), round_keys: call.problem.held_keys.len().max(1) }
+        let [round_keys, round_pages] =
+            [&call.problem.held_keys, &call.held_pages()].map(|held| held.len().max(1));
+        Self { block: call.block.clone(), round_keys, round_pages }
     }
 
-    /// Without keys there is still one round, which writes the empty rows.
-    pub fn rounds(&self, call: &Call<'_>) -> Vec<Range<usize>> {
-        self.rounds_of(call.problem.held_keys.clone())
+    pub fn has_several_rounds(&self, call: &Call<'_>) -> bool {
+        self.round_keys < call.problem.held_keys.len() || self.round_pages < call.held_pages().len()
     }
 
-    pub fn rounds_of(&self, Range { start, end }: Range<usize>) -> Vec<Range<usize>> {
-        let firsts = (start..end.max(start + 1)).step_by(self.round_keys);
-        firsts.map(|first| first..end.min(first + self.round_keys)).collect()
+    /// One for each round, with one split. Without keys there is still one, which writes the empty rows.
+    pub fn passes<'a>(&'a self, call: &'a Call<'a>) -> impl Iterator<Item = Pass<'a>> {
+        in_runs(call.problem.held_keys.clone(), self.round_keys).flat_map(move |keys| {
+            let pass = call.pass(&self.block, &keys, 1);
+            in_runs(call.held_pages(), self.round_pages)
+                .map(move |pages| Pass { pages, ..pass.clone() })
+        })
+    }
+
+    /// No other binds more.
+    pub fn first_pass<'a>(&'a self, call: &'a Call<'a>) -> Pass<'a> {
+        self.passes(call).next().expect("there is at least one")
     }
 
     /// Halves the piece until `obstacle` finds nothing wrong with any part of it.
@@ -73,6 +90,9 @@ impl Piece {
                 Some(KEYS) => {
                     waiting.push(Self { round_keys: piece.round_keys.div_ceil(2), ..piece })
                 }
+                Some(PAGES) => {
+                    waiting.push(Self { round_pages: piece.round_pages.div_ceil(2), ..piece })
+                }
                 Some(axis) => {
                     let halves = piece.block.halves(axis).into_iter().rev();
                     waiting.extend(halves.map(|block| Self { block, ..piece }));
@@ -89,6 +109,14 @@ impl Piece {
         }
         Ok(fitted)
     }
+}
+
+/// There is at least one, even if it is empty.
+pub fn in_runs(
+    Range { start, end }: Range<usize>,
+    most: usize,
+) -> impl Iterator<Item = Range<usize>> {
+    (start..end.max(start + 1)).step_by(most).map(move |first| first..end.min(first + most))
 }
 
 /// The first of its tensors that is too large to bind, wherever it may start. Scratch memory is
@@ -110,12 +138,20 @@ pub fn fitted(
     if block.rows() == 0 {
         return Ok(Vec::new());
     }
-    let whole = Piece { block: block.clone(), round_keys: 1 };
+    fitted_even_if_empty(hardware, block, dispatch)
+}
+
+pub fn fitted_even_if_empty(
+    hardware: &Hardware,
+    block: &Block,
+    dispatch: impl Fn(&Block) -> Dispatch,
+) -> Result<Vec<Dispatch>> {
+    let whole = Piece::new(block.clone(), 1);
     let pieces = whole.fit(hardware, |piece| unbindable(&dispatch(&piece.block), hardware))?;
     Ok(pieces.iter().map(|piece| dispatch(&piece.block)).collect())
 }
 
-/// Of batch, heads, queries and keys, the one along which the operand reaches furthest.
+/// Of batch, heads, queries, keys and pages, the one along which the operand reaches furthest.
 fn longest_axis(tensor: &TensorArgument) -> Option<usize> {
     let reaches = tensor
         .axes

@@ -5,7 +5,7 @@ use super::task::{Placement, Task};
 use super::{key_stats, passes, summaries};
 use crate::error::Result;
 use crate::gpu::dispatch::Call;
-use crate::spec::Operation;
+use crate::spec::{KeyPlaces, Operation};
 use ndarray::Dimension;
 
 pub fn lower(queue: &mut Queue<'_>, calls: &[Placement<'_>]) -> Result<()> {
@@ -51,6 +51,10 @@ pub fn lower(queue: &mut Queue<'_>, calls: &[Placement<'_>]) -> Result<()> {
             task.outputs.key_stats.as_ref().filter(|stats| stats.layout.bytes() > 0)
         {
             let [batch, heads, _, keys] = call.block.shape(task.problem.keys);
+            let [batch, keys] = match (&task.problem.key_places, task.problem.packing) {
+                (&KeyPlaces::Packed { total, .. }, _) => [1, total],
+                (_, packing) => [packing.map_or(batch, |packing| packing.sequences), keys],
+            };
             let columns = task.problem.stats().per_key().names().count();
             key_stats::sum_over_queries(
                 queue,

@@ -4,7 +4,7 @@
 //! pass does the same for each key, one range of queries at a time. A last dispatch adds up the
 //! splits, and writes the caller's tensors.
 
-use super::fit::{Obstacle, Piece, unbindable};
+use super::fit::{Obstacle, Piece, in_runs, unbindable};
 use super::queue::Queue;
 use crate::error::Result;
 use crate::gpu::dispatch::{Block, BufferId, Call, Dispatch, Operand};
@@ -34,7 +34,7 @@ pub fn lower(
     if outer.rows() == 0 {
         return Ok(());
     }
-    let groups = kernels.launchers[0].groups(&call.block, problem.keys);
+    let groups = kernels.launchers[0].groups(problem, &call.block, problem.keys);
     let to_fill = hardware.groups_to_fill().div_ceil(groups.max(1)) as usize;
     let splits =
         to_fill.min(kernels.inner_items(&call.block, problem.keys).div_ceil(FEWEST_IN_A_SPLIT));
@@ -55,13 +55,12 @@ pub fn lower(
         each.collect::<Vec<_>>()
     };
 
-    let pieces =
-        Piece { block: outer, round_keys: 1 }.fit(hardware, |Piece { block, .. }| {
-            let too_much =
-                || (!queue.has_room_for(bytes(block))).then(|| Obstacle::Scratch(bytes(block)[0]));
-            let writes = write_gradients(block, sums_at(0, block));
-            writes.iter().find_map(|write| unbindable(write, hardware)).or_else(too_much)
-        })?;
+    let pieces = Piece::new(outer, 1).fit(hardware, |Piece { block, .. }| {
+        let too_much =
+            || (!queue.has_room_for(bytes(block))).then(|| Obstacle::Scratch(bytes(block)[0]));
+        let writes = write_gradients(block, sums_at(0, block));
+        writes.iter().find_map(|write| unbindable(write, hardware)).or_else(too_much)
+    })?;
     for Piece { block, .. } in pieces {
         let sums = sums_at(queue.reserve(bytes(&block))[0], &block);
         let buffers = GradientBuffers { kind, row_gradients, sums: sums.starting_at(&block) };
@@ -116,8 +115,8 @@ impl Kernels<'_> {
         };
         let most_items = launchers.iter().map(|launcher| call.most_keys(hardware, launcher));
         let most_items = most_items.min().expect("there is a kernel");
-        let pieces = Piece { block, round_keys: keys.len() }.fit(hardware, |piece| {
-            let Piece { block, round_keys } = piece;
+        let pieces = Piece::new(block, keys.len()).fit(hardware, |piece| {
+            let Piece { block, round_keys, .. } = piece;
             let too_long = self.inner_items(block, *round_keys) > splits * most_items;
             let inner_axis = match (kind.is_dkv, block.queries.len() > self.inner_tile()) {
                 (false, _) => Obstacle::Keys,
@@ -130,7 +129,7 @@ impl Kernels<'_> {
         })?;
         let mut chain = Vec::new();
         for piece in &pieces {
-            for keys in piece.rounds_of(keys.clone()) {
+            for keys in in_runs(keys.clone(), piece.round_keys) {
                 let pass = call.pass(&piece.block, &keys, splits);
                 chain.extend(launchers.iter().map(|launcher| pass.launch(launcher, buffers)));
             }

@@ -3,13 +3,12 @@
 use super::fit::{Obstacle, Piece, unbindable};
 use super::queue::Queue;
 use crate::error::Result;
-use crate::gpu::dispatch::{Call, Operand};
+use crate::gpu::dispatch::{Call, Operand, Pass};
 use crate::gpu::kernels::Launcher;
 use crate::gpu::kernels::common::KeySums;
 use crate::gpu::kernels::measures::{key_stats::MOST_QUERIES, key_stats_launcher};
-use std::ops::Range;
 
-/// Writes `key_stats`, `[batch, heads, keys, statistics]`, once the call's normalisers are in place.
+/// Writes `key_stats`, as [`KeySums`] takes it, once the call's normalisers are in place.
 pub fn sum_over_queries(
     queue: &mut Queue<'_>,
     call: &Call<'_>,
@@ -19,20 +18,17 @@ pub fn sum_over_queries(
     let (hardware, normalisers) = (queue.hardware, call.normalisers.expect("reserved with them"));
     let launcher = key_stats_launcher(hardware, call.problem, forward);
     let call = call.without_results();
-    let dispatch = |launcher: &Launcher<KeySums>, piece: &Piece, keys: &Range<usize>| {
-        let pass = call.pass(&piece.block, keys, 1);
-        pass.launch(launcher, &KeySums::new(&pass, normalisers, key_stats))
+    let dispatch = |launcher: &Launcher<KeySums>, pass: &Pass<'_>| {
+        pass.launch(launcher, &KeySums::new(pass, normalisers, key_stats))
     };
     let pieces = Piece::whole(&call).fit(hardware, |piece| {
         let too_long = || (piece.block.queries.len() > MOST_QUERIES).then_some(Obstacle::Queries);
-        unbindable(&dispatch(&launcher, piece, &(0..piece.round_keys)), hardware).or_else(too_long)
+        unbindable(&dispatch(&launcher, &piece.first_pass(&call)), hardware).or_else(too_long)
     })?;
     // One chain, since later queries add to what earlier ones wrote.
     let mut chain = Vec::new();
-    for piece in &pieces {
-        for keys in piece.rounds(&call) {
-            chain.extend(launcher.with_fallback().map(|launcher| dispatch(launcher, piece, &keys)));
-        }
+    for pass in pieces.iter().flat_map(|piece| piece.passes(&call)) {
+        chain.extend(launcher.with_fallback().map(|launcher| dispatch(launcher, &pass)));
     }
     queue.push(chain);
     Ok(())

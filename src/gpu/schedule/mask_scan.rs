@@ -23,10 +23,15 @@ pub fn find(queue: &mut Queue<'_>, call: &mut Call<'_>) -> Result<()> {
     let mut scanned = Call {
         problem: &none_kept,
         scores: call.scores.filter(|_| call.bias.is_some()),
-        k: None,
-        ..call.without_results()
+        ..call.without_results().without_keys()
     };
-    scanned.block = distinct_rows(&scanned);
+    // A cache has no left padding, and each of its rows may see other keys.
+    let may_be_padded = call.cache.is_none();
+    if may_be_padded {
+        scanned.block = distinct_rows(&scanned);
+    } else {
+        scanned.problem = &whole;
+    }
 
     let mut chain = Vec::new();
     let name = if call.bias.is_some() { "bias" } else { "mask" };
@@ -37,29 +42,24 @@ pub fn find(queue: &mut Queue<'_>, call: &mut Call<'_>) -> Result<()> {
             None => queue.reserve_packed(name, shape)?,
         };
         chain.push(clear(call, found));
-        let pieces = Piece::whole(call).fit(queue.hardware, |Piece { block, round_keys }| {
-            let first_round = dispatch(&call.pass(block, &(0..*round_keys), 1), scan, found);
-            unbindable(&first_round, queue.hardware)
+        let pieces = Piece::whole(call).fit(queue.hardware, |piece| {
+            unbindable(&dispatch(&piece.first_pass(call), scan, found), queue.hardware)
         })?;
-        for piece in pieces {
-            let rounds = piece.rounds(call).into_iter();
-            chain.extend(
-                rounds.map(|keys| dispatch(&call.pass(&piece.block, &keys, 1), scan, found)),
-            );
-        }
-        chain.push(pack::dispatch(found, packed));
+        let passes = pieces.iter().flat_map(|piece| piece.passes(call));
+        chain.extend(passes.map(|pass| dispatch(&pass, scan, found)));
+        chain.push(pack::dispatch(&Block::of_rows(shape), found, packed));
         Ok::<_, Error>(Some(packed))
     };
 
     if call.bias.is_some() {
         scanned.findings.bias_cutoffs = add(&scanned, Scan::Cutoffs, scanned.block.shape(1))?;
     }
-    if problem.counts_from_first_key() {
+    if may_be_padded && problem.counts_from_first_key() {
         let shape = [scanned.block.batch.len(), 1, 1, 1];
         scanned.findings.keys_after_padding = add(&scanned, Scan::Padding, shape)?;
     }
     // Only now is it known which keys are kept.
-    if call.bias.is_some() && problem.keeps_first_keys() {
+    if may_be_padded && call.bias.is_some() && problem.keeps_first_keys() {
         scanned.problem = &whole;
         scanned.findings.bias_cutoffs = add(&scanned, Scan::Cutoffs, scanned.block.shape(1))?;
     }

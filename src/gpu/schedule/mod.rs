@@ -14,6 +14,7 @@ mod passes;
 mod queue;
 mod search;
 mod step;
+mod storage;
 mod strip;
 mod summaries;
 mod task;
@@ -50,19 +51,11 @@ pub fn lower(hardware: &Hardware, tasks: &[Task<'_>], kind: &OutputKind) -> Resu
             let results =
                 if matches!(kind, OutputKind::Measure(..)) { &Outputs::default() } else { outputs };
             let mut call = Call::new(problem, outer.slice(), inputs, results, packed);
-            call.keeps_record = *kind == OutputKind::Records;
+            storage::check_places(&mut queue, &mut call, inputs)?;
+            storage::pack_scales_if_need_be(&mut queue, &mut call)?;
             call.normalisers = outputs.key_stats.as_ref().map(|_| {
                 queue.reserve_intermediate(Intermediate::Normalisers, call.block.shape(2))
             });
-            // The other measures run no attention kernel.
-            if matches!(
-                kind,
-                OutputKind::Results
-                    | OutputKind::Records
-                    | OutputKind::Measure(CheckedMeasure::Temperatures(_), _)
-            ) {
-                bf16_ranges::measure(&mut queue, &mut call, task.launcher)?;
-            }
             let shape = call.block.shape(call.record_words());
             let given = inputs.saved.as_ref().filter(|_| !task.repeats_forward);
             let saved = match given.or(outputs.saved.as_ref()) {
@@ -76,7 +69,12 @@ pub fn lower(hardware: &Hardware, tasks: &[Task<'_>], kind: &OutputKind) -> Resu
         }
     }
     queue.end_wave();
-    for Placement { call, .. } in &mut calls {
+    // The other measures run no attention kernel.
+    let attends = !matches!(kind, OutputKind::Measure(measure, _) if !matches!(measure, CheckedMeasure::Temperatures(_)));
+    for Placement { call, task, .. } in &mut calls {
+        if attends {
+            bf16_ranges::measure(&mut queue, call, task.launcher)?;
+        }
         mask_scan::find(&mut queue, call)?;
     }
     queue.end_wave();
@@ -99,25 +97,45 @@ pub fn lower(hardware: &Hardware, tasks: &[Task<'_>], kind: &OutputKind) -> Resu
     Ok(queue.finish())
 }
 
-/// Merges `records`, which has each row's records side by side. Of `inputs` only `sink` is used.
+/// Merges `records`, each of which has one or more side by side for each row. Of `inputs` only
+/// `sink` is used.
 pub fn lower_merge(
     hardware: &Hardware,
     problem: &Problem,
-    records: &Placed,
+    records: &[Placed],
     inputs: &Inputs<Placed>,
     outputs: &Outputs<Placed>,
-    kind: &OutputKind,
 ) -> Result<Schedule> {
     let mut queue = Queue::new(hardware, false);
-    if problem.rows() > 0 {
-        let packed = pack::small_tensors(&mut queue, problem, inputs, &[], 0)?;
-        let call = Call {
-            keeps_record: *kind == OutputKind::Records,
-            ..Call::new(problem, &[], inputs, outputs, packed)
-        };
-        queue.end_wave();
-        let columns = *records.layout.shape().last().expect("a row's records");
-        passes::merge(&mut queue, &call, records.operand(&[], call.block.shape(columns)))?;
+    if problem.rows() == 0 {
+        return Ok(queue.finish());
     }
+    let packed = pack::small_tensors(&mut queue, problem, inputs, &[], 0)?;
+    let call = Call::new(problem, &[], inputs, outputs, packed);
+    let rows_of = |records: &Placed| {
+        let columns = *records.layout.shape().last().expect("a row's records");
+        records.operand(&[], call.block.shape(columns))
+    };
+    queue.end_wave();
+    let all = match records {
+        [together] => rows_of(together),
+        // A kernel has too few bindings for any number of tensors, so they are brought together.
+        _ => {
+            let words = call.record_words();
+            let shape = call.block.shape(records.len() * words);
+            let all = queue.reserve_intermediate(Intermediate::Records, shape);
+            for (index, own) in records.iter().enumerate() {
+                let stats = Some(all.columns(index * words..(index + 1) * words));
+                passes::merge(
+                    &mut queue,
+                    &Call { stats, keeps_record: true, ..call.clone() },
+                    rows_of(own),
+                )?;
+            }
+            queue.end_wave();
+            all
+        }
+    };
+    passes::merge(&mut queue, &call, all)?;
     Ok(queue.finish())
 }

@@ -2,7 +2,7 @@
 
 use super::queue::Queue;
 use crate::error::Result;
-use crate::gpu::dispatch::{Operand, Placed};
+use crate::gpu::dispatch::{Block, Operand, Placed};
 use crate::gpu::kernels::inputs::pack;
 use crate::spec::{Inputs, Problem};
 
@@ -21,21 +21,26 @@ pub fn small_tensors(
     for (name, tensor) in inputs.iter() {
         let source = match name {
             "temperature" | "d_entropy" | "d_lse" => {
-                let all = tensor.with_trailing_axes(1).operand(outer, rows);
-                all.part(std::array::from_fn(|axis| {
-                    0..if all.strides[axis] == 0 { rows[axis].min(1) } else { rows[axis] }
-                }))
+                tensor.with_trailing_axes(1).operand(outer, rows).without_repeats()
+            }
+            "positions" => {
+                let shape = [1, batch, problem.queries, 1];
+                tensor.with_trailing_axes(1).operand(&[], shape).swapped(0, 1).without_repeats()
             }
             "sink" | "alibi" => tensor.with_trailing_axes(2).operand(&[], [1, heads, 1, 1]),
             "key_lengths" | "query_lengths" => {
-                let all = tensor.with_trailing_axes(3).operand(&[], [problem.batch(), 1, 1, 1]);
-                all.part([flat * batch..(flat + 1) * batch, 0..1, 0..1, 0..1])
+                let all = tensor.with_trailing_axes(3).operand(&[], [problem.sequences(), 1, 1, 1]);
+                if problem.packing.is_some() {
+                    all
+                } else {
+                    all.batch(flat * batch..(flat + 1) * batch)
+                }
             }
             _ => continue,
         };
         let packed = queue.reserve_packed(name, source.shape)?;
         queue.hardware.check_binding(format_args!("`{name}`"), source.bytes())?;
-        queue.push([pack::dispatch(source, packed)]);
+        queue.push([pack::dispatch(&Block::of_rows(source.shape), source, packed)]);
         *places.field_mut(name).expect("an input's name") = Some(Operand { shape: rows, ..packed });
     }
     Ok(places)

@@ -17,8 +17,9 @@ pub fn splits_to_fill<'a>(
     hardware: &Hardware,
     calls: impl IntoIterator<Item = (&'a Call<'a>, &'a Launcher)>,
 ) -> usize {
-    let groups =
-        calls.into_iter().map(|(call, launcher)| launcher.groups(&call.block, call.problem.keys));
+    let groups = calls
+        .into_iter()
+        .map(|(call, launcher)| launcher.groups(call.problem, &call.block, call.problem.keys));
     hardware.groups_to_fill().div_ceil(groups.sum::<u64>().max(1)) as usize
 }
 
@@ -32,25 +33,39 @@ pub fn reduce(
     launcher: &Launcher,
     to_fill: usize,
 ) -> Result<()> {
+    reduce_together(queue, None, call, launcher, to_fill)
+}
+
+/// The same, where `earlier` has the same rows against a few other keys. It shares the first round's
+/// step and its merge.
+pub fn reduce_together(
+    queue: &mut Queue<'_>,
+    earlier: Option<&Call<'_>>,
+    call: &Call<'_>,
+    launcher: &Launcher,
+    to_fill: usize,
+) -> Result<()> {
     let (hardware, words) = (queue.hardware, call.record_words());
     let splits = |keys: usize| call.splits(hardware, launcher, keys, to_fill);
+    let earlier_splits = earlier.map_or(0, |earlier| {
+        earlier.splits(hardware, launcher, earlier.problem.held_keys.len(), 1)
+    });
     // A softmax reads its scores again, once each row's total is known.
     let normalises = call.is_softmax() && !call.keeps_record;
     let records_a_row = |piece: &Piece| match (
-        piece.round_keys < call.problem.held_keys.len(),
-        splits(piece.round_keys),
+        piece.has_several_rounds(call),
+        earlier_splits + splits(piece.round_keys),
     ) {
-        (true, splits) => [splits + 1; 2],
+        (true, records) => [records + 1; 2],
         (false, 1) if call.normalisers.is_none() => [0, 0],
-        (false, splits) => [splits, normalises.into()],
+        (false, records) => [records, normalises.into()],
     };
     let scratch = |piece: &Piece| {
         records_a_row(piece).map(|records| (piece.block.rows() * records * words * 4) as u64)
     };
     let one_record = |block: &Block| Operand::dense(BufferId::Scratch(0), 0, block.shape(words));
     let pieces = Piece::whole(call).fit(hardware, |piece| {
-        let (first, bytes) = (call.problem.held_keys.start, scratch(piece));
-        let keys = first..call.problem.held_keys.end.min(first + piece.round_keys);
+        let bytes = scratch(piece);
         let too_much = || (!queue.has_room_for(bytes)).then_some(Obstacle::Scratch(bytes[0]));
         let normalisers = || {
             let to = (Mode::Normaliser, piece.block.rows_of(call.normalisers?));
@@ -59,19 +74,21 @@ pub fn reduce(
                 hardware,
             )
         };
-        let first_round = run(launcher, &call.pass(&piece.block, &keys, 1), None);
+        let first_round = run(launcher, &piece.first_pass(call), None);
         unbindable(&first_round, hardware).or_else(normalisers).or_else(too_much)
     })?;
 
     for piece in pieces {
-        let (block, rounds, counts) = (&piece.block, piece.rounds(call), records_a_row(&piece));
+        let (block, counts) = (&piece.block, records_a_row(&piece));
+        let rounds = Vec::from_iter(
+            piece.passes(call).map(|pass| Pass { splits: splits(pass.keys.len()), ..pass }),
+        );
         let record = record_of(call, block);
         if normalises {
             keep_both_alignments_ready(queue, call, launcher, block);
         }
         if counts[0] == 0 {
-            let pass = call.pass(block, &rounds[0], 1);
-            queue.push(launcher.with_fallback().map(|launcher| run(launcher, &pass, record)));
+            queue.push(launcher.with_fallback().map(|launcher| run(launcher, &rounds[0], record)));
             queue.keep_ready(merge::dispatch(call, block, one_record(block), record));
             continue;
         }
@@ -86,12 +103,19 @@ pub fn reduce(
             all.columns(first * words..end * words)
         };
         let mut chain = Vec::new();
-        for (round, keys) in rounds.iter().enumerate() {
-            let (carried, splits) = (round.min(1), splits(keys.len()));
-            let own = records(round, carried, carried + splits);
-            let pass = call.pass(block, keys, splits);
-            let dispatch = |launcher| run(launcher, &pass, Some((Mode::Record, own)));
-            chain.extend(launcher.with_fallback().map(dispatch));
+        let recording = |pass: &Pass<'_>, to: Operand| {
+            let alone = |launcher| run(launcher, pass, Some((Mode::Record, to)));
+            let dispatch =
+                |launcher| Dispatch { is_one_of_two: earlier.is_some(), ..alone(launcher) };
+            Vec::from_iter(launcher.with_fallback().map(dispatch))
+        };
+        if let Some(earlier) = earlier {
+            let pass = earlier.pass(block, &earlier.problem.held_keys, earlier_splits);
+            queue.push(recording(&pass, records(0, 0, earlier_splits)));
+        }
+        for (round, pass) in rounds.iter().enumerate() {
+            let (carried, splits) = (if round == 0 { earlier_splits } else { 1 }, pass.splits);
+            chain.extend(recording(pass, records(round, carried, carried + splits)));
             let goes_on = normalises || round + 1 < rounds.len();
             let to = goes_on.then(|| (Mode::Record, records(round + 1, 0, 1))).or(record);
             let all = records(round, 0, carried + splits);
@@ -109,11 +133,7 @@ pub fn reduce(
             let total = records(rounds.len(), 0, 1);
             chain.extend(call.stats.map(|_| merge::dispatch(call, block, total, None)));
             let total = Some((Mode::Weights, total));
-            chain.extend(
-                rounds
-                    .iter()
-                    .map(|keys| run(launcher, &call.pass(block, keys, splits(keys.len())), total)),
-            );
+            chain.extend(rounds.iter().map(|pass| run(launcher, pass, total)));
         }
         queue.push(chain);
     }
@@ -181,8 +201,7 @@ fn with_scores<'a>(queue: &mut Queue<'_>, calls: &[Call<'a>]) -> Result<Vec<Call
         each_pair(queue, call, &scores::launcher(), |_| ())?;
     }
     queue.end_wave();
-    let in_place = |call: &Call<'a>| Call { q: None, k: None, ..call.clone() };
-    Ok(calls.map(in_place).collect())
+    Ok(calls.map(Call::without_keys).collect())
 }
 
 /// A softmax has one shader for rows that lie in aligned quads and one for others, and its next
@@ -222,16 +241,14 @@ fn each_pair<Results>(
     launcher: &Launcher<Results>,
     results: impl Fn(&Block) -> Results,
 ) -> Result<()> {
-    let (hardware, first) = (queue.hardware, call.problem.held_keys.start);
-    let dispatch = |block: &Block, keys: &Range<usize>| {
-        let splits = keys.len().div_ceil(launcher.most_keys);
-        call.pass(block, keys, splits).launch(launcher, &results(block))
+    let hardware = queue.hardware;
+    let dispatch = |pass: Pass<'_>| {
+        let splits = pass.keys.len().div_ceil(launcher.most_keys);
+        Pass { splits, ..pass.clone() }.launch(launcher, &results(pass.block))
     };
-    let obstacle = |Piece { block, round_keys }: &Piece| {
-        unbindable(&dispatch(block, &(first..first + round_keys)), hardware)
-    };
+    let obstacle = |piece: &Piece| unbindable(&dispatch(piece.first_pass(call)), hardware);
     for piece in Piece::whole(call).fit(hardware, obstacle)? {
-        piece.rounds(call).iter().for_each(|keys| queue.push([dispatch(&piece.block, keys)]));
+        piece.passes(call).for_each(|pass| queue.push([dispatch(pass)]));
     }
     Ok(())
 }

@@ -4,7 +4,7 @@
 //! independent, so all their first dispatches run, then all their second ones, and so on. That
 //! lets the requests of a batch share dispatches. Scratch memory is reused from wave to wave.
 
-use super::fit::fitted;
+use super::fit::{fitted, fitted_even_if_empty};
 use super::step::Step;
 use crate::error::Result;
 use crate::gpu::dispatch::{Block, BufferId, Dispatch, Intermediate, Operand};
@@ -17,7 +17,7 @@ pub struct Queue<'a> {
     stages: Vec<Vec<Step>>,
     in_use: [u64; 2],
     packed_bytes: u64,
-    intermediate_bytes: [u64; 5],
+    intermediate_bytes: [u64; 7],
     schedule: Schedule,
 }
 
@@ -37,7 +37,7 @@ impl<'a> Queue<'a> {
             stages: Vec::new(),
             in_use: [0; 2],
             packed_bytes: 0,
-            intermediate_bytes: [0; 5],
+            intermediate_bytes: [0; 7],
             schedule,
         }
     }
@@ -95,6 +95,17 @@ impl<'a> Queue<'a> {
         fitted(self.hardware, block, dispatch)?
             .into_iter()
             .for_each(|dispatch| self.push([dispatch]));
+        Ok(())
+    }
+
+    /// The same, for a kernel that has work even with no rows.
+    pub fn push_fitted_even_if_empty(
+        &mut self,
+        block: &Block,
+        dispatch: impl Fn(&Block) -> Dispatch,
+    ) -> Result<()> {
+        let all = fitted_even_if_empty(self.hardware, block, dispatch)?;
+        all.into_iter().for_each(|dispatch| self.push([dispatch]));
         Ok(())
     }
 

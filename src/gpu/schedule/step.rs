@@ -21,7 +21,8 @@ pub struct Step {
 
 impl Step {
     pub fn new(dispatch: Dispatch, hardware: &Hardware, batched: bool) -> Self {
-        let (work, Dispatch { source, arguments, groups, .. }) = (dispatch.total_work(), dispatch);
+        let work = dispatch.total_work();
+        let Dispatch { source, arguments, groups, is_one_of_two, .. } = dispatch;
         let Arguments { tensors, layout, params, constants, generated, has_matrices, .. } =
             arguments;
         let ranges: Vec<_> = tensors
@@ -44,7 +45,7 @@ impl Step {
         };
         let bindings = tensors.iter().zip(&ranges).map(binding).collect();
         let segments = match (batched, layout.segments_that_fit(&hardware.limits)) {
-            (false, _) => 1,
+            (false, _) => 1 + usize::from(is_one_of_two),
             // FXC's time grows with the length of their array.
             (true, fitting) if hardware.has_fxc => fitting.min(8),
             (true, fitting) => fitting,
@@ -124,7 +125,7 @@ fn range_of(tensor: &TensorArgument, binding: u64, hardware: &Hardware) -> Buffe
 
 fn fastest_words(tensor: &TensorArgument, hardware: &Hardware, has_matrices: bool) -> Words {
     let has = |feature| hardware.features.contains(feature);
-    if !tensor.wide || tensor.needs_plain_words {
+    if !tensor.wide || tensor.needs_plain_words || tensor.operand.dtype.size() == 1 {
         Words::Plain
     } else if hardware.is_software && has(Features::SHADER_INT64) && !has_matrices {
         // lavapipe checks the bounds of each word that it reads, so longer words are faster.

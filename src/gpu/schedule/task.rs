@@ -1,9 +1,9 @@
 //! A checked problem with its kernel and the places of its tensors.
 
-use crate::gpu::dispatch::{Block, Call, MaskFindings, Operand, Placed};
+use crate::gpu::dispatch::{Block, Call, MaskFindings, Operand, Placed, Pool, Scales};
 use crate::gpu::kernels::Launcher;
 use crate::gpu::tensor::Outputs;
-use crate::spec::{Inputs, Operation, Problem};
+use crate::spec::{Inputs, KeyPlaces, Operation, Problem, SCALED_FEATURES};
 use ndarray::IxDyn;
 
 /// One problem, its kernel, and where its tensors lie.
@@ -42,9 +42,29 @@ impl<'a> Call<'a> {
         };
         let per_pair =
             |tensor: &Option<Placed>| Some(tensor.as_ref()?.operand(outer, rows(problem.keys)));
-        let per_key = |tensor: &Option<Placed>, features| {
-            let shape = [batch, problem.kv_heads, problem.held_keys.len(), features];
-            Some(tensor.as_ref()?.operand(outer, shape))
+        let pool = match problem.key_places.clone() {
+            KeyPlaces::Dense => None,
+            KeyPlaces::Packed { total, held } => Some(Pool {
+                table: None,
+                first_key: 0,
+                page_size: 1,
+                pages: total,
+                held_pages: held,
+            }),
+            KeyPlaces::Paged { pages, page_size } => {
+                let first_key = problem.held_keys.start;
+                Some(Pool { table: None, first_key, page_size, pages, held_pages: 0..pages })
+            }
+        };
+        let per_key = |tensor: &Option<Placed>, columns| {
+            let of_rows = |first, rows| {
+                Some(tensor.as_ref()?.operand(outer, [first, problem.kv_heads, rows, columns]))
+            };
+            match &problem.key_places {
+                KeyPlaces::Dense => of_rows(batch, problem.held_keys.len()),
+                KeyPlaces::Packed { held, .. } => Some(of_rows(1, held.len())?.swapped(0, 2)),
+                &KeyPlaces::Paged { pages, page_size } => of_rows(pages, page_size),
+            }
         };
         Self {
             problem,
@@ -57,14 +77,21 @@ impl<'a> Call<'a> {
             mask: per_pair(&inputs.mask),
             bias: per_pair(&inputs.bias),
             packed,
-            ring: None,
+            starts: None,
+            pool,
+            scales: Scales {
+                k: per_key(&inputs.k_scale, problem.head_dim.div_ceil(SCALED_FEATURES)),
+                v: per_key(&inputs.v_scale, problem.value_dim.div_ceil(SCALED_FEATURES)),
+                are_of_nibbles: false,
+            },
+            cache: None,
             bf16_ranges: None,
             findings: MaskFindings::default(),
             out: per_query(&outputs.out),
             // Attention's come from a second pass.
             weights: per_pair(&outputs.weights).filter(|_| problem.operation == Operation::Softmax),
-            stats: per_query(&outputs.stats),
-            keeps_record: false,
+            stats: per_query(&outputs.stats).or(per_query(&outputs.partial)),
+            keeps_record: outputs.partial.is_some(),
             normalisers: None,
             value_dim: problem.value_dim,
             wanted: problem.stats().per_row(),

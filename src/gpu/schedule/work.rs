@@ -28,7 +28,10 @@ impl Call<'_> {
 
     /// The same, where `kept` keys are exempt from the window.
     pub fn keys_in_band(&self, keys: usize, kept: usize, [rows, tile]: [usize; 2]) -> usize {
-        let reach = self.problem.options.mask.reach();
+        // Beside heavy keys, a query sees all of its chunk.
+        let chunk =
+            self.cache.and_then(|slots| slots.heavy_keys).map_or(0, |_| self.problem.queries);
+        let (reach, kept) = (self.problem.options.mask.reach(), kept.saturating_add(chunk));
         let band = reach.end - reach.start - 1 + kept as i128 + (rows + 3 * tile) as i128;
         band.min(keys as i128) as usize
     }
@@ -63,6 +66,7 @@ impl Call<'_> {
         let (problem, rule) = (self.problem, &self.problem.options.mask);
         // Fewer queries than planned stand later, and lengths are known only to the device.
         if rule.lookahead.is_none()
+            || problem.packing.is_some()
             || (rule.query_offset.is_none() && self.packed.query_lengths.is_some())
         {
             return keys.len();
@@ -89,8 +93,8 @@ impl Call<'_> {
 impl Dispatch {
     /// That of its arithmetic or of its memory, whichever takes longer.
     pub fn total_work(&self) -> Work {
-        let moving = OF_A_BYTE
-            * self.arguments.tensors.iter().map(|tensor| tensor.operand.bytes()).sum::<u64>();
+        let moved = self.arguments.tensors.iter().filter(|tensor| !tensor.is_pool);
+        let moving = OF_A_BYTE * moved.map(|tensor| tensor.operand.bytes()).sum::<u64>();
         Work {
             total: self.work.total.max(moving),
             heaviest: self.work.heaviest.max(moving / self.groups.max(1)),

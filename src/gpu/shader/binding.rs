@@ -59,7 +59,7 @@ impl Binding {
         files.iter().map(|file| file.text.replace('$', self.name)).collect()
     }
 
-    pub(super) fn constants(&self) -> [(String, Constant); 8] {
+    pub(super) fn constants(&self) -> [(String, Constant); 10] {
         [
             ("FEATURES", Constant::Count(self.features)),
             ("WIDE", Constant::Flag(self.wide)),
@@ -68,6 +68,8 @@ impl Binding {
             ("WORD", Constant::Flag(self.dtype.size() == 4)),
             ("F16", Constant::Flag(self.dtype == DType::F16)),
             ("BF16", Constant::Flag(self.dtype == DType::BF16)),
+            ("BYTE", Constant::Flag(self.dtype.is_quantised())),
+            ("FP8", Constant::Flag(self.dtype == DType::FP8)),
             ("BOOL", Constant::Flag(self.dtype == DType::Bool)),
         ]
         .map(|(suffix, value)| (format!("{}_{suffix}", self.name), value))
@@ -79,6 +81,7 @@ impl Binding {
             (true, ..) if self.words == Words::Paired => "u64",
             (true, ..) if self.words == Words::NativeF16 => "vec4h",
             (true, 4, _) => "vec4u",
+            (true, 1, _) => "u32",
             (true, ..) => "vec2u",
             // Two threads may write the halves of one word.
             (false, _, Access::Atomic) | (false, ..4, Access::Write) => "atomic<u32>",

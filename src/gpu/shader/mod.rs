@@ -25,6 +25,8 @@ pub enum Constant {
     Number(u32),
     /// For `#each` to go through.
     Statistics(Stats),
+    /// For that too.
+    Names(&'static [&'static str]),
 }
 
 /// All that decides a shader's text, and so the key of its pipeline.
@@ -81,7 +83,7 @@ impl Shader {
                 Constant::Number(bits) => {
                     writeln!(wgsl, "const {name} = {:e}f;", f32::from_bits(bits))?;
                 }
-                Constant::Statistics(_) => {}
+                Constant::Statistics(_) | Constant::Names(_) => {}
             }
         }
         wgsl.extend(self.generated.iter().map(|text| &**text));

@@ -25,28 +25,35 @@ macro_rules! source {
 }
 pub(crate) use source;
 
-/// Every shader has this.
-const JOB: Source = source!("common/job");
+/// Every shader has these.
+const BASICS: [Source; 2] = [source!("common/job"), source!("common/narrowing")];
 
 /// A file names those that it needs, each in a line `#use NAME`.
 const PIECES: &[Source] = &[
     source!("common/backward_passes"),
     source!("common/bf16_scaling"),
     source!("common/block"),
+    source!("common/cache_state"),
+    source!("common/cache_step"),
     source!("common/floats"),
     source!("common/key_storage"),
     source!("common/key_sums"),
+    source!("common/key_tokens"),
     source!("common/lanes"),
     source!("common/logits"),
+    source!("common/long_numbers"),
     source!("common/matrices"),
     source!("common/matrix_sums"),
     source!("common/merge_lanes"),
     source!("common/multipliers"),
     source!("common/online_softmax"),
     source!("common/packed_inputs"),
+    source!("common/packing"),
+    source!("common/page_allocator"),
     source!("common/pair_gradients"),
     source!("common/powers"),
     source!("common/results"),
+    source!("common/rotary"),
     source!("common/row_state"),
     source!("common/saved_row"),
     source!("common/sequence"),
@@ -66,7 +73,7 @@ impl Source {
 
     /// Every piece that it needs, each after those that it uses in turn, and then itself.
     pub fn with_pieces(self) -> Vec<Self> {
-        let mut files = vec![JOB];
+        let mut files = BASICS.to_vec();
         self.add_to(&mut files);
         files
     }

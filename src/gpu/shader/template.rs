@@ -5,7 +5,7 @@
 //! | `#use NAME` | adds a piece from `shaders/common/`, once, ahead of this file |
 //! | `#if NAME`, `#if !NAME`, `#else`, `#end` | keeps lines by whether a constant is non-zero |
 //! | `#unroll i COUNT` ... `#end` | repeats the lines, each time in a block that opens with `const i` |
-//! | `#each STATISTICS` ... `#end` | repeats the lines for each statistic, with its name in place of `$` |
+//! | `#each LIST` ... `#end` | repeats the lines for each statistic or tensor, with its name in place of `$` |
 //!
 //! The templates are part of the crate, so a malformed one is a bug, and panics.
 
@@ -55,12 +55,13 @@ fn expand_lines(mut lines: &[&str], constant: &dyn Fn(&str) -> Constant, wgsl: &
                 }
             }
             ["#each", list] => {
-                let Constant::Statistics(statistics) = constant(list) else {
-                    panic!("{list} is not a set of statistics")
+                let names = match constant(list) {
+                    Constant::Statistics(statistics) => statistics.names().collect(),
+                    Constant::Names(names) => names.to_vec(),
+                    _ => panic!("{list} is not a list"),
                 };
-                let mut once = String::new();
-                expand_lines(body, constant, &mut once);
-                wgsl.extend(statistics.names().map(|name| once.replace('$', name)));
+                let body = body.join("\n");
+                names.iter().for_each(|name| expand(&body.replace('$', name), constant, wgsl));
             }
             _ => panic!("unknown directive `{line}`"),
         }

@@ -4,7 +4,7 @@ mod outputs;
 mod owner;
 
 pub use outputs::Outputs;
-pub(crate) use outputs::{NAMES, OutputKind, check_apart, check_saved};
+pub(crate) use outputs::{NAMES, OutputKind, check_apart, check_records};
 pub(crate) use owner::Owner;
 
 use crate::error::{Error, Result};

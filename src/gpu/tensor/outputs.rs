@@ -8,7 +8,7 @@ use crate::spec::{CheckedMeasure, DType, Layout, Problem, Stats, search};
 #[derive(Clone, Debug, PartialEq)]
 pub enum OutputKind {
     Results,
-    /// One record a row, to be merged with others, in `stats`.
+    /// One record a row, to be merged with others.
     Records,
     /// Its result, in `stats`, given each sequence's query and key lengths.
     Measure(CheckedMeasure, Vec<[usize; 2]>),
@@ -51,6 +51,8 @@ outputs! {
     weights,
     /// f32 `[B, H, Nk, S]`: the `S` per-key statistics that were asked for, in the same way.
     key_stats,
+    /// From a cache, beside `key_stats`: i32 `[B, Hkv, Nk]`, the token that each column stands for.
+    key_tokens,
     /// f32 `[H, 8]`. [`Plan::read_head_summaries`](crate::Plan::read_head_summaries) reads it.
     head_summary,
     /// f32 `[H, Nq]`.
@@ -59,6 +61,8 @@ outputs! {
     /// [`save_for_backward`](crate::Attention::save_for_backward) asked for it: about `Dv + 8` f32
     /// words a row, with a stride of 1. Their number and meaning may differ between versions.
     saved,
+    /// From [`Gpu::plan_partial`](crate::Gpu::plan_partial): words like those of `saved`.
+    partial,
     /// In the shape and type of `q`.
     d_q,
     /// In the shape and type of `k`.
@@ -105,7 +109,9 @@ impl Outputs<Layout> {
         };
         let gradients = Self::from_fields(NAMES.map(|name| problem.gradient(name).cloned()));
         match kind {
-            OutputKind::Records => only(problem.record_layout().shape().to_vec()),
+            OutputKind::Records => {
+                Self { partial: Some(problem.record_layout()), ..Self::default() }
+            }
             OutputKind::Measure(measure @ CheckedMeasure::Temperatures(_), _) => Self {
                 saved: Some(floats(problem.result_shape(search::PROGRESS_WORDS))),
                 ..only(measure.shape(problem))
@@ -137,15 +143,19 @@ impl Outputs {
                 return Err(Error::argument(name, found, "a place of its own for each element"));
             }
         }
-        check_saved(self.saved.as_ref())
+        check_records("saved", self.saved.as_ref())?;
+        check_records("partial", self.partial.as_ref())
     }
 }
 
 /// Shaders step through a record a word at a time.
-pub(crate) fn check_saved(saved: Option<&DeviceTensor>) -> Result<()> {
-    match saved.map(|saved| saved.layout().strides()).filter(|strides| strides.last() != Some(&1)) {
+pub(crate) fn check_records(name: &'static str, records: Option<&DeviceTensor>) -> Result<()> {
+    match records
+        .map(|tensor| tensor.layout().strides())
+        .filter(|strides| strides.last() != Some(&1))
+    {
         Some(strides) => {
-            Err(Error::argument("saved", format!("strides {strides:?}"), "a last stride of 1"))
+            Err(Error::argument(name, format!("strides {strides:?}"), "a last stride of 1"))
         }
         None => Ok(()),
     }

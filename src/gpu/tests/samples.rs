@@ -1,16 +1,18 @@
 //! Writes each kind of shader, as hardware would get it, for `scripts/check-shaders` to compile.
 //! The calls are only scheduled, so this needs no device.
 
-use crate::DType::{BF16, Bool, F16, F32, I32};
+use crate::DType::{BF16, Bool, F16, F32, FP8, I8, I32};
 use crate::gpu::dispatch::Placed;
 use crate::gpu::hardware::{Hardware, MatrixType};
+use crate::gpu::kernels::common::{CacheMemory, StateLayout};
 use crate::gpu::kernels::{Launcher, preferences};
-use crate::gpu::schedule::cache::Store;
+use crate::gpu::schedule::cache::Form;
 use crate::gpu::schedule::{self, Schedule, Task};
 use crate::gpu::shader::{Shader, spirv};
 use crate::gpu::tensor::{OutputKind, Outputs};
+use crate::paging::RowFormat;
 use crate::spec::{CheckedMeasure, Problem};
-use crate::{Attention, CacheConfig, DType, Inputs, Layout, Mask, Rope, Stats};
+use crate::{Attention, CacheConfig, CacheType, DType, Inputs, Layout, Mask, Rope, Stats};
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
@@ -121,27 +123,72 @@ impl Call {
         )
     }
 
-    /// Its keys are the new tokens of a cache with a ring and some kept tokens.
-    fn push(&self, hardware: &Hardware, rope: Option<Rope>) -> Schedule {
-        let features = self.problem().head_dim;
-        let mut config = CacheConfig::new(self.dtype, KV_HEADS, features)
-            .batch(BATCH)
-            .window(1020)
-            .keep_first(4);
-        config.rope = rope;
-        let problem = config.chunk(&self.options, &self.inputs).unwrap().problem;
-        let part = Problem { has_f32_operand: config.rope.is_some(), ..problem.clone() };
-        let launcher = usual_launcher(hardware, &part);
-        let slots = Layout::new(self.dtype, &[BATCH, KV_HEADS, 2048, features]);
-        let store = Store {
-            k: place(2, &slots),
-            v: place(3, &slots),
-            counters: place(4, &Layout::new(I32, &[BATCH, 1, 1, 4])),
-            frequencies: place(5, &Layout::new(I32, &[config.turns().unwrap().len(), 2])),
-        };
-        let task = self.task(&problem, &launcher, &OutputKind::Results);
-        schedule::cache::lower(hardware, &config, &store, &task).unwrap()
+    /// Its keys and values become a pool of pages of 16.
+    fn on_pages(mut self) -> Self {
+        for tensor in [&mut self.inputs.k, &mut self.inputs.v].into_iter().flatten() {
+            *tensor = Layout::new(tensor.dtype(), &[999, KV_HEADS, 16, tensor.shape()[3]]);
+        }
+        let inputs = (self.inputs.page_table(Layout::new(I32, &[BATCH, self.keys / 16])))
+            .key_lengths(Layout::new(I32, &[BATCH]));
+        Self { inputs, ..self }
     }
+
+    /// Its batch goes along the token axis.
+    fn packed(mut self) -> Self {
+        let has_pages = self.inputs.page_table.is_some();
+        let Inputs { q, k, v, .. } = &mut self.inputs;
+        for tensor in [q, k, v].into_iter().take(if has_pages { 1 } else { 3 }).flatten() {
+            *tensor = Layout::new(tensor.dtype(), &tensor.shape()[1..]);
+        }
+        Self { inputs: self.inputs.query_starts(Layout::new(I32, &[BATCH + 1])), ..self }
+    }
+
+    fn quantised(mut self, types: [DType; 2]) -> Self {
+        let Inputs { k, v, k_scale, v_scale, .. } = &mut self.inputs;
+        for ((tensor, scale), dtype) in [(k, k_scale), (v, v_scale)].into_iter().zip(types) {
+            *tensor = tensor.as_ref().map(|tensor| Layout::new(dtype, tensor.shape()));
+            *scale = Some(Layout::new(F32, &[]));
+        }
+        self
+    }
+
+    /// Its keys are the new tokens of a cache with a window and some kept tokens.
+    fn push(&self, hardware: &Hardware, settings: impl Fn(CacheConfig) -> CacheConfig) -> Schedule {
+        let features = self.inputs.q.as_ref().unwrap().shape()[3];
+        let config = CacheConfig::new(self.dtype, KV_HEADS, features).batch(BATCH);
+        let config = settings(config.window(1020).keep_first(4));
+        let chunk = config.chunk(&self.options, &self.inputs).unwrap();
+        let form = Form { packing: None, pages: 128 };
+        let launcher = usual_launcher(hardware, &form.problem(&config, &chunk, self.rows[2]));
+        let mut task = self.task(&chunk.problem, &launcher, &OutputKind::Results);
+        let tokens = Layout::new(I32, &[BATCH, KV_HEADS, self.keys]);
+        task.outputs.key_tokens = task.outputs.key_stats.as_ref().map(|_| place(1, &tokens));
+        schedule::cache::lower(hardware, &memory_of(&config, 2), (&chunk, form), &task, None)
+            .unwrap()
+    }
+}
+
+fn memory_of(config: &CacheConfig, first_buffer: usize) -> CacheMemory<'_> {
+    let pairs = config.turns().unwrap().len();
+    let layout = StateLayout { pairs, batch: config.batch, pool_pages: 256, table_width: 128 };
+    let [keys, values] = [0, 1].map(|which| {
+        let shape = [KV_HEADS, 4096, RowFormat::new(config).words[which]];
+        place(first_buffer + which, &Layout::new(I32, &shape))
+    });
+    let state = place(first_buffer + 2, &Layout::new(I32, &[layout.words()]));
+    CacheMemory::new(config, layout, &state, [&keys, &values])
+}
+
+/// A cache that grows, and is saved.
+fn of_cache_changes(on: &Hardware) -> [(&'static str, Schedule); 2] {
+    let config = CacheConfig::new(F16, KV_HEADS, 64);
+    let [from, to] = [2, 5].map(|buffer| memory_of(&config, buffer));
+    let [is_due, constants] = [0, 1].map(|buffer| place(buffer, &Layout::new(I32, &[1 + buffer])));
+    let saved = [0, 1].map(|buffer| place(buffer, &Layout::new(I32, &[KV_HEADS, 9, 32])));
+    [
+        ("growth", schedule::cache::relocate(on, [&from, &to], &is_due, &constants).unwrap()),
+        ("save", schedule::cache::save(on, &from, 0, saved).unwrap()),
+    ]
 }
 
 fn place(buffer: usize, layout: &Layout) -> Placed {
@@ -173,6 +220,9 @@ fn of_portable_attention(on: &Hardware) -> Samples {
     let every_option = |dtype, tokens| Call::attention(dtype, tokens, 64).with_every_option();
     let chunk = |dtype, tokens| Call::attention(dtype, [tokens; 2], 64);
     let (rope, few_rows) = (Rope::new(1e4), [8, DECODE[1]]);
+    let mut heavy =
+        chunk(F16, 8).with_cache_options().stats(Stats::all().per_row() | Stats::KEY_MASS);
+    heavy.inputs = heavy.inputs.mask(Layout::new(Bool, &[8, 8])).bias(Layout::new(F32, &[8, 99]));
     vec![
         ("no_option", Call::attention(F32, [64, 64], 64).with_no_option().run(on)),
         ("decode_no_option", Call::attention(F32, DECODE, 64).with_no_option().run(on)),
@@ -185,8 +235,23 @@ fn of_portable_attention(on: &Hardware) -> Samples {
         ("batch", every_option(F16, PREFILL).with_gradients().run_in_a_batch(on)),
         ("decode_batch", every_option(F16, DECODE).run_in_a_batch(on)),
         ("decode_shard", Call::attention(F32, DECODE, 64).schedule(on, &OutputKind::Records, 1)),
-        ("cache", chunk(F16, 100).with_cache_options().push(on, Some(rope.clone()))),
-        ("decode_cache", chunk(F16, 1).push(on, Some(rope.adjacent_pairs()))),
+        ("cache", chunk(F16, 100).with_cache_options().push(on, |cache| cache.rope(rope.clone()))),
+        (
+            "decode_cache",
+            chunk(F16, 1).push(on, |cache| cache.rope(rope.clone()).cache_type(CacheType::Q8)),
+        ),
+        ("heavy", heavy.push(on, |cache| cache.keep_heavy(100).cache_type(CacheType::Q4))),
+        (
+            "packed",
+            Call::attention(F16, PREFILL, 64)
+                .packed()
+                .stats(Stats::KEY_MASS | Stats::WIDTH_BY_POSITION)
+                .run(on),
+        ),
+        (
+            "pages",
+            Call::attention(F32, DECODE, 64).on_pages().packed().quantised([FP8, I8]).run(on),
+        ),
     ]
 }
 
@@ -232,7 +297,8 @@ fn of_matrices(on: &Hardware) -> Samples {
     let mut samples = vec![
         ("f16_128", Call::attention(F16, PREFILL, 128).with_gradients().run(on)),
         ("every_option", every_option.with_gradients().run_in_a_batch(on)),
-        ("cache", Call::attention(F16, [100; 2], 64).with_cache_options().push(on, None)),
+        ("cache", Call::attention(F16, [100; 2], 64).with_cache_options().push(on, |cache| cache)),
+        ("pages", Call::attention(BF16, PREFILL, 64).on_pages().packed().run(on)),
     ];
     // The rest is compiled for DirectX.
     for (_, schedule) in &mut samples {
@@ -252,7 +318,10 @@ pub fn samples() -> Vec<(String, Shader)> {
     // own only with DXC.
     let (of_fxc, of_dxc) =
         (Features::empty(), Features::SUBGROUP | Features::SHADER_F16 | Features::SHADER_INT64);
-    let portable = |on| of_portable_attention(&on).into_iter().chain(of_whole_rows(&on)).collect();
+    let portable = |on| {
+        let attention = of_portable_attention(&on).into_iter().chain(of_cache_changes(&on));
+        attention.chain(of_whole_rows(&on)).collect()
+    };
     let by_device: [(_, Samples); 5] = [
         ("fxc", portable(device(DiscreteGpu, Dx12, of_fxc, &[]))),
         ("dxc", portable(device(DiscreteGpu, Dx12, of_dxc, &[]))),

@@ -47,7 +47,11 @@ pub fn launcher(
     if problem.has_second_pass() {
         return None;
     }
-    let lowest = if problem.queries > 1 { SHARED_ROWS } else { 1 };
+    // A thread takes one quad of each value.
+    if problem.value_dim > 4 * THREADS {
+        return None;
+    }
+    let lowest = if problem.typical_queries() > 1 { SHARED_ROWS } else { 1 };
     let tallest = problem.group().next_power_of_two().max(lowest);
     let wanted = |rows: &usize| tile_rows.map_or(*rows <= tallest, |named| *rows == named);
     [16, 8, 4, 2, 1].into_iter().filter(wanted).find_map(|rows| {

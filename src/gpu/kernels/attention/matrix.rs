@@ -11,7 +11,7 @@ use crate::gpu::kernels::common::{
 use crate::gpu::kernels::launcher::{Division, Launch, Launcher, Products};
 use crate::gpu::kernels::measures::matrix_key_stats;
 use crate::gpu::shader::source;
-use crate::spec::{DType, Problem};
+use crate::spec::{DType, KeyPlaces, Problem};
 
 /// Past these, the matrices that a thread holds no longer fit its registers.
 const MOST_FEATURES: usize = 256;
@@ -42,7 +42,11 @@ pub fn launcher(
     // f16 matrices would round any other f32 operand, such as the `d_out` of an f16 call.
     let would_round = element == DType::F16 && problem.has_f32_operand && !splits_queries;
     let is_offered = hardware.matrices.contains(&MatrixType { size, element });
-    if !is_offered || would_round || head_dim.max(value_dim) > MOST_FEATURES {
+    if !is_offered
+        || would_round
+        || !problem.has_one_type()
+        || head_dim.max(value_dim) > MOST_FEATURES
+    {
         return None;
     }
     if !fits_later_passes(hardware, problem, matrices) {
@@ -73,7 +77,10 @@ fn fits_later_passes(hardware: &Hardware, problem: &Problem, matrices: Matrices)
         head_dim.max(value_dim) <= MOST_FEATURES_WITH_GRADIENTS
             && matrix_backward::launchers(hardware, matrices, kind).is_some()
     };
-    let fits_key_stats = || matrix_key_stats::launcher(hardware, problem, matrices).is_some();
+    let fits_key_stats = || {
+        !matches!(problem.key_places, KeyPlaces::Packed { .. })
+            && matrix_key_stats::launcher(hardware, problem, matrices).is_some()
+    };
     (!problem.needs_gradients() || (fits_gradients(false) && fits_gradients(true)))
         && (problem.stats().per_key().is_empty() || fits_key_stats())
 }

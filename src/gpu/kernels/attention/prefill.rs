@@ -67,8 +67,8 @@ fn with_tile(
     let (rows, value_chunks) = (tile_rows * 16 / threads, problem.value_dim.div_ceil(64));
     let for_scores = CHUNK_QUADS * (tile_rows + TILE_KEYS + 1);
     let shared_quads = for_scores.max(tile_rows * (TILE_KEYS / 4 + 2) + chunk_keys * 16);
-    // More than 64 sums a thread would spill.
-    if rows * value_chunks > 16 {
+    // More than 64 sums a thread may spill, so only the lowest tile has them.
+    if rows * value_chunks > 16 && tile_rows > 16 {
         return None;
     }
     let kernel = Prefill {
@@ -89,7 +89,11 @@ fn with_tile(
         )?,
     };
     // Mesa 22.3 allows each thread 65,535 turns of all its loops.
-    let most_keys = if problem.head_dim + problem.value_dim > 256 { 4096 } else { 16_384 };
+    let most_keys = match problem.head_dim + problem.value_dim {
+        ..=256 => 16_384,
+        257..=1024 => 4096,
+        _ => 2048,
+    };
     let division = Division::RowTiles { rows: tile_rows, keys: TILE_KEYS };
     Some(Launcher::new(kernel, source!("attention/prefill"), threads, division, most_keys))
 }

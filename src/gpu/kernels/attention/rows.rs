@@ -31,7 +31,7 @@ impl Launch for Rows {
 
 /// With four rows a thread where there are enough, unless `rows` names a number.
 pub fn launcher(hardware: &Hardware, problem: &Problem, rows: Option<usize>) -> Option<Launcher> {
-    let rows = rows.unwrap_or(if problem.queries * problem.group() <= FEW_ROWS { 1 } else { 4 });
+    let rows = rows.unwrap_or(if problem.rows_per_kv_head() <= FEW_ROWS { 1 } else { 4 });
     if !unrolled::fits(hardware, &[problem.head_dim, problem.value_dim]) || !(1..=8).contains(&rows)
     {
         return None;

@@ -72,5 +72,6 @@ pub fn launcher(hardware: &Hardware, kind: GradientPass) -> Launcher<GradientBuf
     };
     let (source, division) =
         (source!("backward/backward_tiles"), super::division(kind, [outer, INNER]));
-    Launcher::new(kernel, source, threads, division, MOST_INNER_ITEMS).in_parts(parts)
+    let most_items = MOST_INNER_ITEMS / (kind.head_dim + kind.value_dim).div_ceil(1024);
+    Launcher::new(kernel, source, threads, division, most_items).in_parts(parts)
 }

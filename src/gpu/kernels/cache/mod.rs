@@ -1,4 +1,9 @@
-//! The kernels that put new tokens into a streaming cache.
+//! The kernels that keep a cache's pages and fill them.
 
 pub mod advance;
-pub mod rotate;
+pub mod append;
+pub mod edit;
+pub mod evict;
+pub mod list_keys;
+pub mod relocate;
+pub mod transfer;

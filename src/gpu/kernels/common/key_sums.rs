@@ -13,7 +13,7 @@ interface! {
         }
         params {
             wanted: Stats,
-            /// Whether earlier queries have left sums to add to.
+            /// Whether earlier queries or pages have left sums to add to.
             accumulates: bool,
         }
         shared {
@@ -23,15 +23,20 @@ interface! {
 }
 
 impl KeySums {
-    /// `key_stats` is `[batch, heads, keys, statistics]`.
+    /// `key_stats` is `[sequences, heads, keys, statistics]`, or has a batch of 1 for packed keys.
     pub fn new(pass: &Pass<'_>, normalisers: Operand, key_stats: Operand) -> Self {
-        let (block, columns) = (pass.block, 0..key_stats.shape[3]);
-        let own = [block.batch.clone(), block.heads.clone(), pass.keys.clone(), columns];
+        let (call, block) = (pass.call, pass.block);
+        let of_heads = key_stats.heads(block.heads.clone());
+        let key_stats = match call.starts {
+            Some(starts) if starts.keys.is_some() => Output::of_heads(of_heads),
+            Some(_) => Output::of_keys(of_heads.rows(pass.keys.clone())).in_every_batch(),
+            None => Output::of_keys(of_heads.batch(block.batch.clone()).rows(pass.keys.clone())),
+        };
         Self {
             normalisers: Input::of_rows(block.rows_of(normalisers)),
-            key_stats: Output::of_keys(key_stats.part(own)),
+            key_stats,
             wanted: pass.call.problem.stats().per_key(),
-            accumulates: block.queries.start > 0,
+            accumulates: block.queries.start > 0 || pass.pages.start > call.held_pages().start,
             table: StatisticsTable,
         }
     }

@@ -1,6 +1,6 @@
 //! What `shaders/common/logits.wgsl` takes.
 
-use super::{KeyStorage, SoftmaxOptions, Visibility};
+use super::{SoftmaxOptions, Visibility};
 use crate::gpu::dispatch::{PackedList, Pass, interface};
 
 interface! {
@@ -17,7 +17,6 @@ interface! {
         }
         shared {
             visibility: Visibility,
-            storage: KeyStorage,
             options: SoftmaxOptions,
         }
     }
@@ -33,7 +32,6 @@ impl Logits {
             has_softcap: softcap.is_some(),
             has_alibi: call.packed.alibi.is_some(),
             visibility: Visibility::new(pass),
-            storage: KeyStorage::new(pass),
             options: SoftmaxOptions::new(call, pass.block),
         }
     }

@@ -22,8 +22,19 @@ impl PackedInputs {
 
     /// As far as the call uses it. Offsets count from the buffer's start, so it is bound from there.
     pub fn buffer(call: &Call<'_>) -> Operand {
-        let (rings, found) = (call.ring.map(|ring| ring.states), call.findings);
-        let made = [rings, call.bf16_ranges, found.bias_cutoffs, found.keys_after_padding];
+        let (found, starts, cache) = (call.findings, call.starts, call.cache);
+        let made = [
+            call.bf16_ranges,
+            found.bias_cutoffs,
+            found.keys_after_padding,
+            starts.map(|starts| starts.queries),
+            starts.and_then(|starts| starts.keys),
+            call.pool.as_ref().and_then(|pool| pool.table),
+            cache.map(|slots| slots.steps),
+            cache.and_then(|slots| slots.heavy_keys),
+            call.scales.k.filter(|scale| scale.buffer == BufferId::PackedInputs),
+            call.scales.v.filter(|scale| scale.buffer == BufferId::PackedInputs),
+        ];
         let all = call.packed.iter().map(|(_, tensor)| *tensor).chain(made.into_iter().flatten());
         let bytes = all.map(|tensor| tensor.start + tensor.bytes()).max().unwrap_or(0);
         Operand::dense(BufferId::PackedInputs, 0, [1, 1, 1, bytes as usize / 4])

@@ -1,12 +1,12 @@
 //! What the kernels that use `shaders/common/tiles.wgsl` take.
 
-use super::OnlineSoftmax;
+use super::{KeyStorage, OnlineSoftmax};
 use crate::gpu::dispatch::{Input, Pass, interface};
 use crate::spec::Problem;
 
 /// Whether a KV head has so few that reading K and V is most of the cost, and low tiles suit it.
 pub fn has_few_rows(problem: &Problem) -> bool {
-    problem.queries * problem.group() <= 32
+    problem.rows_per_kv_head() <= 32
 }
 
 interface! {
@@ -41,7 +41,7 @@ impl QueriesAndKeys {
         let head_dim = pass.call.problem.head_dim;
         Self {
             q: pass.call.q.map(|q| Input::of_rows(pass.block.rows_of(q)).in_quads()),
-            k: pass.call.k.map(|k| Input::of_keys(pass.keys_of(k)).in_quads()),
+            k: KeyStorage::plain(pass, pass.call.k),
             dynamic_head_dim: head_dim,
             key_quads: head_dim.div_ceil(4),
         }
@@ -84,7 +84,7 @@ interface! {
 impl ForwardPass {
     pub fn new(pass: &Pass<'_>) -> Self {
         Self {
-            v: pass.call.v.map(|v| Input::of_keys(pass.keys_of(v)).in_quads()),
+            v: KeyStorage::plain(pass, pass.call.v),
             operands: QueriesAndKeys::new(pass),
             softmax: OnlineSoftmax::new(pass),
         }

@@ -1,6 +1,6 @@
 //! What `shaders/common/visibility.wgsl` takes.
 
-use super::Sequence;
+use super::{KeyStorage, KeyTokens, Sequence};
 use crate::gpu::dispatch::{Input, PackedView, Pass, interface};
 
 interface! {
@@ -17,9 +17,14 @@ interface! {
             ahead: i32,
             keep_first: usize,
             bias_cutoffs: PackedView,
+            /// In a cache, how many of the last tokens each has a column for.
+            mask_columns: usize,
+            bias_columns: usize,
         }
         shared {
             sequence: Sequence,
+            storage: KeyStorage,
+            tokens: Option<KeyTokens>,
         }
     }
 }
@@ -34,7 +39,10 @@ impl Visibility {
         let offset = i128::from(rule.query_offset.unwrap_or(0));
         let limited = |distance: i128| (offset + distance).clamp(lowest, highest) as i32;
 
-        let of_pairs = |tensor| Input::of_pairs(pass.pairs_of(tensor));
+        let of_pairs = |tensor| match call.cache {
+            Some(_) => Input::of_rows(pass.block.rows_of(tensor)),
+            None => Input::of_pairs(pass.pairs_of(tensor)),
+        };
         Self {
             mask: call.mask.map(of_pairs),
             bias: call.bias.map(of_pairs),
@@ -42,7 +50,11 @@ impl Visibility {
             ahead: limited(rule.reach().end),
             keep_first: Sequence::first_keys(rule.keep_first),
             bias_cutoffs: pass.block.packed_rows(call.findings.bias_cutoffs),
+            mask_columns: call.mask.map_or(0, |mask| mask.shape[3]),
+            bias_columns: call.bias.map_or(0, |bias| bias.shape[3]),
             sequence: Sequence::new(pass),
+            storage: KeyStorage::new(pass),
+            tokens: KeyTokens::new(pass),
         }
     }
 }

@@ -3,3 +3,5 @@
 pub mod bf16_ranges;
 pub mod mask_scan;
 pub mod pack;
+pub mod page_table;
+pub mod starts;

@@ -10,19 +10,22 @@ interface! {
             tensor: Input,
             packed: Output,
         }
+        params {
+            columns: usize,
+        }
         shared {
             block: BlockParams,
         }
     }
 }
 
-/// Both have the same shape, with one column.
-pub fn dispatch(tensor: Operand, packed: Operand) -> Dispatch {
-    let block = Block::of_rows(tensor.shape);
+/// Both have the same shape, of which this copies the block's rows.
+pub fn dispatch(block: &Block, tensor: Operand, packed: Operand) -> Dispatch {
     let kernel = Pack {
-        tensor: Input::of_rows(tensor),
-        packed: Output::of_rows(packed),
-        block: BlockParams::new(&block),
+        tensor: Input::of_rows(block.rows_of(tensor)),
+        packed: Output::of_rows(block.rows_of(packed)),
+        columns: tensor.shape[3],
+        block: BlockParams::new(block),
     };
-    Dispatch::new(source!("inputs/pack"), Grid::of_items(block.rows()), &kernel)
+    Dispatch::new(source!("inputs/pack"), Grid::of_items(block.rows() * kernel.columns), &kernel)
 }

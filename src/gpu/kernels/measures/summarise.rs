@@ -36,15 +36,18 @@ pub fn dispatch(
     by_position: bool,
 ) -> Dispatch {
     let [batch, heads, queries, _] = call.block.shape(1);
-    let (items, rows) =
-        if by_position { (heads * queries, batch) } else { (heads, batch * queries) };
+    let (items, rows) = if by_position {
+        (heads * queries, call.problem.sequences())
+    } else {
+        (heads, batch * queries)
+    };
     let kernel = Summarise {
         statistics: Input::of_rows(statistics),
         summary: Output::of_rows(summary),
         computed: call.wanted,
         by_position,
         least_share: HeadSummary::LEAST_SHARE,
-        sequence: Sequence::new(&call.pass(&call.block, &call.problem.held_keys, 1)),
+        sequence: Sequence::new(&call.without_keys().pass(&call.block, &call.problem.held_keys, 1)),
         options: SoftmaxOptions::new(call, &call.block),
         table: StatisticsTable,
         lanes: Lanes::sharing(rows),

@@ -1,7 +1,7 @@
 //! Launches `shaders/softmax/scores.wgsl`.
 
 use crate::gpu::dispatch::{Arguments, Output, Pass, interface};
-use crate::gpu::kernels::common::{KeyStorage, QueriesAndKeys, TileSize, Visibility};
+use crate::gpu::kernels::common::{QueriesAndKeys, TileSize, Visibility};
 use crate::gpu::kernels::launcher::{Division, Launch, Launcher};
 use crate::gpu::shader::source;
 
@@ -20,7 +20,6 @@ interface! {
         shared {
             operands: QueriesAndKeys,
             visibility: Visibility,
-            storage: KeyStorage,
             size: TileSize,
         }
     }
@@ -39,7 +38,6 @@ impl Launch<()> for InPlaceOfWeights {
             operands: QueriesAndKeys::new(pass),
             // It skips tiles by position alone.
             visibility: Visibility { mask: None, bias: None, ..Visibility::new(pass) },
-            storage: KeyStorage::new(pass),
             size: TileSize { tile_rows: TILE, tile_keys: TILE },
         }]);
     }

@@ -64,7 +64,7 @@ impl Gpu {
     ) -> Result<Hardware> {
         let mut useful = Features::SHADER_INT64;
         for problem in problems {
-            if problem.dtype == DType::F16 {
+            if problem.dtype == DType::F16 || problem.kv_dtypes.contains(&DType::F16) {
                 useful |= Features::SHADER_F16;
             }
             let runs_softmax = problem.operation != Operation::Attention
