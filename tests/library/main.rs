@@ -28,6 +28,7 @@ mod properties;
 mod resources;
 mod row_entropy;
 mod scenario;
+mod serving_on_device;
 mod shapes;
 mod submission_order;
 mod threads;

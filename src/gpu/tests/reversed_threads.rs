@@ -9,7 +9,10 @@ use super::trials::posing;
 use crate::DType::{self, BF16, F16, F32};
 use crate::gpu::Gpu;
 use crate::gpu::shader::Shader;
-use crate::{Attention, Expected, Inputs, Mask, Measure, Reference, Stats, Tensor};
+use crate::{
+    Attention, Backend, CacheConfig, Expected, Inputs, Mask, Measure, Reference, Stats, Stream,
+    Tensor,
+};
 use ndarray::ArrayD;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
@@ -146,6 +149,20 @@ fn run(gpu: &Gpu, stats: Stats, inputs: &Inputs<Tensor<'_>>) -> Result<(), Strin
     if validation.passed() { Ok(()) } else { Err(format!("{}: {validation}", output.kernel())) }
 }
 
+/// It has enough sequences, pages and candidates to reach every subgroup.
+fn forked_with_heavy_keys(backend: &dyn Backend) -> ArrayD<f32> {
+    let config = CacheConfig::new(F32, 1, 4).batch(20).page_size(2).window(3).keep_heavy(30);
+    let mut stream = Stream::new(backend, &config).unwrap();
+    let push = |stream: &mut Stream, seed: u64, tokens| {
+        let [q, k, v] = [0, 1, 2].map(|which| random(3 * seed + which, &[20, 1, tokens, 4]));
+        stream.push(&Attention::new(), &Inputs::new(q, k, v)).unwrap().into_out().unwrap()
+    };
+    push(&mut stream, 0, 50);
+    stream.fork(19, 0).unwrap();
+    push(&mut stream, 1, 40);
+    push(&mut stream, 2, 3)
+}
+
 #[test]
 fn every_kernel_with_a_barrier_is_right_in_reverse() {
     if !is_on_lavapipe() {
@@ -186,6 +203,13 @@ fn every_kernel_with_a_barrier_is_right_in_reverse() {
         let exact = Attention::new().measure(&Reference, &inputs, &measure).unwrap();
         assert!((found - exact).iter().all(|error| error.abs() <= 1e-5), "{measure:?}");
     }
+    let pool = random(9, &[70, 1, 2, 4]);
+    let table = ArrayD::from_shape_fn(vec![70, 2], |at| (at[0] + 9 * at[1]) as i32 % 70);
+    let paged = Inputs::new(random(10, &[1, 70, 4]), &pool, &pool).page_table(table);
+    run(&software, per_row, &paged.query_starts(Vec::from_iter(0..71)).key_lengths(vec![3; 70]))
+        .unwrap();
+    let [found, exact] = [&software as &dyn Backend, &Reference].map(forked_with_heavy_keys);
+    assert!((found - exact).iter().all(|error| error.abs() <= 1e-5));
     assert_eq!(REVERSED.take(), variants_with_barriers(), "a kernel needs a call here");
 }
 

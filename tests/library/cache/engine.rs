@@ -119,3 +119,17 @@ fn a_long_chunk_of_many_heads_keeps_within_the_scratch_memory() {
         step.extra_bytes()
     );
 }
+
+#[test]
+fn a_step_with_rotary_embedding_takes_at_most_four_dispatches() {
+    let (gpu, rope) = (engine_gpu(), config().rope(Rope::new(100.0)));
+    let inputs = upload(gpu, &SHAPE(1).qkv());
+    for config in
+        [rope.clone().window(13).keep_first(3), rope.clone().window(9000).keep_first(3), rope]
+    {
+        let cache = KvCache::new(gpu, &config).unwrap();
+        let outputs = cache.allocate_outputs(&plain(), &inputs).unwrap();
+        let dispatches = cache.bind(&plain(), &inputs, &outputs).unwrap().dispatches();
+        assert!((3..=4).contains(&dispatches), "{dispatches} for {config:?}");
+    }
+}

@@ -2,6 +2,7 @@
 
 mod engine;
 mod growth;
+mod late_drops;
 mod results;
 
 use crate::support::Owned;

@@ -256,14 +256,18 @@ fn bad_input_is_named_and_leaves_the_cache_as_it_was() {
         assert_names(&error(&plain(), SHAPE(2).batch(3).qkv()), "k", "[3, 2, 2, 16]");
         assert_names(&error(&plain(), SHAPE(2).features(16, 8).qkv()), "v", "[2, 2, 2, 8]");
         assert_names(&error(&plain(), SHAPE(2).qk()), "v", "none");
-        assert_names(&error(&plain(), SHAPE(2).qkv().mask(vec![true])), "mask", "bool");
+        assert_names(
+            &error(&plain(), SHAPE(2).qkv().key_lengths(vec![1, 1])),
+            "key_lengths",
+            "i32",
+        );
         assert_names(
             &error(&plain(), SHAPE(2).qkv().query_lengths(vec![3, 1])),
             "query_lengths",
             "3",
         );
         assert_names(&error(&masked, SHAPE(2).qkv()), "mask", "13");
-        assert_names(&error(&plain().stats(Stats::KEY_MASS), SHAPE(2).qkv()), "stats", "key_mass");
+        assert_names(&error(&plain().stats(Stats::WEIGHTS), SHAPE(2).qkv()), "stats", "weights");
         assert_names(&stream.reset(2).unwrap_err(), "sequence", "2");
         stream.push(&plain(), &chunk(&inputs, 20..20)).unwrap();
 
