@@ -4,6 +4,7 @@ mod engine;
 mod growth;
 mod late_drops;
 mod results;
+mod rope;
 
 use crate::support::Owned;
 use crate::support::backends::default_backends;
