@@ -1,9 +1,11 @@
-//! The options that both commands take.
+//! The options that every command takes.
 
+use crate::model::Config;
+use crate::policy::Policy;
 use crate::source::Source;
 use crate::terminal;
 use anyhow::Result;
-use attnscope::{Backend, Cpu, Gpu, Reference};
+use attnscope::{Backend, CacheConfig, CacheType, Cpu, Gpu, Reference};
 use clap::{Args, ValueEnum};
 use std::num::NonZeroUsize;
 
@@ -16,6 +18,9 @@ pub struct ModelFlags {
     /// Where attention runs
     #[arg(long, value_enum, default_value_t = Choice::Auto, ignore_case = true)]
     backend: Choice,
+    /// How keys and values are stored: f32, f16, bf16, q8 or q4
+    #[arg(long, value_name = "TYPE", default_value_t = CacheType::F32)]
+    pub cache_type: CacheType,
     /// Feed the text or the prompt this many tokens at a time
     #[arg(long, value_name = "N", default_value = "256")]
     pub chunk: NonZeroUsize,
@@ -36,6 +41,13 @@ enum Choice {
 impl ModelFlags {
     pub fn source(&self) -> Result<Source> {
         Source::find(&self.model)
+    }
+
+    /// One layer's cache.
+    pub fn cache(&self, model: &Config, policy: Policy) -> Result<CacheConfig> {
+        let cache = model.cache(policy)?.cache_type(self.cache_type);
+        // A chunk that chooses heavy keys cannot go in parts.
+        Ok(if policy.has_heavy_keys() { cache.tokens_at_once(self.chunk.get()) } else { cache })
     }
 
     pub fn backend(&self) -> Result<Box<dyn Backend>> {

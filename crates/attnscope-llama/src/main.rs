@@ -6,7 +6,9 @@ mod generate;
 mod hub;
 mod model;
 mod policy;
+mod sampler;
 mod score;
+mod serve;
 mod source;
 mod terminal;
 mod text;
@@ -27,12 +29,14 @@ struct Cli {
 enum Command {
     Score(score::Score),
     Generate(generate::Generate),
+    Serve(serve::Serve),
 }
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Score(command) => command.execute(),
         Command::Generate(command) => command.execute().map(|()| ExitCode::SUCCESS),
+        Command::Serve(command) => command.execute(),
     };
     outcome.unwrap_or_else(|error| {
         terminal::remark("error", format_args!("{error:#}"));

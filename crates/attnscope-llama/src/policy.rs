@@ -6,7 +6,7 @@ use std::str::FromStr;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Policy {
     Dense,
-    Bounded { keep_first: usize, window: usize },
+    Bounded { keep_first: usize, keep_heavy: Option<usize>, window: usize },
 }
 
 impl Policy {
@@ -17,12 +17,40 @@ impl Policy {
         }
     }
 
-    pub fn describe(self) -> String {
+    pub fn has_heavy_keys(self) -> bool {
+        matches!(self, Self::Bounded { keep_heavy: Some(_), .. })
+    }
+
+    /// The most tokens that one token sees, itself included.
+    pub fn budget(self) -> Option<usize> {
         match self {
-            Self::Dense => "keep everything".into(),
-            Self::Bounded { keep_first: 0, window } => format!("window {window}"),
-            Self::Bounded { keep_first, window } => format!("first {keep_first} + window {window}"),
+            Self::Dense => None,
+            Self::Bounded { keep_first, keep_heavy, window } => {
+                Some(keep_first + keep_heavy.unwrap_or(0) + window)
+            }
         }
+    }
+
+    pub fn describe(self) -> String {
+        let Self::Bounded { keep_first, keep_heavy, window } = self else {
+            return "keep everything".into();
+        };
+        let first = if keep_first > 0 { format!("first {keep_first} + ") } else { String::new() };
+        let heavy = keep_heavy.map(|heavy| format!("heavy {heavy} + ")).unwrap_or_default();
+        format!("{first}{heavy}window {window}")
+    }
+
+    fn bounded(text: &str) -> Option<Self> {
+        let count = |text: &str| text.parse::<u32>().ok().map(|count| count as usize);
+        let (first, keep_heavy, window) = match *Vec::from_iter(text.split('+').map(str::trim)) {
+            [first, window] => (first, None, window),
+            [first, heavy, window] => {
+                (first, Some(count(heavy.strip_suffix(['h', 'H'])?)?), window)
+            }
+            _ => return None,
+        };
+        let window = count(window).filter(|&window| window > 0)?;
+        Some(Self::Bounded { keep_first: count(first)?, keep_heavy, window })
     }
 }
 
@@ -30,22 +58,22 @@ impl FromStr for Policy {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let count = |text: &str| text.trim().parse::<u32>().ok().map(|count| count as usize);
-        match text.split_once('+').map(|(first, window)| (count(first), count(window))) {
-            None if text.trim().eq_ignore_ascii_case("dense") => Ok(Self::Dense),
-            Some((Some(keep_first), Some(window @ 1..))) => {
-                Ok(Self::Bounded { keep_first, window })
-            }
-            _ => Err("expected `dense`, or FIRST+WINDOW with a window of 1 or more, such as 4+124"),
+        if text.trim().eq_ignore_ascii_case("dense") {
+            return Ok(Self::Dense);
         }
+        Self::bounded(text).ok_or(
+            "expected `dense`, FIRST+WINDOW such as 4+124, or FIRST+HEAVYh+WINDOW such as \
+             4+60h+64, with a window of 1 or more",
+        )
     }
 }
 
 impl fmt::Display for Policy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Dense => f.write_str("dense"),
-            Self::Bounded { keep_first, window } => write!(f, "{keep_first}+{window}"),
-        }
+        let Self::Bounded { keep_first, keep_heavy, window } = self else {
+            return f.write_str("dense");
+        };
+        let heavy = keep_heavy.map(|heavy| format!("{heavy}h+")).unwrap_or_default();
+        write!(f, "{keep_first}+{heavy}{window}")
     }
 }

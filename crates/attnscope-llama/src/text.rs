@@ -31,3 +31,12 @@ pub fn encode(tokenizer: &Tokenizer, text: &str) -> Result<Vec<u32>> {
     let encoding = tokenizer.encode_fast(text, true);
     Ok(encoding.map_err(|error| anyhow!("cannot tokenize the text: {error}"))?.get_ids().to_vec())
 }
+
+/// Gives the text of each token in turn. That can hang on its neighbours, so start with the prompt.
+pub fn decoder(tokenizer: &Tokenizer) -> impl FnMut(u32) -> Result<String> {
+    let mut stream = tokenizer.decode_stream(false);
+    move |id| match stream.step(id) {
+        Ok(text) => Ok(text.unwrap_or_default()),
+        Err(error) => Err(anyhow!("cannot turn token {id} into text: {error}")),
+    }
+}

@@ -1,25 +1,28 @@
 //! `generate`: text without end, and what attention does meanwhile.
 
+mod continuation;
+mod lookup;
 mod printer;
-mod sampler;
+
+pub use continuation::Continuation;
 
 use crate::flags::ModelFlags;
-use crate::model::{Config, Model, Step};
+use crate::model::{Caches, Config, Model};
 use crate::policy::Policy;
-use crate::text;
-use anyhow::{Context, Result, anyhow};
-use attnscope::ndarray::ArrayViewD;
+use crate::sampler::SamplerFlags;
+use crate::{terminal, text};
+use anyhow::{Result, ensure};
 use attnscope::{Attention, Output, Stats};
 use clap::Args;
 use printer::{Format, Printer, Token};
-use sampler::SamplerFlags;
 
 /// Continue a text without end, showing attention's entropy and prefix mass
 #[derive(Args)]
 pub struct Generate {
     #[arg(default_value = "Once upon a time")]
     prompt: String,
-    /// FIRST+WINDOW keeps that many first and recent tokens; `dense` keeps everything, and grows
+    /// FIRST+WINDOW keeps that many first and recent tokens, and FIRST+HEAVYh+WINDOW the most
+    /// attended too; `dense` keeps everything, and grows
     #[arg(long, default_value = "4+1020")]
     policy: Policy,
     /// Stop after this many new tokens
@@ -28,6 +31,9 @@ pub struct Generate {
     /// Stop at the model's end-of-text token
     #[arg(long)]
     stop_at_end: bool,
+    /// Guess up to this many tokens a step from the text so far, and keep those that prove right
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    speculate: u8,
     /// What to print
     #[arg(long, value_enum, default_value_t = Format::Lines, ignore_case = true)]
     format: Format,
@@ -39,57 +45,56 @@ pub struct Generate {
 
 impl Generate {
     pub fn execute(&self) -> Result<()> {
-        let mut sampler = self.sampler.sampler()?;
+        let most_guesses = usize::from(self.speculate);
+        ensure!(
+            most_guesses == 0 || !self.policy.has_heavy_keys(),
+            "--speculate takes tokens back, which a policy with heavy keys cannot"
+        );
+        let sampler = self.sampler.sampler()?;
         let source = self.flags.source()?;
         let config = Config::read(&source)?;
+        let cache = self.flags.cache(&config, self.policy)?.margin(most_guesses);
         let tokenizer = text::tokenizer(&source)?;
         let prompt = text::encode(&tokenizer, &self.prompt)?;
         config.check_tokens(&prompt)?;
-        let (&(mut id), context) = prompt.split_last().context("the prompt has no tokens")?;
+        ensure!(!prompt.is_empty(), "the prompt has no tokens");
         let backend = self.flags.backend()?;
         let model = Model::load(&source, config)?;
 
         let stats = Stats::ENTROPY | Stats::PREFIX_MASS;
         let attention = Attention::new().stats(stats).prefix(self.policy.keep_first().max(1));
-        let mut run = model.start(&*backend, self.policy, attention)?;
-        // A token's text can hang on its neighbours, so the decoder reads the prompt too.
-        let mut decoder = tokenizer.decode_stream(false);
-        let mut decode = |id| match decoder.step(id) {
-            Ok(text) => Ok(text.unwrap_or_default()),
-            Err(error) => Err(anyhow!("cannot turn token {id} into text: {error}")),
-        };
+        let caches = Caches::new(&model, &*backend, &cache, attention)?;
+        let mut decode = text::decoder(&tokenizer);
         let mut printer = Printer::new(self.format);
-        let mut heard =
+        let mut goes_on =
             printer.prompt(&prompt.iter().map(|&id| decode(id)).collect::<Result<String>>()?)?;
-        for chunk in context.chunks(self.flags.chunk.get()) {
-            run.feed(chunk)?;
-        }
+        let mut continuation = Continuation::new(caches, sampler, &prompt, self.flags.chunk.get())?;
 
-        let mut written = 0;
-        while heard && self.tokens != Some(written) {
-            let step = run.feed(&[id])?;
-            id = sampler.draw(model.logits(step.hidden.view())?.row(0));
-            if self.stop_at_end && model.config.end_tokens.contains(&id) {
-                break;
+        let (mut written, limit) = (0, self.tokens.unwrap_or(u64::MAX));
+        while goes_on && written < limit {
+            let drawn =
+                continuation.step((limit - written - 1).min(most_guesses as u64) as usize)?;
+            for (row, &id) in drawn.ids.iter().enumerate() {
+                let is_end = self.stop_at_end && model.config.end_tokens.contains(&id);
+                goes_on = !is_end
+                    && printer.token(&Token {
+                        position: prompt.len() as u64 + written,
+                        id,
+                        text: decode(id)?,
+                        entropy: drawn.mean(row, Output::entropy)?,
+                        prefix_mass: drawn.mean(row, Output::prefix_mass)?,
+                    })?;
+                if !goes_on {
+                    break;
+                }
+                written += 1;
             }
-            heard = printer.token(&Token {
-                position: prompt.len() as u64 + written,
-                id,
-                text: decode(id)?,
-                entropy: mean(&step, Output::entropy)?,
-                prefix_mass: mean(&step, Output::prefix_mass)?,
-            })?;
-            written += 1;
         }
-        printer.finish()
+        printer.finish()?;
+        if most_guesses > 0 {
+            let Continuation { accepted, guessed, .. } = continuation;
+            terminal::remark("note", format_args!("accepted {accepted} of {guessed} guesses"));
+        }
+        Ok(())
     }
-}
-
-/// Over the layers and heads of a step of one token.
-fn mean(
-    step: &Step,
-    statistic: impl Fn(&Output) -> attnscope::Result<ArrayViewD<'_, f32>>,
-) -> Result<f32> {
-    let layers = step.attention.iter().map(|output| statistic(output)?.mean().context("no heads"));
-    Ok(layers.sum::<Result<f32>>()? / step.attention.len() as f32)
 }

@@ -40,12 +40,14 @@ impl Block {
         })
     }
 
-    /// Updates the new tokens' rows, and gives their attention for its statistics.
+    /// Updates the new tokens' rows, and gives their attention for its statistics. `sequences`
+    /// says how many of the rows each has, in turn.
     pub fn apply(
         &self,
         x: &mut Array2<f32>,
         cache: &mut Stream,
         attention: &Attention,
+        sequences: &[(usize, usize)],
     ) -> Result<Output> {
         let tokens = x.nrows();
         let normed = self.attention_norm.apply(x.view());
@@ -56,7 +58,7 @@ impl Block {
         };
         // No positions here: the cache rotates by slot.
         let inputs = Inputs::new(by_head(&self.q)?, by_head(&self.k)?, by_head(&self.v)?);
-        let output = cache.push(attention, &inputs)?;
+        let output = cache.push_packed(attention, &inputs, sequences)?;
 
         let by_token = output.out::<f32>()?.into_dimensionality::<Ix3>()?.permuted_axes([1, 0, 2]);
         *x += &self.out.apply(by_token.to_shape((tokens, self.out.weight.ncols()))?.view());

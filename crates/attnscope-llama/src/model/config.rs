@@ -1,6 +1,6 @@
 //! A model's `config.json`, and whether this program can run it.
 
-use super::rotary::Scaling;
+use super::rotary::Rotary;
 use crate::policy::Policy;
 use crate::source::Source;
 use anyhow::{Context, Result, bail, ensure};
@@ -36,10 +36,6 @@ struct Fields {
     tie_word_embeddings: Option<bool>,
     eos_token_id: Option<EndTokens>,
     sliding_window: Option<usize>,
-    rope_theta: Option<f64>,
-    rope_scaling: Option<Scaling>,
-    /// Where transformers 5 puts the two above.
-    rope_parameters: Option<Scaling>,
 }
 
 #[derive(Deserialize)]
@@ -67,7 +63,6 @@ impl Config {
         let head_dim = size("head_dim", fields.head_dim.unwrap_or(width / heads))?;
         ensure!(heads.is_multiple_of(kv_heads), "{heads} heads cannot share {kv_heads} KV heads");
         ensure!(head_dim.is_multiple_of(2), "head_dim is {head_dim}: expected an even number");
-        let scaling = fields.rope_scaling.or(fields.rope_parameters).unwrap_or_default();
         Ok(Self {
             layers: size("num_hidden_layers", fields.num_hidden_layers)?,
             width,
@@ -85,7 +80,7 @@ impl Config {
             },
             // Qwen2 names a window that it does not use.
             sliding_window: fields.sliding_window.filter(|_| json["model_type"] == "mistral"),
-            rope: scaling.rope(fields.rope_theta, head_dim)?,
+            rope: Rotary::deserialize(json)?.rope(head_dim)?,
         })
     }
 
@@ -96,11 +91,12 @@ impl Config {
         Ok(match (policy, self.sliding_window) {
             (Policy::Dense, None) => cache,
             (Policy::Dense, Some(own)) => cache.window(own),
-            (Policy::Bounded { keep_first, window }, Some(own)) if keep_first + window > own => {
+            (_, Some(own)) if policy.budget() > Some(own) => {
                 bail!("{policy} keeps more tokens than this model's own sliding window of {own}")
             }
-            (Policy::Bounded { keep_first, window }, _) => {
-                cache.window(window).keep_first(keep_first)
+            (Policy::Bounded { keep_first, keep_heavy, window }, _) => {
+                let cache = cache.window(window).keep_first(keep_first);
+                keep_heavy.into_iter().fold(cache, CacheConfig::keep_heavy)
             }
         })
     }
@@ -127,7 +123,8 @@ fn check_family(json: &Value) -> Result<()> {
     for name in ["use_sliding_window", "rope_interleaved"] {
         ensure!(json[name] != true, "{name} is not supported");
     }
-    for part in [json, &json["rope_parameters"]].map(|json| &json["partial_rotary_factor"]) {
+    let places = [json, &json["rope_parameters"], &json["rope_scaling"]];
+    for part in places.map(|json| &json["partial_rotary_factor"]) {
         ensure!(part.is_null() || part == 1.0, "partial_rotary_factor is not supported");
     }
     Ok(())

@@ -1,18 +1,18 @@
-//! A Llama-family decoder, and one text's run through it.
+//! A Llama-family decoder.
 
 mod block;
+mod caches;
 mod checkpoint;
 mod config;
 mod layers;
 mod rotary;
 
+pub use caches::{Caches, Step, is_full_pool};
 pub use config::Config;
 
-use crate::policy::Policy;
 use crate::source::Source;
 use anyhow::{Result, ensure};
-use attnscope::ndarray::{Array2, ArrayView2, Axis};
-use attnscope::{Attention, Backend, Output, Stream};
+use attnscope::ndarray::{Array2, ArrayView2};
 use block::Block;
 use checkpoint::Checkpoint;
 use layers::{Linear, RmsNorm};
@@ -42,47 +42,11 @@ impl Model {
         Ok(Self { config, embedding, blocks, norm, head })
     }
 
-    pub fn start(
-        &self,
-        backend: &dyn Backend,
-        policy: Policy,
-        attention: Attention,
-    ) -> Result<Run<'_>> {
-        let cache = self.config.cache(policy)?;
-        let caches = self.blocks.iter().map(|_| Stream::new(backend, &cache));
-        Ok(Run { model: self, attention, caches: caches.collect::<Result<_, _>>()? })
-    }
-
     /// The next token's logits, for each of these rows of [`Step::hidden`].
     pub fn logits(&self, hidden: ArrayView2<'_, f32>) -> Result<Array2<f32>> {
         let logits =
             self.head.as_ref().unwrap_or(&self.embedding).apply(self.norm.apply(hidden).view());
         ensure!(logits.iter().all(|logit| logit.is_finite()), "the model's logits are not finite");
         Ok(logits)
-    }
-}
-
-pub struct Run<'a> {
-    model: &'a Model,
-    attention: Attention,
-    caches: Vec<Stream>,
-}
-
-pub struct Step {
-    /// The last block's row for each token fed.
-    pub hidden: Array2<f32>,
-    /// One for each layer.
-    pub attention: Vec<Output>,
-}
-
-impl Run<'_> {
-    /// Takes tokens that passed [`Config::check_tokens`].
-    pub fn feed(&mut self, tokens: &[u32]) -> Result<Step> {
-        let rows: Vec<_> = tokens.iter().map(|&token| token as usize).collect();
-        let mut hidden = self.model.embedding.weight.select(Axis(0), &rows);
-        let attention = (self.model.blocks.iter().zip(&mut self.caches))
-            .map(|(block, cache)| block.apply(&mut hidden, cache, &self.attention))
-            .collect::<Result<_>>()?;
-        Ok(Step { hidden, attention })
     }
 }

@@ -37,7 +37,7 @@ impl Expected {
     /// Prints each policy's largest difference, and tells whether all are small enough.
     pub fn judge(&self, results: &[Losses], tolerance: f64) -> Result<bool> {
         let mut passed = true;
-        for Losses { policy, nll } in results {
+        for Losses { policy, nll, .. } in results {
             let pairs = nll.iter().zip(&self.results[&policy.to_string()].nll);
             let differences = pairs.map(|(found, expected)| (found - expected).abs()).zip(1usize..);
             let (worst, token) =

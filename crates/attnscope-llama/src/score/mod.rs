@@ -6,7 +6,7 @@ mod plot;
 mod table;
 
 use crate::flags::ModelFlags;
-use crate::model::{Config, Model};
+use crate::model::{Caches, Config, Model};
 use crate::policy::Policy;
 use crate::source::Source;
 use crate::{terminal, text};
@@ -26,7 +26,8 @@ use std::process::ExitCode;
 pub struct Score {
     /// UTF-8 text, or a .json file with a list of token ids, bare or as `token_ids`
     input: PathBuf,
-    /// `dense` keeps everything; FIRST+WINDOW keeps that many first and recent tokens
+    /// `dense` keeps everything; FIRST+WINDOW keeps that many first and recent tokens, and
+    /// FIRST+HEAVYh+WINDOW the most attended too, which are chosen after each --chunk
     #[arg(long, value_delimiter = ',', default_value = "dense,0+128,4+124")]
     policy: Vec<Policy>,
     /// Cut the text to this many tokens
@@ -79,7 +80,7 @@ impl Score {
         let span = self.span.map_or((tokens.len() - 1).div_ceil(16), NonZeroUsize::get);
         terminal::write(table::render(&results, span))?;
         if let Some(path) = &self.json {
-            save(path, &losses::to_json(&self.flags.model, &tokens, &results))?;
+            save(path, &losses::to_json(&self.flags, &tokens, &results))?;
         }
         if let Some(path) = &self.plot {
             save(path, &plot::render(&self.flags.model, &results, span)?)?;
@@ -140,15 +141,16 @@ impl Score {
         let (given, next) = (&tokens[..tokens.len() - 1], &tokens[1..]);
         let bar = terminal::progress_bar(next.len() as u64, "{pos}/{len}", policy.describe());
         bar.tick();
-        let mut run = model.start(backend, policy, Attention::new())?;
+        let cache = self.flags.cache(&model.config, policy)?;
+        let mut caches = Caches::new(model, backend, &cache, Attention::new())?;
         let mut nll = Vec::with_capacity(next.len());
         let chunk = self.flags.chunk.get();
         for (given, next) in given.chunks(chunk).zip(next.chunks(chunk)) {
-            let logits = model.logits(run.feed(given)?.hidden.view())?;
+            let logits = model.logits(caches.feed(given)?.hidden.view())?;
             nll.extend(logits.outer_iter().zip(next).map(|(row, &token)| loss(row, token)));
             bar.inc(next.len() as u64);
         }
-        Ok(Losses { policy, nll })
+        Ok(Losses { policy, nll, bytes_per_token: model.config.layers * cache.bytes_per_token() })
     }
 }
 

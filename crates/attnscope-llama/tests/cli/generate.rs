@@ -33,6 +33,45 @@ fn tokens_and_statistics_match_transformers_past_the_window() {
 }
 
 #[test]
+fn speculation_changes_neither_tokens_nor_statistics() {
+    let tiny = Tiny::new("tied");
+    for options in [
+        "--policy dense --temperature 0",
+        "--policy 2+6 --temperature 0 --cache-type q8",
+        "--policy 0+5 --temperature 1 --top-k 2 --seed 3",
+    ] {
+        let [(plain, _), (speculated, notes)] = [0, 5].map(|guesses| {
+            let flags = format!("--tokens 150 --format json --backend cpu --speculate {guesses}");
+            finish(tiny.command(&format!("generate {options} {flags}")).arg(tiny.words(20)), 0)
+        });
+        assert_eq!((plain.lines().count(), speculated.lines().count()), (150, 150));
+        for lines in plain.lines().zip(speculated.lines()) {
+            let [a, b] = [lines.0, lines.1].map(|line| line.parse::<Value>().unwrap());
+            assert_eq!((&a["id"], &a["position"]), (&b["id"], &b["position"]), "{options}");
+            let difference = a["entropy"].as_f64().unwrap() - b["entropy"].as_f64().unwrap();
+            assert!(difference.abs() < 1e-3, "{options}: {a} is not {b}");
+        }
+        let counts = notes.lines().last().unwrap().split(' ').filter_map(|word| word.parse().ok());
+        let [accepted, guessed]: [u32; 2] = Vec::from_iter(counts).try_into().unwrap();
+        assert!(0 < accepted && accepted < guessed, "{options}: {notes}");
+    }
+}
+
+#[test]
+fn heavy_keys_matter_once_they_must_be_chosen() {
+    let tiny = Tiny::new("tied");
+    let [dense, roomy, tight] = ["dense", "1+40h+3", "1+2h+3"].map(|policy| {
+        let flags = "--temperature 0 --tokens 30 --format json --backend cpu";
+        let lines = tiny.run(&format!("generate w1 --policy {policy} {flags}"));
+        let entropy = |line: &str| line.parse::<Value>().unwrap()["entropy"].as_f64().unwrap();
+        Vec::from_iter(lines.lines().map(entropy))
+    });
+    let alike =
+        |other: &[f64]| dense.iter().zip(other).take_while(|(a, b)| (*a - *b).abs() < 1e-4).count();
+    assert_eq!((alike(&roomy), alike(&tight)), (30, 6));
+}
+
+#[test]
 fn the_margin_has_each_lines_means() {
     let tiny = Tiny::new("one_layer");
     let (mut words, mut done) = (Vec::new(), 0);
@@ -90,5 +129,6 @@ fn bad_options_are_refused() {
     let tiny = Tiny::new("tied");
     tiny.refuses("generate w1 --temperature -1", "--temperature is -1");
     tiny.refuses("generate w1 --temperature nan", "--temperature is NaN");
+    tiny.refuses("generate w1 --policy 1+2h+3 --speculate 2", "a policy with heavy keys cannot");
     assert!(finish(tiny.command("generate").arg(""), 2).1.contains("the prompt has no tokens"));
 }

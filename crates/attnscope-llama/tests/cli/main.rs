@@ -3,4 +3,5 @@
 mod generate;
 mod models;
 mod score;
+mod serve;
 mod tiny;

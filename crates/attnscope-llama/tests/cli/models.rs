@@ -12,6 +12,7 @@ fn each_kind_of_model_matches_transformers() {
         ("tied", Dtype::F32, 1),
         ("llama3", Dtype::BF16, 3),
         ("linear", Dtype::F16, 1),
+        ("yarn", Dtype::F32, 1),
         ("mistral", Dtype::BF16, 1),
         ("qwen2", Dtype::F16, 2),
     ] {
@@ -27,7 +28,9 @@ fn a_config_that_cannot_run_is_refused_with_the_reason() {
         ("hidden_act", json!("gelu"), "hidden_act is \"gelu\""),
         ("quantization_config", json!({}), "quantized"),
         ("partial_rotary_factor", json!(0.5), "partial_rotary_factor"),
-        ("rope_scaling", json!({ "type": "yarn" }), "rope_type is \"yarn\""),
+        ("rope_scaling", json!({ "type": "dynamic" }), "rope_type is \"dynamic\""),
+        ("rope_scaling", json!({ "type": "yarn", "factor": 2 }), "needs original_max_position"),
+        ("rope_scaling", json!({ "type": "linear", "factor": -2 }), "factor -2"),
         ("rope_scaling", json!({ "rope_type": "linear" }), "needs a factor"),
         ("num_attention_heads", json!(0), "num_attention_heads is 0"),
         ("num_key_value_heads", json!(3), "4 heads cannot share 3"),
@@ -39,7 +42,10 @@ fn a_config_that_cannot_run_is_refused_with_the_reason() {
         tiny.configure(field, value);
         tiny.refuses(SCORE, reason);
     }
-    Tiny::new("mistral").refuses("score expected.json --policy 2+7", "own sliding window of 8");
+    for policy in ["2+7", "2+3h+4"] {
+        let arguments = format!("score expected.json --policy {policy}");
+        Tiny::new("mistral").refuses(&arguments, "own sliding window of 8");
+    }
 }
 
 #[test]

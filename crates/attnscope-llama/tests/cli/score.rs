@@ -7,6 +7,11 @@ fn losses(file: &Value, policy: &str) -> Vec<f64> {
     serde_json::from_value(file["results"][policy]["nll"].clone()).unwrap()
 }
 
+fn largest_difference(a: &[f64], b: &[f64]) -> f64 {
+    assert_eq!(a.len(), b.len());
+    a.iter().zip(b).map(|(a, b)| (a - b).abs()).max_by(f64::total_cmp).unwrap()
+}
+
 fn perplexity(nll: &[f64]) -> f64 {
     (nll.iter().sum::<f64>() / nll.len() as f64).exp()
 }
@@ -27,6 +32,40 @@ fn a_text_scores_as_in_transformers_under_each_policy_in_any_chunks() {
             let close = found.iter().zip(&expected).all(|(a, b)| (a - b).abs() < 1e-4);
             assert!(close, "{policy} {options}: {found:?}");
         }
+    }
+}
+
+#[test]
+fn heavy_keys_score_as_masks_in_transformers_do() {
+    let tiny = Tiny::new("one_layer");
+    let score = "score expected.json --policy 1+4h+3 --backend cpu --compare expected.json";
+    assert!(tiny.run(&format!("{score} --chunk 1 --tolerance 1e-4")).contains("within 1e-4"));
+    // One chunk sees all of itself, however long it is.
+    tiny.write("long.json", json!(Vec::from_iter((0..600).map(|token| token * token % 31))));
+    let options = "--policy dense,1+4h+3 --chunk 600 --backend cpu --json out.json";
+    tiny.run(&format!("score long.json {options}"));
+    let written: Value = serde_json::from_str(&tiny.read("out.json")).unwrap();
+    assert!(largest_difference(&losses(&written, "dense"), &losses(&written, "1+4h+3")) < 1e-4);
+}
+
+#[test]
+fn a_smaller_cache_type_takes_fewer_bytes_and_strays_further() {
+    let tiny = Tiny::new("tied");
+    let mut of_larger = 0.0;
+    // Two layers of two heads. Each has 32 numbers, and a quantised one the scales of two blocks.
+    for (cache_type, bytes, most) in
+        [("f32", 512, 1e-4), ("f16", 256, 2e-2), ("q8", 144, 0.3), ("q4", 96, 3.0)]
+    {
+        let options = format!("--policy dense --backend cpu --cache-type {cache_type}");
+        let table = tiny.run(&format!("score expected.json {options} --json out.json"));
+        let last_row = Vec::from_iter(table.lines().last().unwrap().split_whitespace());
+        assert_eq!(last_row, ["bytes/token", &bytes.to_string()]);
+        let written: Value = serde_json::from_str(&tiny.read("out.json")).unwrap();
+        assert_eq!(written["cache_type"], cache_type);
+        assert_eq!(written["results"]["dense"]["bytes_per_token"], bytes);
+        let found = largest_difference(&losses(&written, "dense"), &losses(&tiny.case, "dense"));
+        assert!(2.0 * of_larger < found && found < most, "{cache_type}: {found}");
+        of_larger = found;
     }
 }
 
@@ -53,7 +92,7 @@ fn the_table_and_the_plot_give_perplexity_by_position() {
         "score expected.json --policy dense,0+8,2+6 --span 16 --plot p.svg --model {name}"
     ));
     let rows: Vec<Vec<_>> = table.lines().map(|line| line.split_whitespace().collect()).collect();
-    assert_eq!((rows.len(), &rows[0][1..]), (5, &POLICIES[..]));
+    assert_eq!((rows.len(), &rows[0][1..]), (6, &POLICIES[..]));
     let spans = [("1-16", 0..16), ("17-32", 16..32), ("33-39", 32..39), ("all", 0..39)];
     for (row, (label, span)) in rows[1..].iter().zip(spans) {
         assert_eq!((row[0], row.len()), (label, 4));
@@ -104,6 +143,8 @@ fn bad_input_is_refused_before_any_work() {
         ("far.json", "token id 32"),
         ("odd.json", "expected a list of token ids"),
         ("two.json --policy 4+0", "FIRST+WINDOW"),
+        ("two.json --policy 4+4+4", "FIRST+HEAVYh+WINDOW"),
+        ("two.json --cache-type q5", "q8 or q4"),
         ("two.json --policy dense,dense", "dense twice"),
         ("two.json --plot absent/p.svg", "no such folder"),
         ("two.json --json ./two.json", "another argument names it"),

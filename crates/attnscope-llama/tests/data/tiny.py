@@ -32,11 +32,13 @@ LLAMA3 = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 32,
 }
+YARN = {"type": "yarn", "factor": 4.0, "beta_fast": 4, "mscale": 2.0, "mscale_all_dim": 0.5}
 CHANGES: dict[str, dict[str, Any]] = {
     "tied": {"tie_word_embeddings": True},
     "one_layer": {"num_hidden_layers": 1, "rope_theta": 100.0},
     "llama3": {"rope_theta": 500.0, "rope_scaling": LLAMA3},
     "linear": {"rope_parameters": {"rope_type": "linear", "factor": 4.0, "rope_theta": 50.0}},
+    "yarn": {"rope_theta": 100.0, "max_position_embeddings": 64, "rope_scaling": YARN},
     "mistral": {"model_type": "mistral", "sliding_window": 8},
     "qwen2": {"model_type": "qwen2", "sliding_window": 8, "use_sliding_window": False},
 }
@@ -62,6 +64,28 @@ def last_row(model: Any, tokens: list[int], first: int, window: int) -> Any:
     """With one layer, a cache is the same as a text of only the tokens it keeps."""
     kept = tokens[:first] + tokens[first:][-window:]
     return model(torch.tensor([kept]), output_attentions=True)
+
+
+def heavy_logits(model: Any, first: int, heavy: int, window: int) -> Any:
+    """H2O, a token at a time. With one layer, evicting a key is the same as masking it."""
+    sums: list[dict[int, float]] = [{}, {}]
+    rows = []
+    for end in range(1, len(TOKENS)):
+        mask = torch.zeros(1, 4, end, end, dtype=torch.double)
+        mask[0, :, -1] = -1e30
+        for group, held in enumerate(sums):
+            held[end - 1] = 0.0
+            mask[0, 2 * group : 2 * group + 2, -1, list(held)] = 0.0
+        output = model(torch.tensor([TOKENS[:end]]), attention_mask=mask, output_attentions=True)
+        rows.append(output.logits[0, -1])
+        for group, held in enumerate(sums):
+            weights = output.attentions[0][0, 2 * group : 2 * group + 2, -1].sum(0)
+            for token in held:
+                held[token] += float(weights[token])
+            older = [(total, t) for t, total in held.items() if first <= t <= end - window]
+            for _, token in sorted(older, reverse=True)[heavy:]:
+                del held[token]
+    return torch.stack(rows)
 
 
 def losses(logits: Any) -> dict[str, list[float]]:
@@ -90,6 +114,7 @@ def describe(name: str) -> dict[str, Any]:
         for first, window in [(0, 8), (2, 6)]:
             rows = [last_row(model, TOKENS[:end], first, window) for end in range(1, len(TOKENS))]
             results[f"{first}+{window}"] = losses(torch.stack([r.logits[0, -1] for r in rows]))
+        results["1+4h+3"] = losses(heavy_logits(model, 1, 4, 3))
         return case | {"greedy": greedy(model)}
     return case
 

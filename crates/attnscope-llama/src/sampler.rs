@@ -20,6 +20,7 @@ pub struct SamplerFlags {
     seed: Option<u64>,
 }
 
+#[derive(Clone)]
 pub struct Sampler {
     temperature: f64,
     top_k: usize,
