@@ -27,7 +27,9 @@
 //! | find sinks, watch for entropy collapse, or scale for long contexts | [`analysis`] |
 //! | record into your own encoder, on your own buffers | [`Gpu::from_wgpu`], [`Plan`] |
 //! | decode from a cache that keeps a window and the first tokens | [`Stream`], [`KvCache`] |
-//! | shard keys over devices | [`Attention::partial`], [`merge`], [`finish`] |
+//! | serve many sequences from one pool, and fork, truncate or save them | [`KvCache::record_packed`], [`KvCache::fork`], [`SavedSequence`] |
+//! | attend to pages or packed sequences of your own | [`Inputs::page_table`](Inputs::page_table()), [`Inputs::query_starts`](Inputs::query_starts()) |
+//! | shard keys over devices | [`Attention::partial`], [`merge`], [`finish`], [`Gpu::plan_partial`] |
 //! | use the kernels that `attnscope tune` found fastest | [`Tuning`] |
 //! | run with no GPU | [`Cpu`] |
 //! | check results against the f64 [`Reference`] | [`Attention::validate`], [`Expected`] |
@@ -88,6 +90,10 @@ struct Readme;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/streaming.md")]
 struct StreamingGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/serving.md")]
+struct ServingGuide;
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/library.md")]
