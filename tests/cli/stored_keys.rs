@@ -148,15 +148,19 @@ fn tensors_that_cannot_serve_are_named() {
 
 #[test]
 fn a_report_finds_the_same_however_the_keys_are_stored() {
-    let (q, k) = (Tensor::varied(&[2, 1, 40, 4], 1), Tensor::varied(&[2, 1, 40, 4], 2));
-    let bytes = Vec::from_iter(k.values.iter().map(|x| (x * 127.0).round()));
-    let k = Tensor::f32(&k.shape, Vec::from_iter(bytes.iter().map(|x| x / 4.0)));
+    // Key 3 of each sequence is a sink.
+    let (mut q, k) = (Tensor::varied(&[2, 1, 40, 4], 1), Tensor::varied(&[2, 1, 40, 4], 2));
+    q.values.iter_mut().for_each(|x| *x = x.abs());
+    let byte = |(at, x): (usize, &f64)| if at / 4 % 40 == 3 { 127.0 } else { (x * 40.0).round() };
+    let bytes = Vec::from_iter(k.values.iter().enumerate().map(byte));
+    let scale = 1.0 / 32.0;
+    let k = Tensor::f32(&k.shape, Vec::from_iter(bytes.iter().map(|x| x * scale)));
     let lengths =
         ["query_lengths", "key_lengths"].map(|name| (name, integers(&[2], &[40.0, 24.0])));
     let dense = [&[("q", q.clone()), ("k", k)][..], &lengths].concat();
     let in_pages = [
         ("k", Tensor::new(Dtype::I8, &[10, 1, 8, 4], bytes.clone())),
-        ("k_scale", filled(&[], 0.25)),
+        ("k_scale", filled(&[], scale)),
         ("page_table", integers(&[2, 5], &Vec::from_iter((0..10).map(f64::from)))),
         ("v", Tensor::new(Dtype::I8, &[10, 1, 8, 4], bytes.clone())),
         ("v_scale", filled(&[], 1.0)),
@@ -164,7 +168,7 @@ fn a_report_finds_the_same_however_the_keys_are_stored() {
     let packed = [
         ("q", Tensor::f32(&[1, 80, 4], q.values)),
         ("k", Tensor::new(Dtype::I8, &[1, 80, 4], bytes)),
-        ("k_scale", filled(&[80, 1], 0.25)),
+        ("k_scale", filled(&[80, 1], scale)),
         ("temperature", filled(&[80], 1.0)),
         ("query_starts", integers(&[3], &[0.0, 40.0, 64.0])),
     ];
@@ -174,7 +178,7 @@ fn a_report_finds_the_same_however_the_keys_are_stored() {
         Vec::from_iter(printed.lines().filter(is_finding)).join("\n")
     };
     let expected = found(holding(&dense, &[]));
-    assert_mentions(&expected, &["2 sequences of 40 tokens", "head 0"]);
+    assert_mentions(&expected, &["2 sequences of 40 tokens", "on key 3"]);
     assert_eq!(found(holding(&dense, &in_pages)), expected);
     assert_eq!(found(holding(&packed, &[])), expected);
 }
