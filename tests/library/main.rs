@@ -29,6 +29,7 @@ mod resources;
 mod row_entropy;
 mod scenario;
 mod serving_on_device;
+mod serving;
 mod shapes;
 mod submission_order;
 mod threads;

@@ -3,6 +3,8 @@
 mod engine;
 mod growth;
 mod late_drops;
+mod model;
+mod quantised;
 mod results;
 mod rope;
 
