@@ -2,7 +2,7 @@
 //!
 //! Its folders import one way, down this list:
 //!
-//! - `simd` has all the vector arithmetic, and `memory` the buffers and tables that it works on.
+//! - `simd` has all the vector arithmetic, and `memory` the pages, buffers and tables that it works on.
 //! - `tiling` divides a call into tasks for rayon, says which keys are visible, and has the one
 //!   loop from rows and keys to logits.
 //! - `attention` is the forward pass with its statistics.

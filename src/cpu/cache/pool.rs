@@ -1,7 +1,7 @@
 //! The memory of a cache's pages. In a page, each head has its keys' rows and then its values'.
 
 use crate::cpu::memory::{KeyMap, KeyStore, Run, prefer_huge_pages};
-use crate::cpu::simd::{Encoding, Scales, StoredRows};
+use crate::cpu::simd::{Encoding, RowForm, Scales, StoredRows, StoredRun};
 use crate::error::{Error, Result};
 use crate::paging::{PageCopy, RowFormat};
 use crate::spec::{CacheConfig, CacheType};
@@ -123,7 +123,7 @@ impl KeyStore for Store<'_> {
         head: usize,
         map: &KeyMap<'_>,
         keys: &Range<usize>,
-        visit: &mut dyn FnMut(&StoredRows<'_>),
+        visit: &mut dyn FnMut(&mut StoredRows<'_>),
     ) {
         let (format, side) = (&self.pool.format, self.side);
         let (encoding, halves_per_block) = match format.cache_type {
@@ -134,17 +134,19 @@ impl KeyStore for Store<'_> {
             CacheType::Q4 => (Encoding::Nibble, 2),
         };
         let first_scale = 2 * format.number_words[0] + side * halves_per_block * format.blocks[0];
-        let mut numbers = Vec::with_capacity(keys.len());
-        let mut scales = Vec::with_capacity(if halves_per_block > 0 { keys.len() } else { 0 });
-        for run in map.runs(keys) {
+        let runs = Vec::from_iter(map.runs(keys).map(|run| {
             let rows = self.pool.runs(head, &run);
-            numbers.extend(rows[side].chunks_exact(format.words[side]).map(cast_slice));
-            if halves_per_block > 0 {
-                let key_rows = rows[0].chunks_exact(format.words[0]);
-                scales.extend(key_rows.map(|row| &cast_slice(row)[first_scale..]));
+            StoredRun {
+                numbers: cast_slice(rows[side]),
+                scales: &cast_slice(rows[0])[first_scale..],
             }
-        }
-        let (features, scales) = (format.features[side], Scales::InPlace(&scales));
-        visit(&StoredRows { encoding, features, numbers: &numbers, scales });
+        }));
+        let form = RowForm {
+            encoding,
+            features: format.features[side],
+            bytes: size_of::<u32>() * format.words[side],
+            scales: Scales::InRuns { stride: 2 * format.words[0] },
+        };
+        visit(&mut StoredRows::new(form, &runs));
     }
 }

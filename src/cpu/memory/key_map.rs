@@ -31,19 +31,21 @@ pub struct Run {
 
 impl KeyMap<'_> {
     pub fn runs(&self, keys: &Range<usize>) -> impl Iterator<Item = Run> {
-        let mut next = keys.start - self.first_key + self.first_slot;
-        let end = next + keys.len();
+        let (first, mut left) = (keys.start - self.first_key + self.first_slot, keys.len());
+        let page_size = match self.pages {
+            Pages::One(_) => usize::MAX,
+            Pages::Listed { page_size, .. } => page_size,
+        };
+        let (mut entry, mut slot) = (first / page_size, first % page_size);
         std::iter::from_fn(move || {
-            let run = match self.pages {
-                _ if next == end => return None,
-                Pages::One(page) => Run { page, slots: next..end },
-                Pages::Listed { pages, page_size } => {
-                    let (page, slot) = (pages[next / page_size] as usize, next % page_size);
-                    Run { page, slots: slot..page_size.min(slot + end - next) }
-                }
+            let page = match self.pages {
+                _ if left == 0 => return None,
+                Pages::One(page) => page,
+                Pages::Listed { pages, .. } => pages[entry] as usize,
             };
-            next += run.slots.len();
-            Some(run)
+            let slots = slot..page_size.min(slot + left);
+            (entry, slot, left) = (entry + 1, 0, left - slots.len());
+            Some(Run { page, slots })
         })
     }
 }
@@ -56,6 +58,6 @@ pub trait KeyStore: Sync {
         head: usize,
         map: &KeyMap<'_>,
         keys: &Range<usize>,
-        visit: &mut dyn FnMut(&StoredRows<'_>),
+        visit: &mut dyn FnMut(&mut StoredRows<'_>),
     );
 }

@@ -2,7 +2,7 @@
 
 use super::key_map::{KeyMap, KeyStore, Run};
 use super::view::{Stored, View, broadcast, each_view};
-use crate::cpu::simd::{Encoding, Matrix, Scales, StoredRows};
+use crate::cpu::simd::{Encoding, Matrix, RowForm, Scales, StoredRows, StoredRun};
 use crate::spec::{DType, Tensor};
 use bytemuck::{NoUninit, cast_slice};
 use ndarray::{ArrayView2, ArrayView4, Axis, Ix4};
@@ -26,7 +26,7 @@ impl KeyStore for KeyTensor<'_> {
         head: usize,
         map: &KeyMap<'_>,
         keys: &Range<usize>,
-        visit: &mut dyn FnMut(&StoredRows<'_>),
+        visit: &mut dyn FnMut(&mut StoredRows<'_>),
     ) {
         let gathered = self
             .scales
@@ -44,30 +44,30 @@ fn find<T: Stored + NoUninit>(
     head: usize,
     map: &KeyMap<'_>,
     keys: &Range<usize>,
-    visit: &mut dyn FnMut(&StoredRows<'_>),
+    visit: &mut dyn FnMut(&mut StoredRows<'_>),
 ) {
     let (features, pages) = (tensor.len_of(Axis(3)), tensor.index_axis_move(Axis(1), head));
-    let blocks = map.runs(keys).map(|Run { page, slots }| -> ArrayView2<'_, T> {
-        pages.index_axis_move(Axis(0), page).slice_axis_move(Axis(0), slots.into())
-    });
-    let (mut copies, mut numbers) = (Vec::<T>::new(), Vec::<&[u8]>::with_capacity(keys.len()));
-    if features == 1 || tensor.stride_of(Axis(3)) == 1 {
-        for block in blocks {
-            match block.to_slice() {
-                Some(all) => numbers.extend(all.chunks_exact(features).map(cast_slice)),
-                None => {
-                    numbers.extend(block.into_outer_iter().map(|row| {
-                        cast_slice(row.to_slice().expect("its features lie side by side"))
-                    }))
-                }
-            }
+    let page_of = |run: &Run| pages.index_axis_move(Axis(0), run.page);
+    let rows_of = |run: Run| page_of(&run).slice_axis_move(Axis(0), run.slots.into());
+    let (mut copies, mut runs) = (Vec::new(), Vec::with_capacity(keys.len()));
+    if pages.index_axis_move(Axis(0), 0).is_standard_layout() {
+        runs.extend(map.runs(keys).map(|run| {
+            let page = page_of(&run).to_slice().expect("every page has the same strides");
+            run_of(&page[run.slots.start * features..run.slots.end * features])
+        }));
+    } else if features == 1 || tensor.stride_of(Axis(3)) == 1 {
+        for rows in map.runs(keys).map(rows_of) {
+            runs.extend(
+                rows.into_outer_iter()
+                    .map(|row| run_of(row.to_slice().expect("its features lie side by side"))),
+            );
         }
     } else {
         copies.reserve(keys.len() * features);
-        for row in blocks.flat_map(ArrayView2::into_outer_iter) {
+        for row in map.runs(keys).map(rows_of).flat_map(ArrayView2::into_outer_iter) {
             copies.extend((0..features).map(|feature| row[feature]));
         }
-        numbers.extend(copies.chunks_exact(features).map(cast_slice));
+        runs.push(run_of(&copies));
     }
     let encoding = match T::DTYPE {
         DType::F32 => Encoding::F32,
@@ -77,7 +77,12 @@ fn find<T: Stored + NoUninit>(
         DType::FP8 => Encoding::FP8,
         DType::Bool | DType::I32 => unreachable!("no keys have this type"),
     };
-    visit(&StoredRows { encoding, features, numbers: &numbers, scales });
+    let form = RowForm { encoding, features, bytes: features * size_of::<T>(), scales };
+    visit(&mut StoredRows::new(form, &runs));
+}
+
+fn run_of<T: NoUninit>(rows: &[T]) -> StoredRun<'_> {
+    StoredRun { numbers: cast_slice(rows), scales: &[] }
 }
 
 /// Any that is not finite becomes NaN, so that all its values do.
@@ -88,13 +93,17 @@ fn gather_scales<T: Stored>(
     keys: &Range<usize>,
 ) -> Vec<f32> {
     let (pages, heads, rows, blocks) = tensor.dim();
-    let mut scales = Vec::with_capacity(keys.len() * blocks);
+    let mut stored = Vec::<T>::with_capacity(keys.len() * blocks);
     for Run { page, slots } in map.runs(keys) {
-        let (page, head) = (broadcast(page, pages), broadcast(head, heads));
-        for slot in slots.map(|slot| broadcast(slot, rows)) {
-            scales.extend((0..blocks).map(|block| tensor[[page, head, slot, block]].widen()));
+        let own = tensor.index_axis_move(Axis(0), broadcast(page, pages));
+        let own = own.index_axis_move(Axis(0), broadcast(head, heads));
+        match own.to_slice().filter(|_| rows > 1) {
+            Some(all) => stored.extend_from_slice(&all[slots.start * blocks..slots.end * blocks]),
+            None => slots.for_each(|slot| stored.extend(own.row(broadcast(slot, rows)))),
         }
     }
+    let mut scales = vec![0.0; stored.len()];
+    T::widen_all(&stored, &mut scales);
     scales.iter_mut().for_each(|x| *x = if x.is_finite() { *x } else { f32::NAN });
     scales
 }

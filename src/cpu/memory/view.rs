@@ -116,8 +116,14 @@ impl<'a> View<'a> {
         if columns == 1 {
             return to.fill(self.at(head, row, 0));
         }
-        let row = broadcast(row, rows);
-        self.read_rows(broadcast(head, heads), row..row + 1, first..first + to.len(), to, to.len());
+        each_view!(*self, view => {
+            let of_head = view.index_axis_move(Axis(0), broadcast(head, heads));
+            let row = of_head.index_axis_move(Axis(0), broadcast(row, rows));
+            match row.to_slice() {
+                Some(row) => Stored::widen_all(&row[first..first + to.len()], to),
+                None => (first..).zip(to).for_each(|(column, to)| *to = row[column].widen()),
+            }
+        });
     }
 
     pub fn at(&self, head: usize, row: usize, column: usize) -> f32 {
@@ -128,19 +134,6 @@ impl<'a> View<'a> {
 
     /// Rows of `columns` elements, padded with zeros.
     pub fn rows(&self, head: usize, rows: Range<usize>, columns: usize) -> Buffer {
-        let mut buffer = Buffer::new(rows.len(), padded(columns));
-        self.read_rows(head, rows, 0..columns, &mut buffer, padded(columns));
-        buffer
-    }
-
-    fn read_rows(
-        &self,
-        head: usize,
-        rows: Range<usize>,
-        columns: Range<usize>,
-        to: &mut [f32],
-        stride: usize,
-    ) {
         fn widen<T: Stored>(from: ArrayView2<'_, T>, to: &mut [f32], stride: usize) {
             if let Some(all) = from.to_slice().filter(|_| from.ncols() == stride) {
                 return T::widen_all(all, &mut to[..all.len()]);
@@ -154,7 +147,9 @@ impl<'a> View<'a> {
                 }
             }
         }
-        each_view!(self, view => widen(view.slice(s![head, rows, columns]), to, stride));
+        let mut to = Buffer::new(rows.len(), padded(columns));
+        each_view!(self, view => widen(view.slice(s![head, rows, ..]), &mut to, padded(columns)));
+        to
     }
 }
 

@@ -6,14 +6,14 @@
 mod functions;
 mod level;
 mod products;
+mod read_ahead;
 mod rows;
 mod unpacking;
 
 pub use level::SimdLevel;
-pub use unpacking::{Encoding, Scales, StoredRows};
+pub use unpacking::{Encoding, RowForm, Scales, StoredRows, StoredRun};
 
 use fearless_simd::Simd;
-use std::ops::Range;
 
 /// Rows are padded to a multiple of this, which every level's width divides.
 pub const LANES: usize = 16;
@@ -90,8 +90,8 @@ pub struct Differentiation {
 
 /// Every row is padded. A hidden key's logit is -inf.
 pub trait Arithmetic: Send + Sync {
-    /// Writes the values of some of the rows, one after another, padded with zeros.
-    fn unpack(&self, from: &StoredRows<'_>, rows: Range<usize>, to: &mut [f32]);
+    /// Fills `to` with the values of the next rows, each padded with zeros.
+    fn unpack(&self, from: &mut StoredRows<'_>, to: &mut [f32]);
 
     fn multiply(&self, product: &Product<'_>, to: &mut [f32], stride: usize);
 
@@ -140,8 +140,8 @@ macro_rules! vectorized {
 use vectorized;
 
 impl<S: Simd, const MANY_REGISTERS: bool> Arithmetic for Vectors<S, MANY_REGISTERS> {
-    fn unpack(&self, from: &StoredRows<'_>, rows: Range<usize>, to: &mut [f32]) {
-        unpacking::unpack(self.0, from, rows, to);
+    fn unpack(&self, from: &mut StoredRows<'_>, to: &mut [f32]) {
+        unpacking::unpack(self.0, from, to);
     }
 
     fn multiply(&self, product: &Product<'_>, to: &mut [f32], stride: usize) {

@@ -1,5 +1,6 @@
 //! From keys and values as they are stored to rows of f32.
 
+use super::read_ahead::{ReadAhead, prefetch};
 use super::{LANES, Matrix, padded, vectorized};
 use crate::spec::SCALED_FEATURES;
 use bytemuck::pod_read_unaligned;
@@ -8,11 +9,6 @@ use fearless_simd::{f32x16, i32x16, u32x16};
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use std::array::from_fn;
-use std::ops::Range;
-
-const CACHE_LINE: usize = 64;
-/// How far ahead rows are asked for. The processor cannot guess where the next page lies.
-const BYTES_AHEAD: usize = 4096;
 
 /// How each number of a row is stored.
 #[derive(Clone, Copy)]
@@ -32,112 +28,216 @@ pub enum Scales<'a> {
     None,
     /// A row for each row of numbers. With a stride of 1, one scale serves every block.
     Gathered(Matrix<'a>),
-    /// Each row's own. For nibbles, each is followed by the block's least value.
-    InPlace(&'a [&'a [bf16]]),
+    /// In each run, with those of two rows this far apart. For nibbles, each scale is followed by its
+    /// block's least value.
+    InRuns {
+        stride: usize,
+    },
 }
 
-/// Rows that may lie anywhere.
-pub struct StoredRows<'a> {
+/// Rows that lie side by side.
+#[derive(Clone, Copy)]
+pub struct StoredRun<'a> {
+    pub numbers: &'a [u8],
+    pub scales: &'a [bf16],
+}
+
+#[derive(Clone, Copy)]
+pub struct RowForm<'a> {
     pub encoding: Encoding,
     pub features: usize,
-    pub numbers: &'a [&'a [u8]],
+    /// With any padding.
+    pub bytes: usize,
     pub scales: Scales<'a>,
 }
 
-pub fn unpack<S: Simd>(simd: S, from: &StoredRows<'_>, rows: Range<usize>, to: &mut [f32]) {
+/// Rows in runs that may lie anywhere. They are unpacked in order.
+pub struct StoredRows<'a> {
+    form: RowForm<'a>,
+    /// What is left of the current run.
+    run: StoredRun<'a>,
+    later: std::slice::Iter<'a, StoredRun<'a>>,
+    unpacked: usize,
+    ahead: ReadAhead<'a>,
+}
+
+impl<'a> StoredRows<'a> {
+    pub fn new(form: RowForm<'a>, runs: &'a [StoredRun<'a>]) -> Self {
+        let run = StoredRun { numbers: &[], scales: &[] };
+        Self { form, run, later: runs.iter(), unpacked: 0, ahead: ReadAhead::new(runs) }
+    }
+
+    /// What is left of the run that has the next row.
+    #[inline(always)]
+    fn rest_of_run(&mut self) -> &'a [u8] {
+        if self.run.numbers.is_empty() {
+            self.run = *self.later.next().expect("no more rows are unpacked than were found");
+        }
+        self.run.numbers
+    }
+
+    /// The next row's bytes, with those that follow it in its run.
+    #[inline(always)]
+    fn take_row(&mut self) -> &'a [u8] {
+        let rows = self.rest_of_run();
+        self.run.numbers = &rows[self.form.bytes..];
+        self.ahead.advance(self.form.bytes);
+        rows
+    }
+
+    /// Those of the row that was just taken.
+    #[inline(always)]
+    fn take_scales(&mut self) -> RowScales<'a> {
+        self.unpacked += 1;
+        match self.form.scales {
+            Scales::None => RowScales::Wide(&[1.0]),
+            Scales::Gathered(Matrix { values, stride }) => {
+                RowScales::Wide(&values[(self.unpacked - 1) * stride..][..stride])
+            }
+            Scales::InRuns { stride } => {
+                let own = self.run.scales;
+                self.run.scales = own.get(stride..).unwrap_or_default();
+                RowScales::Brief(own)
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum RowScales<'a> {
+    Wide(&'a [f32]),
+    Brief(&'a [bf16]),
+}
+
+impl RowScales<'_> {
+    #[inline(always)]
+    fn at(self, index: usize) -> f32 {
+        match self {
+            Self::Wide(scales) => *scales.get(index).unwrap_or(&scales[0]),
+            Self::Brief(scales) => f32::from_bits(u32::from(scales[index].to_bits()) << 16),
+        }
+    }
+}
+
+pub fn unpack<S: Simd>(simd: S, from: &mut StoredRows<'_>, to: &mut [f32]) {
+    // A function that is passed by its name is called through a wrapper, which may not be inlined.
     macro_rules! with {
-        ($widen:ident, $scaling:ident) => {
-            vectorized!(simd, each_row(simd, from, rows, to, $widen::<S>, $scaling::<S>))
+        ($rows:ident, $widen:ident) => {
+            vectorized!(
+                simd,
+                $rows(
+                    simd,
+                    from,
+                    to,
+                    #[inline(always)]
+                    |bytes| $widen(simd, bytes),
+                )
+            )
         };
     }
-    match from.encoding {
-        Encoding::F32 => with!(from_f32, unscaled),
-        Encoding::F16 => with!(from_f16, unscaled),
-        Encoding::BF16 => with!(from_bf16, unscaled),
-        Encoding::I8 => with!(from_i8, scaled),
-        Encoding::FP8 => with!(from_fp8, scaled),
-        Encoding::Nibble => with!(from_nibbles, scaled_from_least),
+    match from.form.encoding {
+        Encoding::F32 => with!(floats, from_f32),
+        Encoding::F16 => with!(floats, from_f16),
+        Encoding::BF16 => with!(floats, from_bf16),
+        Encoding::I8 => with!(scaled, from_i8),
+        Encoding::FP8 => with!(scaled, from_fp8),
+        Encoding::Nibble => with!(scaled, from_nibbles),
     }
 }
 
-/// `widen` takes the `BYTES` of one vector, and `scale` takes that vector with its row and block.
+/// `widen` takes the `BYTES` of one vector.
 #[inline(always)]
-fn each_row<S: Simd, const BYTES: usize>(
+fn floats<S: Simd, const BYTES: usize>(
     simd: S,
-    from: &StoredRows<'_>,
-    rows: Range<usize>,
+    from: &mut StoredRows<'_>,
     to: &mut [f32],
-    widen: impl Fn(S, &[u8; BYTES]) -> f32x16<S>,
-    scale: impl Fn(f32x16<S>, Scales<'_>, usize, usize) -> f32x16<S>,
+    widen: impl Fn(&[u8; BYTES]) -> f32x16<S>,
 ) {
-    let StoredRows { features, numbers, scales, .. } = *from;
-    let (row_bytes, whole) = ((features * BYTES).div_ceil(LANES), features / LANES);
-    let ahead = BYTES_AHEAD.div_ceil(row_bytes);
-    if rows.start == 0 {
-        numbers.iter().take(ahead).for_each(|row| prefetch(row));
+    let features = from.form.features;
+    let (mut to, per_row) = (to.as_chunks_mut::<LANES>().0, features.div_ceil(LANES));
+    // Rows of whole vectors and nothing else are one long list of them.
+    while features.is_multiple_of(LANES) && from.form.bytes == per_row * BYTES && !to.is_empty() {
+        let rest = from.rest_of_run();
+        let most = rest.len().min(to.len() * BYTES);
+        let ahead = from.ahead.take(most);
+        // Near the end, nothing is left to ask for but these.
+        let ahead = if ahead.is_empty() { &rest[..most] } else { ahead };
+        let vectors = rest.as_chunks().0.iter().zip(ahead.as_chunks::<BYTES>().0);
+        for ((bytes, later), to) in vectors.zip(&mut *to) {
+            prefetch(&later[0]);
+            widen(bytes).store_slice(to);
+        }
+        (from.run.numbers, to) = (&rest[ahead.len()..], &mut to[ahead.len() / BYTES..]);
     }
-    for (row, to) in rows.zip(to.chunks_exact_mut(padded(features))) {
-        if let Some(later) = numbers.get(row + ahead) {
-            prefetch(later);
+    let lanes = i32x16::simd_from(simd, from_fn(|lane| lane as i32));
+    let zeros = f32x16::splat(simd, 0.0);
+    while !to.is_empty() {
+        let row = from.take_row();
+        for (vector, to) in to[..per_row].iter_mut().enumerate() {
+            let is_real = lanes.simd_lt((features - vector * LANES) as i32);
+            is_real.select(widen_first(&row[vector * BYTES..], &widen), zeros).store_slice(to);
         }
-        let (vectors, rest) = numbers[row][..row_bytes].split_at(whole * BYTES);
-        let block_of = |vector: usize| vector * LANES / SCALED_FEATURES;
-        let places = to.as_chunks_mut::<LANES>().0;
-        for (vector, (bytes, to)) in vectors.as_chunks().0.iter().zip(&mut *places).enumerate() {
-            scale(widen(simd, bytes), scales, row, block_of(vector)).store_slice(to);
-        }
-        if let Some(last) = places.get_mut(whole) {
-            let mut bytes = [0; BYTES];
-            bytes[..rest.len()].copy_from_slice(rest);
-            scale(widen(simd, &bytes), scales, row, block_of(whole)).store_slice(last);
-            last[features % LANES..].fill(0.0);
-        }
-    }
-}
-
-#[inline(always)]
-fn prefetch(bytes: &[u8]) {
-    for _line in bytes.chunks(CACHE_LINE) {
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: every x86-64 has SSE, and a prefetch changes nothing that a program can see.
-        unsafe {
-            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-            _mm_prefetch::<_MM_HINT_T0>(_line.as_ptr().cast());
-        }
+        to = &mut to[per_row..];
     }
 }
 
 #[inline(always)]
-fn unscaled<S: Simd>(numbers: f32x16<S>, _: Scales<'_>, _: usize, _: usize) -> f32x16<S> {
-    numbers
+fn scaled<S: Simd, const BYTES: usize>(
+    _: S,
+    from: &mut StoredRows<'_>,
+    to: &mut [f32],
+    widen: impl Fn(&[u8; BYTES]) -> f32x16<S>,
+) {
+    const BLOCK: usize = SCALED_FEATURES / LANES;
+    let features = from.form.features;
+    for to in to.chunks_exact_mut(padded(features)) {
+        let (row, scales) = (from.take_row(), from.take_scales());
+        let (blocks, rest) = to.split_at_mut(features - features % SCALED_FEATURES);
+        let blocks = blocks.as_chunks_mut::<LANES>().0.as_chunks_mut::<BLOCK>().0;
+        let numbers = row.as_chunks::<BYTES>().0.as_chunks::<BLOCK>().0;
+        for (block, ([low, high], [to_low, to_high])) in
+            numbers.iter().zip(&mut *blocks).enumerate()
+        {
+            let [low, high] = scale::<S, BYTES>([widen(low), widen(high)], scales, block);
+            low.store_slice(to_low);
+            high.store_slice(to_high);
+        }
+        for (vector, to) in (BLOCK * blocks.len()..).zip(rest.as_chunks_mut::<LANES>().0) {
+            let numbers = widen_first(&row[vector * BYTES..], &widen);
+            scale::<S, BYTES>([numbers; 2], scales, vector / BLOCK)[0].store_slice(to);
+        }
+        if !features.is_multiple_of(LANES) {
+            to[features..].fill(0.0);
+        }
+    }
 }
 
 #[inline(always)]
-fn scaled<S: Simd>(numbers: f32x16<S>, scales: Scales<'_>, row: usize, block: usize) -> f32x16<S> {
-    numbers * scales.at(row, block)
-}
-
-#[inline(always)]
-fn scaled_from_least<S: Simd>(
-    numbers: f32x16<S>,
-    scales: Scales<'_>,
-    row: usize,
+fn scale<S: Simd, const BYTES: usize>(
+    [low, high]: [f32x16<S>; 2],
+    scales: RowScales<'_>,
     block: usize,
-) -> f32x16<S> {
-    numbers.mul_add(scales.at(row, 2 * block), scales.at(row, 2 * block + 1))
+) -> [f32x16<S>; 2] {
+    let are_nibbles = BYTES < LANES;
+    if are_nibbles {
+        let (scale, least) = (scales.at(2 * block), scales.at(2 * block + 1));
+        return [low.mul_add(scale, least), high.mul_add(scale, least)];
+    }
+    [low * scales.at(block), high * scales.at(block)]
 }
 
-impl Scales<'_> {
-    #[inline(always)]
-    fn at(self, row: usize, index: usize) -> f32 {
-        match self {
-            Self::None => 1.0,
-            Self::Gathered(Matrix { values, stride }) => {
-                values[row * stride + index.min(stride - 1)]
-            }
-            Self::InPlace(rows) => f32::from_bits(u32::from(rows[row][index].to_bits()) << 16),
-        }
+/// The first vector of `bytes`, which may end within it.
+#[inline(always)]
+fn widen_first<S: Simd, const BYTES: usize>(
+    bytes: &[u8],
+    widen: &impl Fn(&[u8; BYTES]) -> f32x16<S>,
+) -> f32x16<S> {
+    if let Some(first) = bytes.first_chunk() {
+        return (*widen)(first);
     }
+    let mut padded = [0; BYTES];
+    padded[..bytes.len()].copy_from_slice(bytes);
+    (*widen)(&padded)
 }
 
 #[inline(always)]
@@ -221,8 +321,9 @@ mod tests {
         let expected = Vec::from_iter(expected);
         for level in SimdLevel::all() {
             let (features, mut found) = (expected.len(), vec![0.0; expected.len()]);
-            let rows = StoredRows { encoding, features, numbers: &[bytes], scales: Scales::None };
-            level.arithmetic().unpack(&rows, 0..1, &mut found);
+            let form = RowForm { encoding, features, bytes: bytes.len(), scales: Scales::None };
+            let runs = [StoredRun { numbers: bytes, scales: &[] }];
+            level.arithmetic().unpack(&mut StoredRows::new(form, &runs), &mut found);
             for (index, (a, b)) in found.iter().zip(&expected).enumerate() {
                 let is_same = a.to_bits() == b.to_bits() || (a.is_nan() && b.is_nan());
                 assert!(is_same, "{level}: pattern {index:#x} gave {a}, not {b}");

@@ -181,7 +181,7 @@ impl<'a> Tile<'a> {
     pub fn read(&self, store: &dyn KeyStore, chunk: &Range<usize>, features: usize) -> Buffer {
         let mut to = Buffer::new(chunk.len(), padded(features));
         store.find(self.keys.head, &self.keys.map, chunk, &mut |stored| {
-            self.call.arithmetic.unpack(stored, 0..chunk.len(), &mut to);
+            self.call.arithmetic.unpack(stored, &mut to);
         });
         to
     }
@@ -198,9 +198,9 @@ impl<'a> Tile<'a> {
         let (arithmetic, stride) = (self.call.arithmetic, to.stride);
         store.find(self.keys.head, &self.keys.map, chunk, &mut |stored| {
             for first in (0..chunk.len()).step_by(LANES) {
-                let keys = first..chunk.len().min(first + LANES);
-                arithmetic.unpack(stored, keys.clone(), &mut few);
-                arithmetic.transpose(few.matrix(), keys.len(), &mut to[first..], stride);
+                let keys = LANES.min(chunk.len() - first);
+                arithmetic.unpack(stored, &mut few[..keys * padded(features)]);
+                arithmetic.transpose(few.matrix(), keys, &mut to[first..], stride);
             }
         });
         to
