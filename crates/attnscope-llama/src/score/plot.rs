@@ -27,10 +27,13 @@ pub fn render(model: &str, results: &[Losses], span: usize) -> Result<String> {
     let (low, high) = (10f64.powf(low.log10().floor()), 10f64.powf(high.log10().floor() + 1.0));
     let length = results[0].nll.len() as f64 + 1.0;
 
+    // Heavy keys make a label too long for three to a row.
+    let columns = if results.iter().any(|losses| losses.policy.has_heavy_keys()) { 2 } else { 3 };
+
     let mut svg = String::new();
     {
         // The legend goes below the chart, where it can hide no point.
-        let height = 410 + 24 * results.len().div_ceil(3) as u32;
+        let height = 410 + 24 * results.len().div_ceil(columns) as u32;
         let area = SVGBackend::with_string(&mut svg, (760, height)).into_drawing_area();
         area.fill(&WHITE)?;
         let (above, legend) = area.split_vertically(400);
@@ -58,7 +61,8 @@ pub fn render(model: &str, results: &[Losses], span: usize) -> Result<String> {
             chart.draw_series(DashedLineSeries::new(points(losses), dash, gap, stroke))?;
             chart.draw_series(dots)?;
 
-            let (x, y) = (40 + 230 * (index % 3) as i32, 24 * (index / 3) as i32);
+            let (x, y) =
+                (40 + (690 / columns * (index % columns)) as i32, 24 * (index / columns) as i32);
             let label = format!("{}: {:.2}", losses.policy.describe(), losses.perplexity());
             legend.draw(&DashedPathElement::new(
                 [(x, y + 6), (x + 26, y + 6)],
