@@ -13,7 +13,7 @@ use anyhow::{Result, ensure};
 use attnscope::Attention;
 use clap::Args;
 use requests::Requests;
-use scheduler::{End, Job, Limits, Scheduler, Tally};
+use scheduler::{Ending, Job, Limits, Scheduler, Tally};
 use serde_json::json;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -91,7 +91,7 @@ impl Serve {
         summarise(&scheduler.tally, requests.shared.len());
         drop(scheduler);
 
-        let cut = ended.iter().filter(|job| job.end == Some(End::Capacity)).map(|job| job.index);
+        let cut = ended.iter().filter(|job| job.end == Some(Ending::Capacity)).map(|job| job.index);
         let cut = Vec::from_iter(cut);
         ensure!(
             cut.is_empty(),

@@ -31,12 +31,12 @@ pub struct Job<'a> {
     pub joined: Option<u64>,
     /// How often it gave up its pages to an older request.
     pub pauses: u32,
-    pub end: Option<End>,
+    pub end: Option<Ending>,
 }
 
 #[derive(Clone, Copy, PartialEq, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum End {
+pub enum Ending {
     Length,
     EndToken,
     /// The pool is too small for it, even with no other request running.
@@ -133,7 +133,7 @@ impl<'a> Scheduler<'a> {
                     self.pause_youngest()?;
                 }
                 Err(error) if is_full_pool(&error) => {
-                    self.running[0].job.end = Some(End::Capacity);
+                    self.running[0].job.end = Some(Ending::Capacity);
                     break;
                 }
                 outcome => break outcome?,
@@ -212,10 +212,10 @@ impl<'a> Scheduler<'a> {
         for (job, logits) in ready.into_iter().zip(logits.outer_iter()) {
             let id = job.sampler.draw(logits);
             if self.limits.end_tokens.contains(&id) {
-                job.end = Some(End::EndToken);
+                job.end = Some(Ending::EndToken);
             } else {
                 job.tokens.push(id);
-                job.end = (job.drawn().len() == job.request.most_tokens).then_some(End::Length);
+                job.end = (job.drawn().len() == job.request.most_tokens).then_some(Ending::Length);
             }
         }
         Ok(())
