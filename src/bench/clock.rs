@@ -4,6 +4,7 @@ use super::commands::{self, catching, failure};
 use crate::front_end::Result;
 use crate::{Gpu, wgpu};
 use std::cell::Cell;
+use std::hint::black_box;
 use std::time::{Duration, Instant};
 use wgpu::BufferUsages;
 
@@ -21,6 +22,25 @@ impl Timing {
     pub fn tightest(self) -> Duration {
         self.device.unwrap_or(self.host)
     }
+
+    /// Of each clock by itself. There must be a run.
+    pub(super) fn median(runs: &[Self]) -> Self {
+        let host = median(runs.iter().map(|run| run.host).collect()).expect("there is a run");
+        Self { host, device: median(runs.iter().filter_map(|run| run.device).collect()) }
+    }
+}
+
+fn median(mut times: Vec<Duration>) -> Option<Duration> {
+    times.sort_unstable();
+    let last = times.len().checked_sub(1)?;
+    Some((times[last / 2] + times[last.div_ceil(2)]) / 2)
+}
+
+/// Times a call of the CPU backend. Allocating its results and freeing them both count.
+pub fn time_on_host<T>(call: impl FnOnce() -> Result<T>) -> Result<Timing> {
+    let start = Instant::now();
+    drop(black_box(call()?));
+    Ok(Timing { host: start.elapsed(), device: None })
 }
 
 pub struct Clock {

@@ -6,8 +6,8 @@ use crate::front_end::Result;
 use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
-const FEWEST_RUNS: usize = 5;
-const TIME_BUDGET: Duration = Duration::from_secs(1);
+pub const FEWEST_RUNS: usize = 5;
+pub const TIME_BUDGET: Duration = Duration::from_secs(1);
 
 /// The times of a case whose results were right.
 #[derive(Clone, Debug)]
@@ -34,30 +34,24 @@ impl Measurement {
     pub(super) fn take(workload: &Workload, runs: Option<NonZeroUsize>) -> Result<Self> {
         // The device has idled, and may have clocked down, while the reference checked it.
         workload.time()?;
-        let (start, mut on_host, mut on_device) = (Instant::now(), Vec::new(), Vec::new());
+        let (start, mut times) = (Instant::now(), Vec::new());
         let is_enough = |done: usize| match runs {
             Some(runs) => done >= runs.get(),
             None => done >= FEWEST_RUNS && start.elapsed() >= TIME_BUDGET,
         };
-        while !is_enough(on_host.len()) {
-            let Timing { host, device } = workload.time()?;
-            on_host.push(host);
-            on_device.extend(device);
+        while !is_enough(times.len()) {
+            times.push(workload.time()?);
         }
-        on_host.sort_unstable();
-        on_device.sort_unstable();
+        times.sort_unstable_by_key(|time| time.host);
         Ok(Self {
             case: workload.case,
             kernel: workload.runner.kernel(),
             extra_bytes: workload.runner.extra_bytes(),
             submissions: workload.runner.submissions(),
-            runs: on_host.len(),
-            median: Timing {
-                host: median(&on_host),
-                device: (!on_device.is_empty()).then(|| median(&on_device)),
-            },
-            min: on_host[0],
-            max: on_host[on_host.len() - 1],
+            runs: times.len(),
+            median: Timing::median(&times),
+            min: times[0].host,
+            max: times[times.len() - 1].host,
         })
     }
 
@@ -80,8 +74,4 @@ impl Measurement {
     pub fn share_of_copy(&self, peaks: &Peaks) -> f64 {
         rate(self.case.bytes(), self.median.tightest()) / peaks.copy_gb_per_s
     }
-}
-
-fn median(sorted: &[Duration]) -> Duration {
-    (sorted[(sorted.len() - 1) / 2] + sorted[sorted.len() / 2]) / 2
 }

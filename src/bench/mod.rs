@@ -11,6 +11,7 @@
 //! ```
 //!
 //! [`Peaks`] measures the rates that a device allows, and a [`Race`] finds its fastest kernel.
+//! A [`Pair`] shows what pages, a shared prefix or a quantised cache cost or save.
 
 mod buffers;
 mod call_kind;
@@ -22,6 +23,7 @@ mod cost;
 mod measurement;
 mod peaks;
 mod race;
+mod serving;
 mod stream_setup;
 mod workload;
 
@@ -31,4 +33,5 @@ pub use clock::Timing;
 pub use measurement::Measurement;
 pub use peaks::Peaks;
 pub use race::{KernelTime, Race};
+pub use serving::{Comparison, Pair, SideTime};
 pub use workload::Workload;

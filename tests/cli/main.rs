@@ -4,6 +4,7 @@
 mod backends;
 mod bench;
 mod bench_cpu;
+mod bench_serving;
 mod browser;
 mod cache_file;
 mod captures;

@@ -58,7 +58,7 @@ pub fn mismatches(
 
 /// The cache rounds its rotated keys, which the reference does not. That moves each logit by a
 /// share of its size, and each weight by that share of itself.
-fn tolerance(name: &str, dtype: DType, largest: f32, largest_logit: f32) -> f32 {
+pub(super) fn tolerance(name: &str, dtype: DType, largest: f32, largest_logit: f32) -> f32 {
     let rounding = largest_logit.max(1.0)
         * match dtype {
             DType::F16 => 2.0 * f16::EPSILON.to_f32(),

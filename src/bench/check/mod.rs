@@ -4,6 +4,7 @@ mod any_tensor;
 pub mod cache_step;
 mod head;
 mod kv_head;
+pub mod packed_step;
 mod rows;
 
 pub use any_tensor::AnyTensor;

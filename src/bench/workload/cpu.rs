@@ -3,12 +3,10 @@
 use super::{Runner, check_host_room};
 use crate::bench::check::{self, AnyTensor, FinishedCall};
 use crate::bench::stream_setup::StreamSetup;
-use crate::bench::{Case, Timing};
+use crate::bench::{Case, Timing, clock};
 use crate::front_end::{Random, Result};
 use crate::{Attention, Inputs, Output, Plan, SimdLevel, Stream, Tensor};
 use std::cell::RefCell;
-use std::hint::black_box;
-use std::time::Instant;
 
 pub struct OnCpu {
     level: SimdLevel,
@@ -66,11 +64,8 @@ fn random(calls: &[Case]) -> Result<Vec<Inputs<Tensor<'static>>>> {
 }
 
 impl Runner for OnCpu {
-    /// Allocating the results and freeing them both count.
     fn time(&self) -> Result<Timing> {
-        let start = Instant::now();
-        drop(black_box(self.call()?));
-        Ok(Timing { host: start.elapsed(), device: None })
+        clock::time_on_host(|| self.call())
     }
 
     fn mismatches(&self) -> Result<Vec<String>> {

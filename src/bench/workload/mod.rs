@@ -101,7 +101,7 @@ impl Case {
 
 /// Asks for the inputs of all the calls at once, which the system may refuse. It would grant them
 /// one by one, and end the process as they were filled.
-fn check_host_room(calls: &[Case]) -> Result<()> {
+pub(super) fn check_host_room(calls: &[Case]) -> Result<()> {
     let mut bytes = 0u64;
     for layouts in calls.iter().map(Case::layouts) {
         bytes = layouts.iter().fold(bytes, |sum, (_, layout)| sum.saturating_add(layout.bytes()));

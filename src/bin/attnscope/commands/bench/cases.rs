@@ -4,7 +4,7 @@ use crate::flags::{AttentionFlags, float_type, one_of};
 use crate::terminal;
 use anyhow::Result;
 use attnscope::DType;
-use attnscope::bench::{Case, Operation};
+use attnscope::bench::{Case, Operation, Pair};
 use attnscope::front_end::{AnyBackend, Options};
 use clap::builder::RangedU64ValueParser;
 
@@ -15,14 +15,16 @@ pub struct CaseFlags {
     #[arg(long, value_name = "NAME", value_delimiter = ',', ignore_case = true)]
     #[arg(value_parser = one_of(Case::all(), |case| case.name.into()))]
     case: Vec<Case>,
-    /// The storage types to run each case in, separated by commas
-    #[arg(
-        long,
-        value_name = "TYPE",
-        value_delimiter = ',',
-        ignore_case = true,
-        default_value = "f32"
-    )]
+    /// In place of the cases, time pairs that show what pages, idle slots, a shared prefix and a
+    /// quantised cache cost or save. The shape flags apply, and the attention flags do not
+    /// [default: all five]
+    #[arg(long, value_name = "PAIR", value_delimiter = ',', ignore_case = true, num_args = 0..=1)]
+    #[arg(value_parser = one_of(Pair::all(), |pair| pair.case.name.into()))]
+    #[arg(conflicts_with_all = ["case", "wgsl", "AttentionFlags"])]
+    serving: Option<Vec<Pair>>,
+    /// The storage types to run each case in, separated by commas [default: f32, or f16 with
+    /// --serving]
+    #[arg(long, value_name = "TYPE", value_delimiter = ',', ignore_case = true)]
     #[arg(value_parser = float_type())]
     dtype: Vec<DType>,
     #[command(flatten)]
@@ -83,8 +85,26 @@ impl CaseFlags {
         };
         let chosen: Vec<_> = chosen.into_iter().map(changed).collect();
         self.note_flags_without_effect(&chosen);
-        let in_each_type = |case: Case| self.dtype.iter().map(move |&dtype| Case { dtype, ..case });
-        Ok(chosen.into_iter().flat_map(in_each_type).collect())
+        Ok(chosen.into_iter().flat_map(|case| self.in_each_type(case)).collect())
+    }
+
+    /// What `--serving` asks for, if it is given.
+    pub fn pairs(&self) -> Option<Vec<Pair>> {
+        let named = self.serving.clone()?;
+        let mut pairs = Vec::new();
+        for mut pair in if named.is_empty() { Pair::all() } else { named } {
+            let shaped = self.shape.apply(pair.case);
+            for case in self.in_each_type(shaped) {
+                pair.case = Case { queries: case.queries.min(case.keys), ..case };
+                pairs.push(pair);
+            }
+        }
+        Some(pairs)
+    }
+
+    fn in_each_type(&self, case: Case) -> Vec<Case> {
+        let types = if self.dtype.is_empty() { &[case.dtype][..] } else { &self.dtype };
+        types.iter().map(|&dtype| Case { dtype, ..case }).collect()
     }
 
     fn note_flags_without_effect(&self, cases: &[Case]) {

@@ -10,7 +10,6 @@ use serde_json::{Value, json};
 use std::time::Duration;
 
 pub fn to_json(measurement: &Measurement, peaks: Option<&Peaks>, backend: &AnyBackend) -> Value {
-    let gpu = backend.gpu();
     let Measurement { case, median, .. } = measurement;
     let options = &case.options;
     let (operation, [kv_heads, head_dim, value_dim]) = match case.operation {
@@ -25,7 +24,7 @@ pub fn to_json(measurement: &Measurement, peaks: Option<&Peaks>, backend: &AnyBa
         }
         Operation::Softmax => ("softmax", [None; 3]),
     };
-    json!({
+    let line = json!({
         "case": case.name,
         "dtype": case.dtype.to_string(),
         "stats": options.stats().names().collect::<Vec<_>>(),
@@ -42,12 +41,7 @@ pub fn to_json(measurement: &Measurement, peaks: Option<&Peaks>, backend: &AnyBa
         "share_of_fma": peaks.map(|peaks| measurement.share_of_fma(peaks)),
         "extra_bytes": measurement.extra_bytes,
         "submissions": measurement.submissions,
-        "backend": if gpu.is_some() { "gpu" } else { "cpu" },
         "kernel": measurement.kernel,
-        "adapter": gpu.map(|gpu| &gpu.info().name),
-        "driver": gpu.map(|gpu| driver(gpu.info())),
-        "software": gpu.map(Gpu::is_software),
-        "threads": gpu.is_none().then(rayon::current_num_threads),
         "operation": operation,
         "batch": case.batch,
         "heads": case.heads,
@@ -61,7 +55,19 @@ pub fn to_json(measurement: &Measurement, peaks: Option<&Peaks>, backend: &AnyBa
         "lookahead": options.lookahead(),
         "window": options.window,
         "keep_first": options.keep_first.unwrap_or(0),
-    })
+    });
+    with_backend(line, backend)
+}
+
+/// Adds the keys that say where it ran.
+pub fn with_backend(mut line: Value, backend: &AnyBackend) -> Value {
+    let gpu = backend.gpu();
+    line["backend"] = json!(if gpu.is_some() { "gpu" } else { "cpu" });
+    line["adapter"] = json!(gpu.map(|gpu| &gpu.info().name));
+    line["driver"] = json!(gpu.map(|gpu| driver(gpu.info())));
+    line["software"] = json!(gpu.map(Gpu::is_software));
+    line["threads"] = json!(gpu.is_none().then(rayon::current_num_threads));
+    line
 }
 
 pub fn skipped_json(case: &Case, reason: &str) -> Value {
@@ -143,7 +149,7 @@ fn over_forward(backward: &Measurement, all: &[Measurement]) -> Option<String> {
     ))
 }
 
-fn shape(case: &Case) -> String {
+pub fn shape(case: &Case) -> String {
     let Case { batch, heads, queries, keys, .. } = *case;
     let Operation::Attention { kv_heads, head_dim, value_dim } = case.operation else {
         return format!("B{batch} H{heads} {queries}x{keys}");
@@ -154,6 +160,6 @@ fn shape(case: &Case) -> String {
     format!("B{batch} H{heads}{groups} {bound}{queries}x{keys} D{head_dim}{values}")
 }
 
-fn milliseconds(time: Duration) -> f64 {
+pub fn milliseconds(time: Duration) -> f64 {
     time.as_secs_f64() * 1e3
 }

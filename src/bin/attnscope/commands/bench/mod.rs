@@ -2,15 +2,17 @@
 
 mod cases;
 mod format;
+mod serving;
 
 use super::Verdict;
 use crate::flags::{BackendFlags, Choice};
 use crate::terminal::{self, print};
 use anyhow::{Context, Result, anyhow, ensure};
 use attnscope::Plan;
-use attnscope::bench::{Case, Measurement, Peaks};
+use attnscope::bench::{Case, Measurement, Pair, Peaks};
 use attnscope::front_end::{self, AnyBackend, ErrorKind};
 use cases::CaseFlags;
+use serde_json::Value;
 use std::fs;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
@@ -27,6 +29,8 @@ use std::path::{Path, PathBuf};
 #[command(after_help = "Examples:\n  attnscope bench\n  \
     attnscope bench --case decode --dtype f16 --json\n  \
     attnscope bench --case causal,causal-backward --backend cpu\n  \
+    attnscope bench --serving\n  \
+    attnscope bench --serving q8 --keys 8192\n  \
     attnscope bench --heads 4 --queries 8192 --keys 8192 --causal --window 512")]
 pub struct Bench {
     /// Print one JSON object per line, for each case and type, and nothing else
@@ -45,53 +49,99 @@ pub struct Bench {
     backend: BackendFlags,
 }
 
-enum Outcome {
-    Timed(Box<Measurement>),
-    /// A line for each result that differs from the reference.
-    Wrong(Vec<String>),
+/// What came of a list of cases or pairs.
+struct Outcomes<T> {
+    timed: Vec<T>,
+    /// A sentence for each one that does not fit.
+    skipped: Vec<String>,
+    passed: bool,
 }
 
 impl Bench {
     pub fn execute(self) -> Result<Verdict> {
         let backend = self.backend()?;
-        let cases = self.cases.cases(&backend)?;
+        match self.cases.pairs() {
+            Some(pairs) => self.time_pairs(&backend, &pairs),
+            None => self.time_cases(&backend, &self.cases.cases(&backend)?),
+        }
+    }
+
+    fn time_cases(&self, backend: &AnyBackend, cases: &[Case]) -> Result<Verdict> {
         let measure = |gpu| terminal::while_busy("measuring the device", || Peaks::measure(gpu));
         let peaks = backend.gpu().map(measure).transpose()?;
-        let (mut measurements, mut skipped, mut passed) = (Vec::new(), Vec::new(), true);
-        let bar = terminal::progress_bar(cases.len());
+        let outcomes = self.time_each(
+            cases,
+            |case| case,
+            |case| self.run(backend, case),
+            |measurement| format::to_json(measurement, peaks.as_ref(), backend),
+            format::skipped_json,
+        )?;
+        let heading = [format::describe_backend(backend)].into_iter();
+        let heading = Vec::from_iter(heading.chain(peaks.iter().map(format::describe_peaks)));
+        self.finish(&heading.join("\n"), outcomes, |all| format::to_table(all, peaks.as_ref()))
+    }
+
+    fn time_pairs(&self, backend: &AnyBackend, pairs: &[Pair]) -> Result<Verdict> {
+        let outcomes = self.time_each(
+            pairs,
+            |pair| &pair.case,
+            |pair| Ok(pair.measure(backend, self.runs)?),
+            |comparison| serving::to_json(comparison, backend),
+            serving::skipped_json,
+        )?;
+        self.finish(&format::describe_backend(backend), outcomes, serving::to_table)
+    }
+
+    /// Goes on past one that is wrong or does not fit, and prints each one's JSON as it ends.
+    fn time_each<Item, Timed>(
+        &self,
+        items: &[Item],
+        case_of: impl Fn(&Item) -> &Case,
+        time: impl Fn(&Item) -> Result<Timed>,
+        to_json: impl Fn(&Timed) -> Value,
+        skipped_json: impl Fn(&Item, &str) -> Value,
+    ) -> Result<Outcomes<Timed>> {
+        let mut outcomes = Outcomes { timed: Vec::new(), skipped: Vec::new(), passed: true };
+        let bar = terminal::progress_bar(items.len());
         let print_json = |line| if self.json { bar.suspend(|| print(line)) } else { Ok(()) };
-        for case in &cases {
-            bar.set_message(case.name);
-            match self.run(&backend, case) {
-                Ok(Outcome::Timed(measurement)) => {
-                    print_json(format::to_json(&measurement, peaks.as_ref(), &backend))?;
-                    measurements.push(*measurement);
+        for item in bar.wrap_iter(items.iter()) {
+            let Case { name, dtype, .. } = *case_of(item);
+            bar.set_message(name);
+            let error = match time(item) {
+                Ok(timed) => {
+                    print_json(to_json(&timed))?;
+                    outcomes.timed.push(timed);
+                    continue;
                 }
-                Ok(Outcome::Wrong(mismatches)) => {
-                    for mismatch in mismatches {
-                        let error =
-                            anyhow!("case {} is wrong, so it was not timed: {mismatch}", case.name);
-                        terminal::error(&error);
-                    }
-                    passed = false;
+                Err(error) => error,
+            };
+            let cause = error.downcast_ref::<front_end::Error>();
+            if let Some(ErrorKind::Wrong(mismatches)) = cause.map(front_end::Error::kind) {
+                for line in mismatches {
+                    terminal::error(&anyhow!("case {name} is wrong, so it was not timed: {line}"));
                 }
-                Err(error) if error.downcast_ref().is_some_and(front_end::Error::does_not_fit) => {
-                    print_json(format::skipped_json(case, &format!("{error:#}")))?;
-                    skipped.push(format!(
-                        "Skipped {} in {}, which does not fit: {error:#}",
-                        case.name, case.dtype
-                    ));
-                }
-                Err(error) => return Err(error.context(format!("case {}", case.name))),
+                outcomes.passed = false;
+            } else if cause.is_some_and(front_end::Error::does_not_fit) {
+                print_json(skipped_json(item, &format!("{error:#}")))?;
+                let sentence = format!("Skipped {name} in {dtype}, which does not fit: {error:#}");
+                outcomes.skipped.push(sentence);
+            } else {
+                return Err(error.context(format!("case {name}")));
             }
-            bar.inc(1);
         }
-        drop(bar);
+        Ok(outcomes)
+    }
+
+    fn finish<Timed>(
+        &self,
+        heading: &str,
+        Outcomes { timed, skipped, passed }: Outcomes<Timed>,
+        to_table: impl Fn(&[Timed]) -> String,
+    ) -> Result<Verdict> {
         if !self.json {
-            print(format::describe_backend(&backend))?;
-            peaks.iter().map(format::describe_peaks).try_for_each(print)?;
-            if !measurements.is_empty() {
-                print(format!("\n{}", format::to_table(&measurements, peaks.as_ref())))?;
+            print(heading)?;
+            if !timed.is_empty() {
+                print(format!("\n{}", to_table(&timed)))?;
             }
             if !skipped.is_empty() {
                 print(format!("\n{}", skipped.join("\n")))?;
@@ -109,7 +159,7 @@ impl Bench {
         self.backend.select_as(choice)
     }
 
-    fn run(&self, backend: &AnyBackend, case: &Case) -> Result<Outcome> {
+    fn run(&self, backend: &AnyBackend, case: &Case) -> Result<Measurement> {
         let workload = case.load(backend)?;
         match (&self.wgsl, workload.plan()) {
             (Some(folder), Some(plan)) => write_shaders(folder, case, plan)
@@ -117,13 +167,7 @@ impl Bench {
             (Some(_), None) => terminal::note(format!("--wgsl has no effect on {}", case.name)),
             (None, _) => {}
         }
-        match workload.measure(self.runs) {
-            Ok(measurement) => Ok(Outcome::Timed(Box::new(measurement))),
-            Err(error) => match error.kind() {
-                ErrorKind::Wrong(mismatches) => Ok(Outcome::Wrong(mismatches.clone())),
-                _ => Err(error.into()),
-            },
-        }
+        Ok(workload.measure(self.runs)?)
     }
 }
 
