@@ -6,6 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
+#: The pairs of `attnscope bench --serving` that decode from a quantised cache, named for its type.
+QUANTISED = ["q8", "q4"]
+
 
 @dataclass(frozen=True)
 class Case:
@@ -36,3 +39,10 @@ class Case:
     @classmethod
     def from_report(cls, report: Mapping[str, Any]) -> Case:
         return cls(**{key.name: report[key.name] for key in fields(cls) if key.name in report})
+
+    @classmethod
+    def from_quantised_pair(cls, report: Mapping[str, Any]) -> Case:
+        """The step on the quantised cache. Its `dtype` is that of the stored keys and values."""
+        names = {"case": report["pair"], "dtype": report["pair"], "operation": "attention"}
+        options = {"stats": [], "causal": True, "window": None, "keep_first": 0}
+        return cls.from_report({**report, **report["subject"], **names, **options})

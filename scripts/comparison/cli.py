@@ -9,8 +9,9 @@ from functools import partial
 from pathlib import Path
 
 from . import ours, report
+from .case import QUANTISED
 from .peer import Peer
-from .peers import CPU_PEERS, PEERS, matrix_kernel, one_thread
+from .peers import CPU_PEERS, PEERS, QUANTISED_PEERS, matrix_kernel, one_thread
 from .process import Environment, Failure
 from .rounds import Comparison, Contest
 
@@ -39,7 +40,8 @@ def _parse() -> argparse.Namespace:
         "--case",
         action="append",
         metavar="NAME",
-        help=f"a case of `attnscope bench`; repeatable (default: {', '.join(DEFAULT_CASES)})",
+        help="a case of `attnscope bench`, or q8 or q4 for decoding from such a cache beside "
+        f"ggml's q8_0 or q4_1; repeatable (default: {', '.join(DEFAULT_CASES)})",
     )
     peers = "; ".join(f"on {name}: {', '.join(names)}" for name, names in PEER_NAMES.items())
     parser.add_argument(
@@ -75,6 +77,8 @@ def _parse() -> argparse.Namespace:
     for flag in ("matrices", "no-matrices", "lavapipe"):
         if args.backend == "cpu" and getattr(args, flag.replace("-", "_")):
             parser.error(f"--{flag} is about the GPU's kernels, so it cannot go with --backend cpu")
+    if args.backend == "cpu" and set(args.case or []) & set(QUANTISED):
+        parser.error("q8 and q4 are compared with ggml, which is not run with --backend cpu")
     return args
 
 
@@ -83,17 +87,21 @@ def _peers(args: argparse.Namespace, binary: Path, flags: list[str]) -> dict[str
     if args.backend == "gpu":
         peers = {**PEERS, matrix_kernel.NAME: matrix_kernel.MatrixKernel(binary, flags)}
     left_out = matrix_kernel.NAME if args.no_matrices else None
-    return {name: peers[name] for name in args.peer or peers if name != left_out}
+    # Installing a peer that would sit out every case can take minutes.
+    is_all_quantised = set(args.case or DEFAULT_CASES) <= set(QUANTISED)
+    names = args.peer or (QUANTISED_PEERS if is_all_quantised else peers)
+    return {name: peers[name] for name in names if name != left_out}
 
 
 def _runs(args: argparse.Namespace) -> list[tuple[str, str]]:
     """Each type and case."""
-    cases = args.case or DEFAULT_CASES
+    names = args.case or DEFAULT_CASES
+    cases = [name for name in names if name not in QUANTISED]
     runs = [(dtype, name) for dtype in args.dtype or ["f32"] for name in cases]
     if args.backend == "gpu" and not args.dtype:
         # Matrices play no part in a softmax.
         runs += [("f16", name) for name in cases if not name.startswith("softmax")]
-    return runs
+    return runs + [(name, name) for name in names if name in QUANTISED]
 
 
 def _compare(args: argparse.Namespace) -> int:
@@ -107,7 +115,10 @@ def _compare(args: argparse.Namespace) -> int:
     skipped: list[report.SkippedCase] = []
     try:
         for dtype, name in _runs(args):
-            bench = partial(ours.bench, binary, ["--case", name, "--dtype", dtype, *flags], env)
+            if name in QUANTISED:
+                bench = partial(ours.bench_quantised, binary, name, flags, env)
+            else:
+                bench = partial(ours.bench, binary, ["--case", name, "--dtype", dtype, *flags], env)
             try:
                 results.append(contest.compare(bench, args.rounds))
             except ours.Skipped as reason:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from .case import Case
 from .process import SCRIPTS, Environment, Failure, run
+
+T = TypeVar("T")
 
 
 class Skipped(Exception):
@@ -57,11 +59,42 @@ def bench(
     binary: Path, flags: Sequence[str], env: Environment, timeout: float | None = None
 ) -> Measurement:
     """Runs the one case that the flags select."""
+
+    def read(line: dict[str, Any]) -> Measurement:
+        return Measurement(line, Case.from_report(line), float(line["median_ms"]))
+
+    return _bench(binary, flags, env, timeout, read)
+
+
+def bench_pair(
+    binary: Path, name: str, flags: Sequence[str], env: Environment, timeout: float | None = None
+) -> dict[str, Any]:
+    """Runs one pair of `bench --serving`, and returns its line."""
+    return _bench(binary, ["--serving", name, *flags], env, timeout, dict)
+
+
+def bench_quantised(binary: Path, name: str, flags: Sequence[str], env: Environment) -> Measurement:
+    """Runs a pair of `QUANTISED`, and keeps the time of its step on the quantised cache."""
+
+    def read(line: dict[str, Any]) -> Measurement:
+        step = line["subject"]
+        return Measurement(step, Case.from_quantised_pair(line), float(step["median_ms"]))
+
+    return _bench(binary, ["--serving", name, *flags], env, None, read)
+
+
+def _bench(
+    binary: Path,
+    flags: Sequence[str],
+    env: Environment,
+    timeout: float | None,
+    read: Callable[[dict[str, Any]], T],
+) -> T:
     output = run([binary, "bench", "--json", *flags], env, quiet=True, timeout=timeout)
     try:
         line = json.loads(output)
         if line.get("skipped"):
             raise Skipped(line["skipped"])
-        return Measurement(line, Case.from_report(line), float(line["median_ms"]))
+        return read(line)
     except (ValueError, KeyError, TypeError) as error:
         raise Failure(f"cannot read the report of bench ({error!r}): {output.strip()}") from error

@@ -8,9 +8,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from statistics import median
 
-from .case import Case
+from .case import QUANTISED, Case
 from .ours import Measurement
 from .peer import Peer, Unsupported, require_plain
+from .peers import QUANTISED_PEERS
 from .process import Environment, Failure
 
 OURS = "attnscope"
@@ -72,6 +73,8 @@ class Contest:
                 if timings.problem is None:
                     with timings.noting_problems():
                         require_plain(case)
+                        if case.dtype in QUANTISED and name not in QUANTISED_PEERS:
+                            raise Unsupported("it is not run on a quantised cache")
                         ms, timings.note = self._peers[name].measure(case, self._env)
                         timings.rounds_ms.append(ms)
                         progress.append(f"{name} {ms:.3f} ms")

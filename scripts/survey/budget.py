@@ -13,7 +13,7 @@ from comparison.process import Failure, TimedOut
 from .step import NotYet, Status, Step
 
 #: The share of the budget by which each section must end, until all have had their turn.
-SECTION_ENDS = {"validation": 0.35, "cases": 0.65, "tiles": 0.82, "peers": 1.0}
+SECTION_ENDS = {"validation": 0.35, "cases": 0.6, "serving": 0.72, "tiles": 0.86, "peers": 1.0}
 #: A step that takes this share of the budget is taken to have hung.
 LONGEST_STEP = 0.2
 SHORTEST_STEP_S = 1

@@ -23,9 +23,10 @@ SHORTEST_BUDGET_S = 10
 
 def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
-        description="Validates every kernel on this machine's GPU, times the cases, sweeps tile "
-        "sizes and times the peers that are already installed. Each step has its own process, so "
-        "a crash or a hang is reported and the rest still run. It builds and downloads nothing. "
+        description="Validates every kernel on this machine's GPU, times the cases and the "
+        "serving pairs, sweeps tile sizes and times the peers that are already installed. Each "
+        "step has its own process, so a crash or a hang is reported and the rest still run. It "
+        "builds and downloads nothing. "
         "WGPU_BACKEND and WGPU_ADAPTER_NAME choose the adapter.",
         epilog="Exit status: 0 done, 1 a step failed, crashed or hung, 2 bad input or no adapter. "
         "Example: scripts/gpu-report --binary ./attnscope",

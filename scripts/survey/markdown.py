@@ -24,6 +24,15 @@ SPEED: list[Column] = [
 TABLES: dict[str, list[Column]] = {
     "validation": [("kernel", "kernel", ""), ("seconds", "seconds", ".1f")],
     "cases": [*CASE, ("flags", "flags", ""), ("kernel", "kernel", ""), *SPEED],
+    "serving": [
+        ("pair", "pair", ""),
+        ("A", "subject.label", ""),
+        ("B", "baseline.label", ""),
+        ("A ms", "subject.median_ms", ".3f"),
+        ("B ms", "baseline.median_ms", ".3f"),
+        ("time A / B", "ratio", ".2f"),
+        ("memory A / B", "memory_ratio", ".3f"),
+    ],
     "tiles": [*CASE, ("tile", "tile", ""), *SPEED],
     "peers": [
         *CASE,
@@ -71,6 +80,8 @@ def _table(columns: Sequence[Column], steps: Sequence[Figures]) -> Iterator[str]
     yield _row([*("---:" if spec else "---" for _, _, spec in columns), "---"])
     for step in steps:
         values = {**step.get("bench", {}), **step}
+        for side in ("subject", "baseline"):
+            values.update({f"{side}.{key}": x for key, x in values.get(side, {}).items()})
         cells = ["" if values.get(k) is None else format(values[k], f) for _, k, f in columns]
         yield _row([*cells, _result(step)])
 
@@ -88,7 +99,7 @@ def _result(step: Figures) -> str:
 
 
 def _name(step: Figures) -> str:
-    keys = ["case", "dtype", "flags", "kernel", "tile", "peer"]
+    keys = ["case", "pair", "dtype", "flags", "kernel", "tile", "peer"]
     return " ".join(step[key] for key in keys if step.get(key))
 
 

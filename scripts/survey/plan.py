@@ -16,7 +16,7 @@ from comparison.process import Failure, TimedOut, run
 
 from .device import Device
 from .step import Figures, NotYet, Status, Step
-from .workloads import BF16_CASE, CASES, DTYPES, SWEEPS, has_matrix_kernel, uses_matrices
+from .workloads import BF16_CASE, CASES, DTYPES, PAIRS, SWEEPS, has_matrix_kernel, uses_matrices
 
 EXIT_BAD_INPUT = 2
 
@@ -38,6 +38,7 @@ class Plan:
         self.sections = {
             "validation": list(self._validations.values()),
             "cases": self._cases,
+            "serving": [Step({"pair": pair}, partial(self._bench_pair, pair)) for pair in PAIRS],
             "tiles": self._tile_steps(),
             "peers": self._peer_steps(peers),
         }
@@ -98,6 +99,15 @@ class Plan:
         for kernel in needs:
             self._require_valid(kernel)
         return self._bench(case, dtype, [], limit)
+
+    def _bench_pair(self, pair: str, limit: float) -> Figures:
+        flags = ["--backend", "gpu"]
+        if self._small:
+            flags += [*PAIRS[pair].split(), "--runs", "3"]
+        kernels = filter(uses_matrices, self._validations)
+        if any(self._validations[kernel].status.is_fault for kernel in kernels):
+            flags.append("--no-matrices")
+        return {"bench": ours.bench_pair(self._binary, pair, flags, os.environ, limit)}
 
     def _bench_tile(self, case: str, dtype: str, kernel: str, size: int, limit: float) -> Figures:
         self._require_valid(kernel)

@@ -25,6 +25,15 @@ CASES = {
     "softmax": "--queries 256",
 }
 
+#: The same for the pairs of `bench --serving`.
+PAIRS = {
+    "pages": "--keys 512",
+    "q8": "--keys 512",
+    "shared-prefix": "--keys 257",
+    "idle-slots": "--heads 2 --keys 256",
+    "q4": "--keys 512",
+}
+
 
 class Sweep(NamedTuple):
     kernel: str

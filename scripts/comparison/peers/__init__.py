@@ -13,6 +13,9 @@ PEERS: dict[str, Peer] = {
     "pytorch-eager": PyTorch("eager", device="cuda"),
 }
 
+#: Those that can read quantised keys and values.
+QUANTISED_PEERS = ["ggml"]
+
 CPU_PEERS: dict[str, Peer] = {
     "pytorch": PyTorch("fused", device="cpu"),
     "pytorch-eager": PyTorch("eager", device="cpu"),

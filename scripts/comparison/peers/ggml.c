@@ -209,6 +209,8 @@ static enum ggml_type parse_type(const char *name) {
     if (strcmp(name, "f32") == 0) return GGML_TYPE_F32;
     if (strcmp(name, "f16") == 0) return GGML_TYPE_F16;
     if (strcmp(name, "bf16") == 0) return GGML_TYPE_BF16;
+    if (strcmp(name, "q8_0") == 0) return GGML_TYPE_Q8_0;
+    if (strcmp(name, "q4_1") == 0) return GGML_TYPE_Q4_1;
     FAIL("unknown type %s", name);
 }
 

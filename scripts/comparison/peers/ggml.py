@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from ..cache import CACHE, digest
@@ -16,6 +17,8 @@ from ..process import SCRIPTS, Environment, Failure, run
 PACKAGE = "llama.cpp=9222=cpu_*"
 SOURCES = [Path(__file__).with_name(name) for name in ("ggml.c", "ggml_shaders.c")]
 PREFIX = CACHE / "ggml"
+#: ggml's types that have as many bits a number, and the same scales for each 32.
+STORED_TYPES = {"q8": "q8_0", "q4": "q4_1"}
 PATHS = {
     "matrix": "its cooperative-matrix path",
     "scalar": "its scalar path: no shader that it compiled multiplies cooperative matrices",
@@ -60,8 +63,10 @@ def measure(case: Case, env: Environment, timeout: float | None = None) -> Timin
     # rounds f32 inputs to f16.
     for feature in ["COOPMAT2", *(["F16", "COOPMAT"] if case.dtype == "f32" else [])]:
         env[f"GGML_VK_DISABLE_{feature}"] = "1"
-    ms, note = run_program([_program()], case, env, timeout)
-    if case.dtype == "f16" and case.operation == "attention":
-        path, _, extension = note.partition(" ")
-        return Timing(ms, f"{PATHS[path]} (matrix extension found: {extension})")
-    return Timing(ms)
+    stored = STORED_TYPES.get(case.dtype)
+    ms, note = run_program([_program()], replace(case, dtype=stored or case.dtype), env, timeout)
+    if case.operation != "attention" or case.dtype in ("f32", "bf16"):
+        return Timing(ms)
+    path, _, extension = note.partition(" ")
+    storage = f"{stored} keys and values with no append, on " if stored else ""
+    return Timing(ms, f"{storage}{PATHS[path]} (matrix extension found: {extension})")
