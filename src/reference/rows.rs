@@ -213,10 +213,13 @@ impl<'a> Rows<'a> {
         })
     }
 
-    /// The row's own part of each.
-    pub fn mask_and_bias(&self, index: usize) -> (Option<Vec<f32>>, Option<(Vec<f32>, DType)>) {
-        let Inputs { mask, bias, .. } = &self.inputs;
-        (self.lane(mask, index), self.lane(bias, index).zip(self.bias_type))
+    /// The row's own part of it.
+    pub fn mask(&self, index: usize) -> Option<Vec<f32>> {
+        self.lane(&self.inputs.mask, index)
+    }
+
+    pub fn bias(&self, index: usize) -> Option<(Vec<f32>, DType)> {
+        self.lane(&self.inputs.bias, index).zip(self.bias_type)
     }
 
     fn lane(&self, tensor: &Option<(ArrayD<f32>, Vec<usize>)>, index: usize) -> Option<Vec<f32>> {
@@ -227,15 +230,14 @@ impl<'a> Rows<'a> {
     fn visibility(&self, index: usize, kept: usize) -> Visibility {
         let problem = self.problem;
         let (query, [query_length, key_length]) = self.query_and_lengths(index);
-        let (mask, bias) = self.mask_and_bias(index);
         Visibility {
             rule: problem.options.mask.keep_first(kept),
             is_real: query < query_length,
             position: self.position(index),
             keys: problem.keys,
             key_length: key_length as usize,
-            mask,
-            bias,
+            mask: self.mask(index),
+            bias: self.bias(index),
             scores: self.lane(&self.inputs.scores, index).map(|scores| (scores, problem.dtype)),
         }
     }

@@ -185,17 +185,22 @@ impl PlainCache {
         if leaving.is_empty() {
             return;
         }
-        let heavy = config.kept()..leaving.start;
+        let older = &mut slots[config.kept()..leaving.end];
         for head in 0..config.kv_heads {
-            let mut ranked = Vec::from_iter(heavy.start..leaving.end);
-            ranked.sort_by(|&a, &b| by_weight(&slots[b][head], &slots[a][head]));
-            let stays = |slot: &usize| ranked[..heavy.len()].contains(slot);
-            let losers = heavy.clone().filter(|slot| !stays(slot));
-            for (loser, winner) in losers.zip(leaving.clone().filter(stays)) {
-                slots[loser][head] = slots[winner][head].clone();
-            }
+            keep_heaviest(older, head, config.keep_heavy.unwrap_or(0));
         }
         slots.drain(leaving);
+    }
+}
+
+/// Brings a head's `count` heaviest tokens into the first slots. Those already there do not move.
+fn keep_heaviest(slots: &mut [Vec<Token>], head: usize, count: usize) {
+    let mut ranked = Vec::from_iter(0..slots.len());
+    ranked.sort_by(|&a, &b| by_weight(&slots[b][head], &slots[a][head]));
+    let stays = |slot: &usize| ranked[..count].contains(slot);
+    let losers = (0..count).filter(|slot| !stays(slot));
+    for (loser, winner) in losers.zip((count..slots.len()).filter(stays)) {
+        slots[loser][head] = slots[winner][head].clone();
     }
 }
 
@@ -234,15 +239,14 @@ fn masks(
         };
         seen.iter().map(of_token).collect()
     };
-    let (mask, bias) = rows.mask_and_bias(index);
     Visibility {
         rule: Mask::none(),
         is_real: true,
         position: 0,
         keys: seen.len(),
         key_length: seen.len(),
-        mask: mask.map(|mask| of_seen(mask, 1.0)),
-        bias: bias.map(|(bias, dtype)| (of_seen(bias, 0.0), dtype)),
+        mask: rows.mask(index).map(|mask| of_seen(mask, 1.0)),
+        bias: rows.bias(index).map(|(bias, dtype)| (of_seen(bias, 0.0), dtype)),
         scores: None,
     }
 }
