@@ -2,9 +2,10 @@
 
 use crate::support::Owned;
 use crate::support::inputs::{Shape, every_option, normal, plain};
-use crate::support::runs::{assert_passes, assert_same_bits};
+use crate::support::runs::{assert_close, assert_passes, assert_same_bits};
 use attnscope::{
-    Attention, CacheConfig, Cpu, DType, Expected, Mask, Measure, Rope, SimdLevel, Stats, Stream,
+    Attention, CacheConfig, Cpu, DType, Expected, Mask, Measure, Reference, Rope, SimdLevel, Stats,
+    Stream,
 };
 use rayon::ThreadPoolBuilder;
 
@@ -95,6 +96,36 @@ fn the_number_of_threads_changes_no_bit() {
             assert_same_bits(&format!("{level}"), &three.0, &one.0);
             assert_same_bits(&format!("{level}'s stream"), &three.1[1], &one.1[1]);
             assert_eq!(three.2, one.2, "{level}");
+        }
+    }
+}
+
+#[test]
+fn forks_of_forks_that_share_tiles_match_the_reference() {
+    let config = CacheConfig::new(DType::F32, 2, 16).batch(6).rope(Rope::new(1e4));
+    let attn = Attention::new().prefix(3).stats(Stats::all().per_row() | Stats::KEY_MASS);
+    let chunk = |seed: u64, tokens: usize| {
+        let [q, k, v] = [(0, 8), (1, 2), (2, 2)]
+            .map(|(index, heads)| normal(seed + index, &[heads, tokens, 16]));
+        Owned::new(q, k, v).alibi(vec![0.01f32; 8])
+    };
+    // Five sequences share 70 tokens, and three of them 85 more. Together they overfill a tile.
+    let serve = |mut stream: Stream| {
+        stream.push_packed(&attn, &chunk(0, 75), &[(0, 70), (5, 5)]).unwrap();
+        (1..3).for_each(|to| stream.fork(0, to).unwrap());
+        stream.push_packed(&attn, &chunk(3, 85), &[(2, 85)]).unwrap();
+        (3..5).for_each(|to| stream.fork(2, to).unwrap());
+        let step = [(4, 30), (0, 1), (5, 2), (3, 30), (1, 7), (2, 1)];
+        stream.push_packed(&attn, &chunk(6, 71), &step).unwrap()
+    };
+    for config in [config.clone(), config.window(80).keep_first(5)] {
+        let expected = serve(Stream::new(&Reference, &config).unwrap());
+        let [one, three] = [1, 3]
+            .map(|threads| on_threads(threads, || serve(Stream::new(&Cpu, &config).unwrap())));
+        assert_same_bits("shared tiles", &three, &one);
+        for (name, expected) in expected.iter() {
+            let bound = if expected.dtype() == DType::I32 { 0.0 } else { 2e-5 };
+            assert_close(name, &one.get(name).unwrap(), &expected.to_f32().mapv(f64::from), bound);
         }
     }
 }

@@ -67,6 +67,23 @@ impl<'a> StoredRows<'a> {
         Self { form, run, later: runs.iter(), unpacked: 0, ahead: ReadAhead::new(runs) }
     }
 
+    /// Whether unpacking them is a plain copy, which is fastest in one long piece.
+    pub fn are_unpacked_already(&self) -> bool {
+        let RowForm { encoding, features, bytes, .. } = self.form;
+        matches!(encoding, Encoding::F32)
+            && bytes == size_of::<f32>() * features
+            && features.is_multiple_of(LANES)
+    }
+
+    fn copy(&mut self, mut to: &mut [u8]) {
+        while !to.is_empty() {
+            let run = self.rest_of_run();
+            let (own, rest) = to.split_at_mut(run.len().min(to.len()));
+            own.copy_from_slice(&run[..own.len()]);
+            (self.run.numbers, to) = (&run[own.len()..], rest);
+        }
+    }
+
     /// What is left of the run that has the next row.
     #[inline(always)]
     fn rest_of_run(&mut self) -> &'a [u8] {
@@ -136,6 +153,7 @@ pub fn unpack<S: Simd>(simd: S, from: &mut StoredRows<'_>, to: &mut [f32]) {
         };
     }
     match from.form.encoding {
+        _ if from.are_unpacked_already() => from.copy(bytemuck::cast_slice_mut(to)),
         Encoding::F32 => with!(floats, from_f32),
         Encoding::F16 => with!(floats, from_f16),
         Encoding::BF16 => with!(floats, from_bf16),

@@ -186,19 +186,21 @@ impl<'a> Tile<'a> {
         to
     }
 
-    /// The same with a row for each feature. Keys go a few at a time, through the first-level cache.
+    /// The same with a row for each feature. Keys that need converting go a few at a time, through
+    /// the first-level cache.
     pub fn transposed(
         &self,
         store: &dyn KeyStore,
         chunk: &Range<usize>,
         features: usize,
     ) -> Buffer {
-        let mut few = Buffer::new(LANES, padded(features));
         let mut to = Buffer::staggered(padded(features), chunk.len());
         let (arithmetic, stride) = (self.call.arithmetic, to.stride);
         store.find(self.keys.head, &self.keys.map, chunk, &mut |stored| {
-            for first in (0..chunk.len()).step_by(LANES) {
-                let keys = LANES.min(chunk.len() - first);
+            let at_once = if stored.are_unpacked_already() { chunk.len() } else { LANES };
+            let mut few = Buffer::new(at_once, padded(features));
+            for first in (0..chunk.len()).step_by(at_once) {
+                let keys = at_once.min(chunk.len() - first);
                 arithmetic.unpack(stored, &mut few[..keys * padded(features)]);
                 arithmetic.transpose(few.matrix(), keys, &mut to[first..], stride);
             }
