@@ -38,6 +38,8 @@ fn plan_step(entry: u32) {
         rows = vec2u(listed(entry), listed(entry + 1u));
         end = rows.y;
         packed_inputs_write(params.query_starts + entry, in_part(rows.x));
+    } else {
+        set_state_word(params.lengths_at + entry, rows.y);
     }
     let queries = in_part(rows.y) - in_part(rows.x);
     packed_inputs_write(params.query_lengths + entry, queries);

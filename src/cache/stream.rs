@@ -145,7 +145,7 @@ impl Stream {
     /// How many tokens the pool's free pages could hold, if it has a stated
     /// [`capacity`](CacheConfig::capacity).
     pub fn free_tokens(&self) -> Option<usize> {
-        self.table.free_tokens()
+        self.table.free_tokens(0)
     }
 
     /// The memory that the backend has set aside for keys and values.
@@ -162,7 +162,7 @@ impl Stream {
         change: &Change,
         make: impl FnOnce(&mut dyn Streaming) -> Result<T>,
     ) -> Result<T> {
-        self.table.check(change)?;
+        self.table.check(change, 0)?;
         make(&mut *self.cache).inspect(|_| self.table.apply(change))
     }
 }

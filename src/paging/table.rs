@@ -58,6 +58,20 @@ impl Change {
         let parts = parts.iter().map(|part| step.tokens_in(part)).collect();
         Self::Step { parts, appends: step.chunk.appends }
     }
+
+    /// The same step, with no more tokens for each sequence than its length, if it has one.
+    pub fn without_padding(&self, lengths: &[u32]) -> Self {
+        let mut change = self.clone();
+        if let Self::Step { parts, .. } = &mut change {
+            let mut left = lengths.to_vec();
+            for (sequence, tokens) in parts.iter_mut().flatten() {
+                let Some(left) = left.get_mut(*sequence) else { continue };
+                *tokens = (*left as usize).min(*tokens);
+                *left -= *tokens as u32;
+            }
+        }
+        change
+    }
 }
 
 impl PageTable {
@@ -79,9 +93,9 @@ impl PageTable {
         self.owners.len() - self.free.len()
     }
 
-    /// The tokens that the free pages of a stated capacity could hold.
-    pub fn free_tokens(&self) -> Option<usize> {
-        let free = self.config.capacity_pages()?.saturating_sub(self.pages_in_use());
+    /// The tokens that the free pages of a stated capacity could hold, if so many are kept `spare`.
+    pub fn free_tokens(&self, spare: usize) -> Option<usize> {
+        let free = self.config.capacity_pages()?.saturating_sub(self.pages_in_use() + spare);
         Some(free * self.config.page_size)
     }
 
@@ -93,8 +107,8 @@ impl PageTable {
         self.config.most_seen(step.most_tokens()).unwrap_or_else(longest)
     }
 
-    /// Fails if the change is impossible, or would not fit the capacity.
-    pub fn check(&self, change: &Change) -> Result<()> {
+    /// Fails if the change is impossible, or would not fit the capacity beside `spare` pages.
+    pub fn check(&self, change: &Change, spare: usize) -> Result<()> {
         match *change {
             Change::Step { .. } => {}
             Change::Fork { from, to } => {
@@ -104,8 +118,10 @@ impl PageTable {
             Change::Resume { sequence, .. } => self.config.check_sequence(sequence)?,
         }
         let Some(pages) = self.config.capacity_pages() else { return Ok(()) };
+        let peak = self.peak(change);
+        let needed = if peak > 0 { peak + spare } else { 0 };
         let [needed, allowed] =
-            [self.peak(change), pages].map(|pages| pages as u64 * self.config.page_size as u64);
+            [needed, pages].map(|pages| pages as u64 * self.config.page_size as u64);
         Error::check_limit("the cache's pool, in tokens,", needed, "capacity", allowed)
     }
 

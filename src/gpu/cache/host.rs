@@ -26,9 +26,9 @@ impl Streaming for KvCache {
                 self.bind_to(self.memory_for(&admitted), &tensors, step, form, &workspace)?;
             let mut sent = None;
             let record = |job: &mut Job<'_>| {
-                sent = Some(self.start_job(&admitted, job));
                 loan.clear(job);
-                job.record_in_parts(&binding.bound)
+                sent = Some(self.record_job(&admitted, &binding.bound, job)?);
+                Ok(())
             };
             let pending = gpu.submit_and_read_outputs(record, &[tensors.outputs])?;
             self.note(admitted, sent.expect("it was recorded"));

@@ -3,23 +3,23 @@
 
 use super::fate::Fate;
 use crate::error::Result;
-use crate::paging::{Change, Extent, PageTable};
+use crate::paging::{Change, PageTable};
 use crate::spec::CacheConfig;
 use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
 use wgpu::CommandEncoder;
 
-/// Each sequence's extent, once it has come back from the device. A faulty one has none.
-pub type Extents = Arc<OnceLock<Vec<Option<Extent>>>>;
+/// A padded step's `query_lengths`, once they have come back from the device. Empty if that failed.
+pub type Lengths = Arc<OnceLock<Vec<u32>>>;
 
 #[derive(Debug)]
 pub struct Journal {
     /// After the encoders whose fate is known.
     settled: PageTable,
     open: VecDeque<Entry>,
-    /// Should all the others run too.
+    /// Should all the others run too, and have no padding.
     pub expected: PageTable,
-    /// Whether padding may have been counted as tokens.
+    /// Whether padding has been counted as tokens for good.
     pub has_guessed: bool,
 }
 
@@ -27,36 +27,25 @@ pub struct Journal {
 #[derive(Debug)]
 struct Entry {
     fate: Fate,
-    events: Vec<Event>,
+    changes: Vec<(Change, Option<Lengths>)>,
     /// The most pages that it takes from sequences.
     given_up: usize,
-}
-
-#[derive(Debug)]
-enum Event {
-    Change(Change),
-    Reading(Extents),
+    has_padding: bool,
 }
 
 impl Entry {
     fn apply(&self, table: &mut PageTable) {
-        for event in &self.events {
-            match event {
-                Event::Change(change) => table.apply(change),
-                Event::Reading(extents) => {
-                    for (sequence, &extent) in extents.get().into_iter().flatten().enumerate() {
-                        // Padding makes the host's count too high, so a higher reading is a lost copy's.
-                        let known = table.extent(sequence).tokens;
-                        let extent = extent.filter(|extent| extent.tokens <= known);
-                        extent.into_iter().for_each(|extent| table.resize(sequence, extent));
-                    }
-                }
+        for (change, lengths) in &self.changes {
+            match lengths.as_ref().and_then(|lengths| lengths.get()) {
+                Some(lengths) => table.apply(&change.without_padding(lengths)),
+                None => table.apply(change),
             }
         }
     }
 
-    fn has_reading(&self) -> bool {
-        self.events.iter().any(|event| matches!(event, Event::Reading(_)))
+    fn is_known(&self) -> bool {
+        let mut readings = self.changes.iter().filter_map(|(_, lengths)| lengths.as_ref());
+        self.fate.has_run() == Some(true) && readings.all(|lengths| lengths.get().is_some())
     }
 }
 
@@ -71,9 +60,9 @@ impl Journal {
         let count = self.open.len();
         self.open.retain(|entry| entry.fate.has_run() != Some(false));
         let mut is_outdated = self.open.len() < count;
-        while let Some(entry) = self.open.pop_front_if(|entry| entry.fate.has_run() == Some(true)) {
+        while let Some(entry) = self.open.pop_front_if(|entry| entry.is_known()) {
             entry.apply(&mut self.settled);
-            is_outdated |= entry.has_reading();
+            is_outdated |= entry.has_padding;
         }
         if is_outdated {
             self.expected = self.settled.clone();
@@ -89,11 +78,17 @@ impl Journal {
 
     /// Whether the cache may turn out emptier once the encoders other than this one have run.
     pub fn may_fall(&self, encoder: Option<&CommandEncoder>) -> bool {
-        self.in_flight(encoder).any(|entry| entry.given_up > 0 || entry.has_reading())
+        self.in_flight(encoder).any(|entry| entry.given_up > 0 || entry.has_padding)
     }
 
-    pub fn has_reading_in(&self, encoder: &CommandEncoder) -> bool {
-        self.open.back().is_some_and(|entry| entry.fate.is_of(encoder) && entry.has_reading())
+    /// Whether the lengths of some padded step have yet to come back.
+    pub fn awaits_lengths(&self) -> bool {
+        self.open.iter().any(|entry| entry.has_padding)
+    }
+
+    /// Whether the expected extents may count padding.
+    pub fn is_guessing(&self) -> bool {
+        self.has_guessed || self.awaits_lengths()
     }
 
     /// That of the last entry, if it is this encoder's.
@@ -102,8 +97,7 @@ impl Journal {
         known.map_or_else(|| Fate::of(encoder), |entry| entry.fate.clone())
     }
 
-    /// Any reading was taken just before the change.
-    pub fn add(&mut self, fate: &Fate, reading: Option<Extents>, change: Change) {
+    pub fn add(&mut self, fate: &Fate, change: Change, lengths: Option<Lengths>) {
         let replaced = match change {
             Change::Step { .. } => None,
             Change::Fork { to, .. } => Some((to, false)),
@@ -119,10 +113,12 @@ impl Journal {
         });
 
         if !self.open.back().is_some_and(|entry| entry.fate.is_same(fate)) {
-            self.open.push_back(Entry { fate: fate.clone(), events: Vec::new(), given_up: 0 });
+            let (fate, changes) = (fate.clone(), Vec::new());
+            self.open.push_back(Entry { fate, changes, given_up: 0, has_padding: false });
         }
         let entry = self.open.back_mut().expect("it has one");
-        entry.events.extend(reading.map(Event::Reading).into_iter().chain([Event::Change(change)]));
+        entry.has_padding |= lengths.is_some();
+        entry.changes.push((change, lengths));
         entry.given_up += given_up;
     }
 

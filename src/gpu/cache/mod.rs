@@ -23,6 +23,9 @@ use std::sync::Arc;
 use step::StepTensors;
 use wgpu::CommandEncoder;
 
+/// Of per-key results, beside those of the chunk.
+const FEWEST_COLUMNS: usize = 256;
+
 /// A key-value cache for device tensors, whose steps you record into your own encoder.
 ///
 /// Its page tables live on the device, so any number of layers and steps can share a submission.
@@ -88,10 +91,23 @@ impl KvCache {
     }
 
     /// How many tokens a sequence's stream will have had, once the encoders that you still hold have
-    /// run. The host cannot see `query_lengths`, so this may count padding.
+    /// run.
+    ///
+    /// After a step with `query_lengths` it waits for the device to say how many were padding. It
+    /// fails if that step has not been submitted, or if the cache reads nothing back, as under a
+    /// window with neither a capacity nor a margin.
     pub fn tokens(&mut self, sequence: usize) -> Result<u64> {
         self.config.check_sequence(sequence)?;
         self.settle();
+        self.wait_for_lengths(None);
+        if self.journal.is_guessing() {
+            let expected = "a submitted step, in a cache with a capacity, a margin or no window";
+            return Err(Error::argument(
+                "query_lengths",
+                "lengths that only the device knows",
+                expected,
+            ));
+        }
         Ok(self.journal.expected.extent(sequence).tokens)
     }
 
@@ -99,13 +115,13 @@ impl KvCache {
     /// [`capacity`](CacheConfig::capacity).
     pub fn free_tokens(&mut self) -> Option<usize> {
         self.settle();
-        self.journal.expected.free_tokens()
+        self.journal.expected.free_tokens(self.spare_pages())
     }
 
     /// New tensors for the results of a chunk with these layouts.
     ///
     /// Per-key results have a row for each sequence that the cache can hold. Without a window, their
-    /// columns last until the longest sequence has about doubled.
+    /// columns last until the longest sequence has about doubled, and for at least 256 tokens.
     pub fn allocate_outputs(
         &self,
         attention: &Attention,
@@ -116,7 +132,10 @@ impl KvCache {
         let held = |sequence| self.journal.expected.extent(sequence).held();
         let longest = || (0..config.batch).map(held).max().unwrap_or(0);
         let columns = config.most_seen(rows.min(config.tokens_at_once));
-        let layouts = self.output_layouts(&chunk, columns.unwrap_or_else(|| 2 * longest() + rows));
+        let layouts = self.output_layouts(
+            &chunk,
+            columns.unwrap_or_else(|| (2 * longest()).max(FEWEST_COLUMNS) + rows),
+        );
         Ok(self.gpu.allocate_outputs(&[layouts])?.remove(0))
     }
 
@@ -155,8 +174,8 @@ impl KvCache {
     }
 
     /// Appends what the step's `k` and `v` hold when the commands run, and attends with its `q`.
-    /// With a window and no stated capacity, it allocates nothing on the device, compiles nothing
-    /// and reads nothing back.
+    /// With a window and neither a capacity nor a margin, it allocates nothing on the device,
+    /// compiles nothing and reads nothing back.
     ///
     /// A cache that seems full only because of padding or a reset in flight waits for the device,
     /// so as not to grow or fail for tokens that it does not hold.
@@ -201,10 +220,7 @@ impl KvCache {
 
     fn submit_change(&mut self, admitted: Admitted, bound: &Bound) -> Result<()> {
         let _turn = bound.scratch.turn();
-        let (sent, ..) = self.gpu.submit_with(|job| {
-            let sent = self.start_job(&admitted, job);
-            job.record_in_parts(bound).map(|()| sent)
-        })?;
+        let (sent, ..) = self.gpu.submit_with(|job| self.record_job(&admitted, bound, job))?;
         self.note(admitted, sent);
         Ok(())
     }
@@ -224,7 +240,7 @@ impl KvCache {
             Some(sequences) => self.config.packed_step(chunk.clone(), sequences)?,
             None => self.config.batch_step(chunk.clone(), |_| chunk.problem.queries)?,
         };
-        let is_padded = chunk.has_query_lengths && chunk.appends;
+        let is_padded = chunk.has_query_lengths;
         let admitted = self.admit(Change::of_step(&step, &self.config), is_padded, encoder)?;
         self.check_key_columns(&bound.tensors, &step)?;
         let form = self.form(&bound.tensors, &step, admitted.most_pages);

@@ -2,11 +2,10 @@
 
 use super::KvCache;
 use super::fate::Fate;
-use super::journal::Extents;
+use super::journal::Lengths;
 use super::memory::{Memory, Move};
 use crate::error::{Error, Result};
 use crate::gpu::device::Job;
-use crate::gpu::kernels::common::StateLayout;
 use crate::gpu::plan::Bound;
 use crate::paging::Change;
 use wgpu::{BufferUsages, CommandEncoder};
@@ -18,12 +17,12 @@ pub struct Admitted {
     pub most_pages: usize,
     growth: Option<Move>,
     is_padded: bool,
-    /// Takes the extents back to the host, where padding has left them in doubt.
+    /// Takes a padded step's lengths back to the host.
     staging: Option<wgpu::Buffer>,
 }
 
 /// The submission that a change went in.
-pub struct Sent(Fate, Option<Extents>);
+pub struct Sent(Fate, Option<Lengths>);
 
 impl KvCache {
     /// `encoder` is the caller's, if the change goes in one.
@@ -34,7 +33,10 @@ impl KvCache {
         encoder: Option<&CommandEncoder>,
     ) -> Result<Admitted> {
         self.settle();
-        let seems_full = match self.needs(&change, encoder) {
+        if matches!(change, Change::Truncate { tokens: 1.., .. }) {
+            self.wait_for_lengths(encoder);
+        }
+        let seems_full = match self.needs(&change, is_padded, encoder) {
             Ok(needs) => self.must_grow_for(needs),
             Err(error) => matches!(error, Error::Limit { .. }),
         };
@@ -42,14 +44,15 @@ impl KvCache {
             self.gpu.wait_until_idle();
             self.settle();
         }
-        let needs = self.needs(&change, encoder)?;
+        let needs = self.needs(&change, is_padded, encoder)?;
         let growth = self.must_grow_for(needs);
         let growth = growth.then(|| self.memory.plan_move(&self.gpu, &self.config, needs));
 
-        let can_fill = self.config.window.is_none() || self.config.capacity.is_some();
-        let is_read = encoder.is_some_and(|encoder| self.journal.has_reading_in(encoder));
-        let staging = (is_padded && can_fill && !is_read).then(|| {
-            let bytes = 4 * self.memory.layout.sequences(0..self.config.batch).len() as u64;
+        let config = &self.config;
+        let needs_lengths =
+            config.window.is_none() || config.capacity.is_some() || config.margin > 0;
+        let staging = (is_padded && needs_lengths).then(|| {
+            let bytes = 4 * self.config.batch as u64;
             let usage = BufferUsages::MAP_READ | BufferUsages::COPY_DST;
             self.gpu.buffer("a cache's lengths", bytes, usage)
         });
@@ -58,16 +61,25 @@ impl KvCache {
     }
 
     /// The pages that the pool needs, and those that one sequence does.
-    fn needs(&self, change: &Change, encoder: Option<&CommandEncoder>) -> Result<[usize; 2]> {
+    fn needs(
+        &self,
+        change: &Change,
+        is_padded: bool,
+        encoder: Option<&CommandEncoder>,
+    ) -> Result<[usize; 2]> {
         let (config, table) = (&self.config, &self.journal.expected);
+        // A sequence whose padding starts in an early part may rest across one more page's edge.
+        let has_parts = matches!(change, Change::Step { parts, .. } if parts.len() > 1);
+        let straddles = is_padded && has_parts && config.window.is_some();
+        let spare = self.spare_pages().max(if straddles { config.batch } else { 0 });
         match *change {
             // Only the device can tell how far back it reaches.
             Change::Truncate { sequence, .. }
-                if self.journal.has_guessed && config.keep_heavy.is_none() =>
+                if self.journal.is_guessing() && config.keep_heavy.is_none() =>
             {
                 config.check_sequence(sequence)?;
             }
-            _ => table.check(change)?,
+            _ => table.check(change, spare)?,
         }
         let longest = match change {
             Change::Step { parts, .. } => {
@@ -82,8 +94,24 @@ impl KvCache {
             Change::Resume { extent, .. } => extent.pages(config),
             Change::Fork { .. } | Change::Truncate { .. } => return Ok([0; 2]),
         };
-        let pool = if self.grows() { table.peak(change) } else { 0 };
+        let pool = if self.grows() { table.peak(change) + spare } else { 0 };
         Ok([pool, longest].map(|pages| pages + self.journal.doubt(encoder)))
+    }
+
+    /// Fewer tokens can take more pages: a sequence may straddle another page, still have to copy a
+    /// shared one, or hold more of its margin. So these are kept free until the lengths are known.
+    pub(super) fn spare_pages(&self) -> usize {
+        let config = &self.config;
+        let for_each = 2 + config.margin.div_ceil(config.page_size);
+        if self.journal.awaits_lengths() { config.batch * for_each } else { 0 }
+    }
+
+    /// For those of the padded steps in encoders other than this one.
+    pub(super) fn wait_for_lengths(&mut self, encoder: Option<&CommandEncoder>) {
+        if self.journal.awaits_lengths() && self.journal.may_fall(encoder) {
+            self.gpu.wait_until_idle();
+            self.settle();
+        }
     }
 
     fn grows(&self) -> bool {
@@ -118,27 +146,33 @@ impl KvCache {
         let is_missing = |open: &&Move| !open.carriers.iter().any(|fate| fate.is_of(encoder));
         let moves = Vec::from_iter(self.moves.iter().chain(&admitted.growth).filter(is_missing));
         moves.into_iter().for_each(|open| open.bound.record(encoder));
-        let reading = self.read_extents(&admitted, encoder);
-        if reading.is_some() {
-            bound.ledger.sign_copies(encoder);
-            bound.ledger.expect_from(encoder);
-        }
         bound.record(encoder);
-        self.note(admitted, Sent(self.journal.fate_of(encoder), reading));
+        let lengths = self.read_lengths(&admitted, encoder);
+        if lengths.is_some() {
+            bound.sign_copies(encoder);
+        }
+        self.note(admitted, Sent(self.journal.fate_of(encoder), lengths));
     }
 
-    /// Records what must come before the change into a job. Once that is submitted, [`note`](Self::note) it.
-    pub(super) fn start_job(&self, admitted: &Admitted, job: &mut Job<'_>) -> Sent {
+    /// The same into a job. Once that is submitted, [`note`](Self::note) it.
+    pub(super) fn record_job(
+        &self,
+        admitted: &Admitted,
+        bound: &Bound,
+        job: &mut Job<'_>,
+    ) -> Result<Sent> {
         self.moves.iter().chain(&admitted.growth).for_each(|open| job.record(&open.bound.steps));
-        let reading = self.read_extents(admitted, &mut job.encoder);
-        if reading.is_none() {
-            return Sent(Fate::certain(), None);
+        job.record_in_parts(bound)?;
+        let lengths = self.read_lengths(admitted, &mut job.encoder);
+        if lengths.is_none() {
+            return Ok(Sent(Fate::certain(), None));
         }
         job.sign_copies();
-        Sent(Fate::of(&job.encoder), reading)
+        job.record(&[]);
+        Ok(Sent(Fate::of(&job.encoder), lengths))
     }
 
-    pub(super) fn note(&mut self, admitted: Admitted, Sent(fate, reading): Sent) {
+    pub(super) fn note(&mut self, admitted: Admitted, Sent(fate, lengths): Sent) {
         if let Some(growth) = admitted.growth {
             self.memory = growth.to.clone();
             self.moves.push(growth);
@@ -147,23 +181,23 @@ impl KvCache {
             carriers.retain(|other| !other.is_same(&fate));
             carriers.push(fate.clone());
         }
-        self.journal.has_guessed |= admitted.is_padded;
-        self.journal.add(&fate, reading, admitted.change);
+        let appends = matches!(admitted.change, Change::Step { appends: true, .. });
+        self.journal.has_guessed |= admitted.is_padded && appends && lengths.is_none();
+        self.journal.add(&fate, admitted.change, lengths);
         // A move that is certain need not keep the old memory alive.
         self.settle();
     }
 
-    fn read_extents(&self, admitted: &Admitted, encoder: &mut CommandEncoder) -> Option<Extents> {
+    fn read_lengths(&self, admitted: &Admitted, encoder: &mut CommandEncoder) -> Option<Lengths> {
         let (staging, memory) = (admitted.staging.as_ref()?, self.memory_for(admitted));
-        let start = 4 * memory.layout.sequences(0..0).start as u64;
+        let start = 4 * memory.layout.lengths_at() as u64;
         encoder.copy_buffer_to_buffer(memory.state.buffer(), start, staging, 0, staging.size());
-        let extents = Extents::default();
-        let (to, mapped) = (extents.clone(), staging.clone());
+        let lengths = Lengths::default();
+        let (to, mapped) = (lengths.clone(), staging.clone());
         encoder.map_buffer_on_submit(staging, wgpu::MapMode::Read, .., move |result| {
-            if let Some(bytes) = result.ok().and_then(|()| mapped.get_mapped_range(..).ok()) {
-                _ = to.set(StateLayout::extents(&bytemuck::pod_collect_to_vec(&bytes)).collect());
-            }
+            let bytes = result.ok().and_then(|()| mapped.get_mapped_range(..).ok());
+            _ = to.set(bytes.map(|bytes| bytemuck::pod_collect_to_vec(&bytes)).unwrap_or_default());
         });
-        Some(extents)
+        Some(lengths)
     }
 }

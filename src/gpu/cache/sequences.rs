@@ -22,8 +22,9 @@ impl KvCache {
 
     /// [`Stream::truncate`](crate::Stream::truncate), at this point of the encoder.
     ///
-    /// Once a step has had `query_lengths`, only the device knows how far back a sequence can go.
-    /// Going further then gives NaN in its later steps, until it is reset.
+    /// After a step with `query_lengths`, only the device may know how far back a sequence can go:
+    /// until that step is submitted, and for good under a window with neither a capacity nor a
+    /// margin. Going further then gives NaN in its later steps, until it is reset.
     pub fn truncate(
         &mut self,
         sequence: usize,
@@ -146,7 +147,7 @@ fn saved_from(
     let words =
         |index: usize| read[index].as_array::<i32>().map(|all| all.mapv(i32::cast_unsigned));
     let held = Vec::from_iter(words(0)?);
-    let extent = StateLayout::extents(&held).next().flatten();
+    let extent = StateLayout::extent(&held);
     let Some(extent) = extent.filter(|extent| extent.held() <= read[1].shape()[1]) else {
         let found = format!("{sequence}, on which a change failed on the device");
         return Err(Error::argument("sequence", found, "one that has been reset since"));

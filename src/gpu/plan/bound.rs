@@ -59,6 +59,13 @@ impl Bound {
         self.ledger.expect_from_pass(pass);
     }
 
+    /// Leaves proof of the copies that were just recorded after it.
+    pub(crate) fn sign_copies(&self, encoder: &mut wgpu::CommandEncoder) {
+        self.ledger.sign_copies(encoder);
+        self.ledger.expect_from(encoder);
+        record_for_caller(&[], &self.ledger, encoder);
+    }
+
     /// The same steps, with another buffer of the same size in place of one of the caller's.
     pub(crate) fn replacing(&self, old: &wgpu::Buffer, new: &wgpu::Buffer) -> Result<Self> {
         let mut steps = self.steps.clone();

@@ -29,9 +29,14 @@ impl StateLayout {
         at(sequences.start)..at(sequences.end)
     }
 
+    /// Where a step leaves each sequence's query length, for the host to read.
+    pub fn lengths_at(&self) -> usize {
+        self.sequences(0..self.batch).end
+    }
+
     /// Where each page has its count of owners.
     pub fn owners_at(&self) -> usize {
-        self.sequences(0..self.batch).end
+        self.lengths_at() + self.batch
     }
 
     /// Where the stack of free pages starts.
@@ -47,15 +52,13 @@ impl StateLayout {
         self.tables_at().saturating_add(self.batch.saturating_mul(self.table_width))
     }
 
-    /// From some sequences' words, each one's extent, or None if it is faulty.
-    pub fn extents(words: &[u32]) -> impl Iterator<Item = Option<Extent>> {
-        words.as_chunks().0.iter().map(|held: &[u32; SEQUENCE_WORDS]| {
-            let [slots, evicted_slots, low, high, _, is_faulty] = held.map(u64::from);
-            let dropped = low | high << 32;
-            let [tokens, evicted] =
-                [slots, evicted_slots].map(|count| dropped.saturating_add(count));
-            (is_faulty == 0 && evicted <= tokens).then_some(Extent { tokens, evicted })
-        })
+    /// From a sequence's words, its extent, or None if it is faulty.
+    pub fn extent(words: &[u32]) -> Option<Extent> {
+        let held: [u32; SEQUENCE_WORDS] = words.try_into().ok()?;
+        let [slots, evicted_slots, low, high, _, is_faulty] = held.map(u64::from);
+        let dropped = low | high << 32;
+        let [tokens, evicted] = [slots, evicted_slots].map(|count| dropped.saturating_add(count));
+        (is_faulty == 0 && evicted <= tokens).then_some(Extent { tokens, evicted })
     }
 }
 
@@ -83,6 +86,7 @@ interface! {
             state_words: usize,
             frequencies_at: usize,
             sequences_at: usize,
+            lengths_at: usize,
             owners_at: usize,
             free_at: usize,
             tables_at: usize,
@@ -107,6 +111,7 @@ impl CacheState {
             state_words: layout.words(),
             frequencies_at: StateLayout::FREQUENCIES_AT,
             sequences_at: layout.sequences(0..0).start,
+            lengths_at: layout.lengths_at(),
             owners_at: layout.owners_at(),
             free_at: layout.free_at(),
             tables_at: layout.tables_at(),

@@ -108,9 +108,11 @@ struct Driver {
 }
 
 impl Driver {
-    /// After `query_lengths`, the host side of a cache on a device counts padding as tokens.
+    /// A cache on a device that reads nothing back cannot tell padding from tokens.
     fn guesses(&self) -> bool {
-        self.may_pad && matches!(self.subject, Subject::Device(..))
+        let Policy { window, capacity, margin, .. } = self.policy;
+        let reads_back = window.is_none() || capacity.is_some() || margin > 0;
+        self.may_pad && !reads_back && matches!(self.subject, Subject::Device(..))
     }
 
     fn run(mut self) {
@@ -139,8 +141,8 @@ impl Driver {
                 for (sequence, list) in self.lists.iter().enumerate() {
                     let found = self.subject.tokens(sequence);
                     let is_right =
-                        found == list.tokens() || (self.guesses() && found > list.tokens());
-                    assert!(is_right, "{found} tokens in {sequence}: {}", self.log);
+                        found.map_or(self.guesses(), |found| found == list.tokens() as u64);
+                    assert!(is_right, "{found:?} tokens in {sequence}: {}", self.log);
                 }
             }
         }

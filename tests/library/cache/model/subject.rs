@@ -74,10 +74,10 @@ impl Subject {
         }
     }
 
-    pub fn tokens(&mut self, sequence: usize) -> usize {
+    pub fn tokens(&mut self, sequence: usize) -> Option<u64> {
         match self {
-            Self::Host(stream) => stream.tokens(sequence).unwrap() as usize,
-            Self::Device(_, cache) => cache.tokens(sequence).unwrap() as usize,
+            Self::Host(stream) => stream.tokens(sequence).ok(),
+            Self::Device(_, cache) => cache.tokens(sequence).ok(),
         }
     }
 
