@@ -48,10 +48,22 @@ fn a_step_that_counted_on_a_dropped_reset_gives_nan_and_harms_no_other_sequence(
 }
 
 #[test]
+fn going_back_past_the_margin_is_refused_once_a_padded_step_has_been_submitted() {
+    let mut cache = KvCache::new(gpu(), &config().window(3).margin(2)).unwrap();
+    run(&mut cache, [10, 9], 2.0);
+    submit(gpu(), |encoder| {
+        assert_names(&cache.truncate(0, 7, encoder).unwrap_err(), "tokens", "margin");
+        cache.truncate(1, 7, encoder).unwrap();
+    });
+    assert_eq!([0, 1].map(|sequence| cache.tokens(sequence).unwrap()), [10, 7]);
+}
+
+#[test]
 fn going_back_past_the_margin_gives_nan_where_only_the_device_knows_the_length() {
     let mut cache = KvCache::new(gpu(), &config().window(3).margin(2)).unwrap();
-    run(&mut cache, [10, 10], 2.0);
+    let mut prompts = step(&cache, [10, 10], 2.0);
     submit(gpu(), |encoder| {
+        cache.record(&mut prompts, encoder).unwrap();
         cache.truncate(0, 8, encoder).unwrap();
         cache.truncate(1, 7, encoder).unwrap();
     });
