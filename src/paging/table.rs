@@ -133,8 +133,10 @@ impl PageTable {
         } else if config.keep_heavy.is_some() && ![0, extent.tokens].contains(&tokens) {
             "0 with `keep_heavy`, whose choices cannot be taken back".into()
         } else if extent.truncated(config, tokens).is_none() {
-            let (shortest, margin) = (extent.shortest(config), config.margin);
-            format!("at least {shortest}, as far back as a `margin` of {margin} reaches")
+            let shortest = extent.shortest(config);
+            format!(
+                "at least {shortest}, since older tokens fell out of the window and its `margin`"
+            )
         } else {
             return Ok(());
         };

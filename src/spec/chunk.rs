@@ -85,8 +85,13 @@ impl CacheConfig {
             let shape = [batch, self.kv_heads, problem.queries, wanted];
             let found = [problem.batch(), problem.kv_heads, problem.keys, found];
             if (layout.dtype(), found) != (self.dtype, shape) {
-                let expected =
-                    format!("{} for this cache and `q`", Layout::new(self.dtype, &shape));
+                // In the rank that was given, unless that has too few axes.
+                let absent = shape.iter().take(4usize.saturating_sub(layout.shape().len()));
+                let shape = &shape[absent.take_while(|&&len| len == 1).count()..];
+                let expected = format!(
+                    "{} for this cache and `q`, with heads before tokens",
+                    Layout::new(self.dtype, shape)
+                );
                 let (name, layout) = if inputs.k.is_some() { (name, &layout) } else { ("q", q) };
                 return Err(Error::argument(name, layout, expected));
             }

@@ -113,7 +113,8 @@ impl KvCache {
         self.settle();
         let (gpu, config, layout) = (&self.gpu, self.config.clone(), self.memory.layout);
         let doubt = (self.journal.doubt(None) * config.page_size) as u64;
-        let most = self.journal.expected.extent(sequence).tokens + doubt;
+        let recorded = self.journal.expected.extent(sequence).tokens;
+        let most = recorded + doubt;
         let room = config.most_seen(config.margin).unwrap_or(layout.table_width * config.page_size);
         let count = most.min(room as u64) as usize;
         let [keys, values] = RowFormat::new(&config)
@@ -134,7 +135,19 @@ impl KvCache {
         let held = self.memory.state.slice(0, layout.sequences(sequence..sequence + 1))?;
         let tensors: Vec<DeviceTensor> = [held].into_iter().chain(rows).collect();
         let pending = gpu.submit_and_read(record, &tensors)?;
-        Ok(Box::pin(async move { saved_from(config, sequence, pending.await?) }))
+        let is_exact = !self.journal.is_guessing();
+        Ok(Box::pin(async move {
+            let saved = saved_from(config, sequence, pending.await?)?;
+            if is_exact && saved.tokens() != recorded {
+                let found = format!("{sequence}, which an encoder of yours has yet to change");
+                return Err(Error::argument(
+                    "sequence",
+                    found,
+                    "that encoder submitted or dropped",
+                ));
+            }
+            Ok(saved)
+        }))
     }
 }
 

@@ -72,3 +72,15 @@ fn going_back_past_the_margin_gives_nan_where_only_the_device_knows_the_length()
     submit(gpu(), |encoder| cache.reset(1, encoder).unwrap());
     assert_eq!(run(&mut cache, [0, 1], 7.0)[1], 7.0);
 }
+
+#[test]
+fn saving_is_refused_while_an_encoder_that_changes_the_sequence_is_held() {
+    let mut cache = KvCache::new(gpu(), &config()).unwrap();
+    run(&mut cache, [10, 6], 2.0);
+    let mut held = encoder(gpu());
+    cache.truncate(0, 4, &mut held).unwrap();
+    assert_names(&cache.save(0).unwrap_err(), "sequence", "encoder");
+    assert_eq!(cache.save(1).unwrap().tokens(), 6);
+    gpu().queue().submit([held.finish()]);
+    assert_eq!(cache.save(0).unwrap().tokens(), 4);
+}
