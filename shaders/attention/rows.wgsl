@@ -29,6 +29,37 @@ fn shift_rows() {
 #end
 }
 
+#if IS_POOLED
+// Only so that the compiler keeps the reads below.
+var<private> touched: f32 = 0.0;
+
+// Quads in a cache line of 64 bytes.
+#if IS_QUANTISED
+const LINE_QUADS = 16u;
+#else
+#if k_WORD
+const LINE_QUADS = 4u;
+#else
+const LINE_QUADS = 8u;
+#end
+#end
+
+// A processor cannot guess where the next page lies. Reading a number from each cache line of its
+// first keys, in order, waits for all of them at once, and has the processor fetch the rest ahead.
+fn touch_page(k_rows: vec4u, v_rows: vec4u) {
+#unroll j 4
+#unroll c KEY_QUADS
+    if c % LINE_QUADS == 0u {
+        touched += k_quad(k_rows[j], c).x;
+#if VALUE_DIM
+        touched += v_quad(v_rows[j], min(c, VALUE_QUADS - 1u)).x;
+#end
+    }
+#end
+#end
+}
+#end
+
 fn add_tile(work: Work, span: Span, first_key: u32) {
     let keys = first_key + vec4u(0u, 1u, 2u, 3u);
     if HIDES_ANY_KEY {
@@ -39,6 +70,10 @@ fn add_tile(work: Work, span: Span, first_key: u32) {
         if !visible { return; }
     }
     let k_rows = key_rows(params.k, work, span, keys);
+    let v_rows = key_rows(params.v, work, span, keys);
+#if IS_POOLED
+    if PAGE_SIZE >= 4u && first_key % PAGE_SIZE == 0u { touch_page(k_rows, v_rows); }
+#end
 
     // Scores, then weights.
     var p = array<vec4f, ROWS>();
@@ -63,7 +98,6 @@ fn add_tile(work: Work, span: Span, first_key: u32) {
 #end
 
 #if VALUE_DIM
-    let v_rows = key_rows(params.v, work, span, keys);
     for (var c = 0u; 4u * c < select(0u, params.dynamic_value_dim, any(lowest == vec4f(EMPTY))); c++) {
 #unroll j 4
         hidden_values = extremes_with(hidden_values, v_quad(v_rows[j], c));
@@ -141,6 +175,10 @@ fn main(
     for (var visit = span.begin; visit < span.end; visit++) {
         add_tile(work, span, first_key_of(span, visit));
     }
+#if IS_POOLED
+    // Never true.
+    if touched == 1.0 && job.infinity == 0u { return; }
+#end
 
     for (var r = 0u; r < ROWS; r++) {
 #if VALUE_DIM
