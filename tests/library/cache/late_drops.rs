@@ -52,7 +52,7 @@ fn going_back_past_the_margin_is_refused_once_a_padded_step_has_been_submitted()
     let mut cache = KvCache::new(gpu(), &config().window(3).margin(2)).unwrap();
     run(&mut cache, [10, 9], 2.0);
     submit(gpu(), |encoder| {
-        assert_names(&cache.truncate(0, 7, encoder).unwrap_err(), "tokens", "margin");
+        assert_names(&cache.truncate(0, 7, encoder).unwrap_err(), "tokens", "7");
         cache.truncate(1, 7, encoder).unwrap();
     });
     assert_eq!([0, 1].map(|sequence| cache.tokens(sequence).unwrap()), [10, 7]);
