@@ -42,6 +42,12 @@ fn token_at(row: Place) -> Token {
     return Token(step, slot, long_sum(step.dropped, position), index < lengths.queries);
 }
 
+// It writes the whole quad, since FXC cannot write to a part of a vector that a loop's index chooses.
+fn set_in_block(index: u32, bits: u32) {
+    let is_it = vec4u(0u, 1u, 2u, 3u) == vec4u(index % 4u);
+    block[index / 4u] = bitcast<vec4f>(select(bitcast<vec4u>(block[index / 4u]), vec4u(bits), is_it));
+}
+
 // Fills `block` from a row. Features past its end are 0.
 #each ROTATED_TENSORS
 fn load_$(row: u32, first: u32, position: vec2u, shrinking: f32) {
@@ -54,7 +60,7 @@ fn load_$(row: u32, first: u32, position: vec2u, shrinking: f32) {
         if params.pairs > 0u || IS_QUANTISED { bits = bitcast<u32>(rotated(bitcast<vec2f>(vec2u(own, partner)), feature, position, shrinking)); }
         // Fast math need not carry a NaN through.
         if IS_QUANTISED && loaded_non_finite(vec4f(bitcast<f32>(own))).x { bits = job.infinity | 0x400000u; }
-        block[i / 4u][i % 4u] = bitcast<f32>(select(0u, bits, first + i < params.head_dim));
+        set_in_block(i, select(0u, bits, first + i < params.head_dim));
     }
     if IS_QUANTISED && is_whole { mix_block(); }
 }
@@ -82,7 +88,7 @@ fn rotate_query(item: u32) {
 fn load_v(row: u32, first: u32) {
     for (var i = 0u; i < BLOCK; i++) {
         let bits = v_bits(row + min(first + i, params.value_dim - 1u) * params.v.strides.w);
-        block[i / 4u][i % 4u] = bitcast<f32>(select(0u, bits, first + i < params.value_dim));
+        set_in_block(i, select(0u, bits, first + i < params.value_dim));
     }
 }
 
