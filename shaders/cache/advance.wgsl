@@ -112,6 +112,8 @@ fn end_step(entry: u32) {
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(local_invocation_index) thread: u32) {
+    // After a lost upload the job may hold anything, and must not bound a loop.
+    if job.groups != 1u { return; }
     open_segment(0u);
     if thread == 0u && params.is_packed != 0u {
         let padding = params.query_starts + params.sequences;

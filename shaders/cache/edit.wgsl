@@ -23,6 +23,8 @@ fn truncated(held: Held, tokens: vec2u) -> Held {
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(local_invocation_index) thread: u32) {
+    // After a lost upload the job may hold anything, and must not bound a loop.
+    if job.groups != 1u { return; }
     open_segment(0u);
     let sequence = params.sequence;
     let before = held_by(sequence);

@@ -17,7 +17,7 @@ struct Held {
     is_faulty: u32,
 }
 
-// After a lost job the books may hold anything, so every index that comes from them is limited.
+// After a lost job the books may hold anything, so every index and count that comes from them is limited.
 fn state_index(at: u32) -> u32 {
     return params.state.offset + min(at, params.state_words - 1u);
 }
@@ -33,7 +33,8 @@ fn state_word(at: u32) -> u32 {
 fn held_by(sequence: u32) -> Held {
     let at = params.sequences_at + sequence * SEQUENCE_WORDS;
     let dropped = vec2u(state_word(at + 2u), state_word(at + 3u));
-    return Held(min(state_word(at), params.table_width * params.page_size), state_word(at + 1u), dropped, state_word(at + 4u), state_word(at + 5u));
+    let slots = min(state_word(at), params.table_width * params.page_size);
+    return Held(slots, min(state_word(at + 1u), slots), dropped, state_word(at + 4u), state_word(at + 5u));
 }
 
 fn pages_for(slots: u32) -> u32 {
