@@ -12,7 +12,8 @@ use attnscope::{
 
 pub type Verdict = Result<(), Box<dyn std::error::Error>>;
 
-pub const OPERATIONS: [&str; 5] = ["batch", "measures", "temperature search", "shards", "cache"];
+pub const OPERATIONS: [&str; 6] =
+    ["batch", "measures", "temperature search", "shards", "cache", "saved caches"];
 
 pub async fn operation(name: &str, backend: &dyn Backend) -> Verdict {
     match name {
@@ -21,6 +22,7 @@ pub async fn operation(name: &str, backend: &dyn Backend) -> Verdict {
         "temperature search" => temperature_search(backend).await,
         "shards" => shards(backend).await,
         "cache" => cache(backend).await,
+        "saved caches" => saved_caches(backend).await,
         _ => Err(format!("no operation is named {name:?}").into()),
     }
 }
@@ -107,11 +109,39 @@ async fn cache(backend: &dyn Backend) -> Verdict {
     for (seed, tokens) in [(1, 40), (2, 1), (3, 1)] {
         let chunk = Shape::new(tokens, tokens).heads(2, 1).seed(seed).qkv();
         let chunk = chunk.sink(normal(1, &[2])).alibi(vec![0.1f32, 0.02]).temperature(vec![1.5f32]);
-        let found = stream.push_async(&attn, &chunk).await?;
-        for (name, exact) in exact.push_async(&attn, &chunk).await?.iter() {
-            let found = found.get(name).ok_or(name)?.to_f32();
-            is_close(name, &found, &exact.to_f32(), if name == "out" { 1e-5 } else { 3e-5 })?;
+        push_to_both(&mut stream, &mut exact, &attn, &chunk).await?;
+    }
+    Ok(())
+}
+
+/// One that grows and one that keeps heavy keys, each saved and resumed after every chunk.
+async fn saved_caches(backend: &dyn Backend) -> Verdict {
+    let growing = CacheConfig::new(DType::F32, 1, FEATURES);
+    let attn = Attention::new().stats(Stats::KEY_MASS);
+    for config in [growing.clone(), growing.window(9).keep_heavy(4)] {
+        let (mut stream, mut exact) =
+            (Stream::new(backend, &config)?, Stream::new(&Reference, &config)?);
+        for seed in [1, 2] {
+            let chunk = Shape::new(40, 40).heads(2, 1).seed(seed).qkv();
+            push_to_both(&mut stream, &mut exact, &attn, &chunk).await?;
+            let saved = stream.save_async(0).await?;
+            stream.reset(0)?;
+            stream.resume(0, &saved)?;
         }
+    }
+    Ok(())
+}
+
+async fn push_to_both(
+    stream: &mut Stream,
+    exact: &mut Stream,
+    attn: &Attention,
+    chunk: &Owned,
+) -> Verdict {
+    let found = stream.push_async(attn, chunk).await?;
+    for (name, exact) in exact.push_async(attn, chunk).await?.iter() {
+        let found = found.get(name).ok_or(name)?.to_f32();
+        is_close(name, &found, &exact.to_f32(), if name == "out" { 1e-5 } else { 3e-5 })?;
     }
     Ok(())
 }
