@@ -8,7 +8,7 @@ use burn::nn::LinearConfig;
 use burn::tensor::Device;
 
 /// The core crate's limit.
-const LARGEST_HEAD: usize = 512;
+const LARGEST_HEAD: usize = 1024;
 
 /// Settings of a [`MultiHeadAttention`]. Apart from `bias`, every option is off by default.
 #[derive(Config, Debug)]

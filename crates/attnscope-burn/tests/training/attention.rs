@@ -196,17 +196,22 @@ fn half_precision_trains_where_the_device_has_it() {
     let types: Vec<_> =
         types.into_iter().filter(|(dtype, _)| gpu().supports_dtype(*dtype)).collect();
     assert!(!types.is_empty(), "this test needs a device with f16 or bf16");
-    for (dtype, epsilon) in types {
+    let alike = types.iter().map(|&(dtype, epsilon)| (dtype, dtype, epsilon));
+    let under_f32_queries = (FloatDType::F32, types[0].0, types[0].1);
+    for (of_q, dtype, epsilon) in alike.chain([under_f32_queries]) {
         let shapes = [Q, KV, KV, [1, 1, 1, 4]];
+        let rounded = |[q, k, v, sink]: [Tensor<4>; 4]| {
+            [q.cast(of_q), k.cast(dtype), v.cast(dtype), sink.cast(dtype)]
+        };
         let found = train(&gpu(), shapes, ALL, |leaves| {
-            let [q, k, v, sink] = leaves.map(|leaf| leaf.cast(dtype));
+            let [q, k, v, sink] = rounded(leaves);
             let input = AttentionInput::new(q, k, v).sink(sink.reshape([4]));
             let output = attention(&Attention::new(), input).unwrap();
-            assert_eq!(output.out.dtype(), dtype.into());
+            assert_eq!(output.out.dtype(), of_q.into());
             results(output)
         });
         let expected = train(&cpu(), shapes, ALL, |leaves| {
-            let [q, k, v, sink] = leaves.map(|leaf| leaf.cast(dtype).cast(FloatDType::F32));
+            let [q, k, v, sink] = rounded(leaves).map(|leaf| leaf.cast(FloatDType::F32));
             Plain { sink: Some(sink.reshape([4])), ..Plain::default() }.attend(q, k, v)
         });
         // Each side rounds its results to the type once.

@@ -66,7 +66,6 @@ fn bad_shapes_types_and_options_are_refused() {
     assert_call_refused(with_k(random([2, 4, 19, 6], 0, device)), &["`k`", "head size"]);
     assert_call_refused(with_k(random([2, 3, 19, 8], 0, device)), &["`k`", "divides"]);
     assert_call_refused(with_k(random([2, 4, 18, 8], 0, device)), &["`v`", "length of `k`"]);
-    assert_call_refused(with_k(x.clone().cast(FloatDType::F16)), &["`k`", "type of `q`"]);
     let hidden = mask([1, 1, 19, 18], device, |_| false);
     assert_call_refused(input(device).mask(hidden), &["`mask`", "[2, 4, 19, 19]"]);
     assert_call_refused(input(device).sink(random([3], 0, device)), &["`sink`", "[4]"]);
@@ -86,7 +85,7 @@ fn bad_settings_are_refused() {
         (config(0, 2), "`d_model`"),
         (config(16, 0), "`n_heads`"),
         (config(16, 3), "`n_heads`"),
-        (config(513, 1), "`n_heads`"),
+        (config(1025, 1), "`n_heads`"),
         (config(16, 4).with_n_kv_heads(Some(3)), "`n_kv_heads`"),
         (config(16, 4).with_n_kv_heads(Some(0)), "`n_kv_heads`"),
         (config(16, 2).with_window(Some(0)), "`window`"),
