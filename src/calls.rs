@@ -75,7 +75,7 @@ impl Attention {
         total_keys: usize,
     ) -> Result<Partial> {
         let problem = Problem::shard(self, &inputs.map(Tensor::layout), first_key, total_keys)?;
-        let request = Request::checked(problem, inputs)?;
+        let request = Request::checked(problem, inputs)?.with_mask_tiles()?;
         let backend = backend.executor(Private);
         if let Some(centred) = Centred::of(backend, &request, None).await?
             && let Some(pending) =

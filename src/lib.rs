@@ -19,6 +19,9 @@
 //! | get `out` in one line | [`attention`] |
 //! | set masks, temperature, softmax_1 and statistics | [`Attention`], [`Mask`], [`Stats`] |
 //! | pass a mask, bias, sink, ALiBi slopes or lengths | [`Inputs`], [`Attention::run`] |
+//! | write your own score or mask function | [`functions`], [`Attention::score_mod`], [`Attention::mask_mod`] |
+//! | train with dropout or a learned bias | [`Attention::dropout`], [`Attention::gradients`] |
+//! | see which keys a query reads | [`Stats::TOP_KEYS`] |
 //! | get gradients | [`Inputs::d_out`](Inputs::d_out()), [`Output::d_q`] |
 //! | run many requests of unequal lengths | [`Attention::run_batch`] |
 //! | take a softmax of given scores, or the entropy of given weights | [`Attention::softmax`], [`row_entropy`] |
@@ -54,6 +57,7 @@ mod error;
 pub mod files;
 #[cfg(any(feature = "files", feature = "bench"))]
 pub mod front_end;
+pub mod functions;
 mod gpu;
 mod paging;
 mod reference;
@@ -76,9 +80,9 @@ pub use gpu::{Bound, CacheStep, DeviceTensor, Gpu, Kernel, KvCache, Outputs, Pla
 pub use paging::SavedSequence;
 pub use reference::Reference;
 pub use spec::{
-    Attention, CacheConfig, CacheType, DType, Element, Float, HeadSummary, Inputs, Layout,
-    Llama3Scaling, Mask, Measure, Output, Partial, PassedOver, Rope, Stats, Temperatures, Tensor,
-    YarnScaling,
+    Attention, CacheConfig, CacheType, DType, Element, Float, Gradients, HeadSummary, Inputs,
+    Layout, Llama3Scaling, Mask, Measure, Output, Partial, PassedOver, Rope, Stats, Temperatures,
+    Tensor, YarnScaling,
 };
 pub use validate::{Check, Expected, Validation};
 pub use {bitflags, float8, half, ndarray, wgpu};

@@ -8,7 +8,7 @@ const LAYERS: &[(&str, &[&str])] = &[
     (
         "",
         &[
-            "error",
+            "error functions",
             "spec",
             "paging",
             "backend",

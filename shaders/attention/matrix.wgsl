@@ -16,7 +16,7 @@ const LANES = PAIR_LANES;
 // head whose sink has no value gets its output from the smallest.
 const WEIGHT_SCALE = select(1.0, 2048.0, HALVES);
 const HEADROOM = 4.9;
-// A hidden key weighs -0, which tells it from a visible one whose weight rounded to 0.
+// A hidden or dropped key weighs -0, which tells it from a visible one whose weight rounded to 0.
 const HIDDEN_WEIGHT = 0x80000000u;
 
 // Of several alarms the highest counts, and its remedy finds or cures the others.
@@ -42,6 +42,20 @@ var<private> own_stored: f32 = 0.0;
 var<private> own_largest: f32 = EMPTY;
 var<private> own_argmax: u32 = NONE;
 var<private> logits: array<vec4f, LANE_QUADS>;
+
+#if TOP
+var<private> own_top: TopKeys;
+
+// In halves, since the memory holds floats, and not every token's bits are a number.
+fn share_top_key(thread: u32, key: TopKey) {
+    set_product(thread, vec4f(key.logit, f32(key.token >> 16u), f32(key.token & 0xffffu), 0.0));
+}
+
+fn shared_top_key(thread: u32) -> TopKey {
+    let words = product_at(thread);
+    return TopKey(words.x, (u32(words.y) << 16u) | u32(words.z));
+}
+#end
 
 fn raise_alarm(alarm: u32) {
     atomicMax(&memory.signals.last_alarm, alarm_round + alarm);
@@ -104,7 +118,9 @@ fn weigh(first_key: u32, may_hide: bool, thread: u32) -> TileSums {
     // Cut to f16's digits by hand, since a compiler may drop a conversion and its way back.
     let cut = bitcast<vec4f>(bitcast<vec4u>(p) & vec4u(select(0xffffffffu, 0xffffe000u, HALVES)));
     stored += total(cut);
-    set_multipliers(thread, i, bitcast<vec4f>(select(vec4u(HIDDEN_WEIGHT), bitcast<vec4u>(cut * WEIGHT_SCALE), visible)));
+    // Dropout's gain could overflow f16, so it is applied at the end.
+    let is_read = visible & !is_dropped(own_row.dropping, pair_keys(first_key, thread, i));
+    set_multipliers(thread, i, bitcast<vec4f>(select(vec4u(HIDDEN_WEIGHT), bitcast<vec4u>(cut * WEIGHT_SCALE), is_read)));
 #end
 #end
     if has_outgrown_base(largest_logit()) { raise_alarm(OUTGROWN); }
@@ -119,6 +135,9 @@ fn commit(tile: TileSums, first_key: u32, thread: u32) {
     own_largest = m;
 #unroll i LANE_QUADS
     if TRACKS_ARGMAX { own_argmax = min(own_argmax, first_token_with(m, logits[i], pair_keys(first_key, thread, i))); }
+#if TOP
+    own_top = with_top_keys(own_top, logits[i], tokens_of(pair_keys(first_key, thread, i)));
+#end
 #end
 }
 
@@ -144,8 +163,8 @@ fn visible_non_finite(first_key: u32, quad: u32, thread: u32) -> vec4f {
     for (var j = 0u; j < TILE_QUADS; j++) {
         let weights = bitcast<vec4u>(vec4f(operand_at(thread / LANES * MULTIPLIER_STRIDE + j)));
         // The rules are asked too, in case a compiler drops the sign of a zero.
-        let by_rules = logits_of(own_row, first_key + 4u * j + vec4u(0u, 1u, 2u, 3u), vec4f(0.0), true);
-        let visible = (weights != vec4u(HIDDEN_WEIGHT)) & (by_rules != vec4f(EMPTY));
+        let keys = first_key + 4u * j + vec4u(0u, 1u, 2u, 3u);
+        let visible = (weights != vec4u(HIDDEN_WEIGHT)) & may_see(own_row, keys) & !is_dropped(own_row.dropping, keys);
 #unroll f 4
         let values = vec4f(operand_at(summed_at((4u * quad + f) * TILE_QUADS + j)));
         sum[f] += total(select(vec4f(0.0), values, visible & loaded_non_finite(values)));
@@ -170,7 +189,7 @@ fn repair_sums(chunks: u32, factor: f32, alarm: u32, first_key: u32, thread: u32
 }
 #end
 
-fn attend_to_tile(span: Span, first_key: u32, is_first: bool, thread: u32) {
+fn attend_to_tile(on_edge: bool, first_key: u32, is_first: bool, thread: u32) {
     multiply_tile();
     var scores = array<vec4f, LANE_QUADS>();
     var sizes = vec4u(0u);
@@ -184,7 +203,7 @@ fn attend_to_tile(span: Span, first_key: u32, is_first: bool, thread: u32) {
     if HIDES_ANY_KEY { look_for_non_finite_values(thread); }
 #end
 
-    var alarm = select(take_alarm(), ON_EDGE, is_on_edge(span, first_key));
+    var alarm = select(take_alarm(), ON_EDGE, on_edge);
     while alarm != 0u {
         var factor = 1.0;
         if alarm == ON_EDGE {
@@ -233,6 +252,9 @@ fn fetch_keys(work: Work, span: Span, first_key: u32, thread: u32) {
 }
 
 fn store_rows(work: Work, thread: u32) {
+#if TOP
+    store_top_keys(own_top, own_row.place, work.split, thread, LANES);
+#end
     let m = largest_in_row(own_largest, thread);
     var own = own_state;
     raise_state(&own, m, own_row.sharpness);
@@ -253,7 +275,7 @@ fn store_rows(work: Work, thread: u32) {
     if place.present && thread % LANES == 0u { store_state(to); }
 #if VALUE_DIM
     let stored = sum_in_row(vec4f(own_stored), thread).x;
-    let factor = select(0.0, state.l / stored / WEIGHT_SCALE, stored > 0.0);
+    let factor = select(0.0, state.l / stored / WEIGHT_SCALE, stored > 0.0) * dropout_gain();
     for (var chunk = 0u; chunk < div_ceil(params.dynamic_value_dim, TILE_KEYS); chunk++) {
         take_chunk();
         for (var i = thread % LANES; i < TILE_QUADS; i += LANES) {
@@ -287,6 +309,9 @@ fn main(
     let place = place_in_tile(work, thread / LANES);
     own_row = start_row(place);
     own_state = empty_state();
+#if TOP
+    own_top = no_top_keys();
+#end
     if thread < TILE_ROWS { atomicStore(&memory.signals.row_argmax[thread], NONE); }
     if thread == 0u { atomicStore(&memory.signals.last_alarm, 0u); }
     check_subgroups(subgroups, subgroup_size);
@@ -303,8 +328,9 @@ fn main(
         if any(is_not_finite(vec4f(staged_sum))) { raise_alarm(ON_EDGE); }
         fetch_keys(work, span, first_key_at(turn + 1u, span, nearest), thread);
         let first_key = first_key_at(turn, span, nearest);
-        if is_all_hidden(turn, own_row, first_key, thread) { continue; }
-        attend_to_tile(span, first_key, turn == 0u, thread);
+        let cover = open_mask_tile(span.mask, first_key, TILE_KEYS);
+        if is_all_hidden(turn, cover, own_row, first_key, thread) { continue; }
+        attend_to_tile(is_on_edge(span, first_key) || cover == COVER_MIXED, first_key, turn == 0u, thread);
     }
     store_rows(work, thread);
 }

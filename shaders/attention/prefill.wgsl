@@ -173,7 +173,7 @@ fn main(
 
     for (var visit = span.begin; visit < span.end; visit++) {
         let first_key = first_key_of(span, visit);
-        if is_all_hidden(visit, first_key, thread) { continue; }
+        if is_all_hidden(span, visit, thread) { continue; }
         score_tile(work, span, first_key, thread);
         weigh_tile(span, first_key, thread);
 #unroll c VALUE_CHUNKS

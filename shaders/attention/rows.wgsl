@@ -11,6 +11,9 @@
 struct Held {
     row: Row,
     state: RowState,
+#if TOP
+    top: TopKeys,
+#end
     q: array<vec4f, KEY_QUADS>,
 #if VALUE_DIM
     sums: array<vec4f, VALUE_QUADS>,
@@ -20,6 +23,12 @@ struct Held {
 var<private> held: array<Held, ROWS>;
 // Of the values in the tiles where one of this thread's rows has a hidden key.
 var<private> hidden_values: Extremes = Extremes();
+
+#if TOP
+// No two threads share a row, so these are never called.
+fn share_top_key(thread: u32, key: TopKey) {}
+fn shared_top_key(thread: u32) -> TopKey { return NO_KEY; }
+#end
 
 // Shifting lets a loop reach every register by a constant index. Unrolling the loops that load and
 // store rows instead would triple the time to compile.
@@ -62,7 +71,9 @@ fn touch_page(k_rows: vec4u, v_rows: vec4u) {
 
 fn add_tile(work: Work, span: Span, first_key: u32) {
     let keys = first_key + vec4u(0u, 1u, 2u, 3u);
-    if HIDES_ANY_KEY {
+    let cover = follow_mask_tiles(span.mask, first_key);
+    if cover == COVER_EMPTY { return; }
+    if needs_a_look(cover) {
         var visible = false;
 #unroll r ROWS
         visible |= sees_any(held[r].row, keys);
@@ -93,7 +104,10 @@ fn add_tile(work: Work, span: Span, first_key: u32) {
     lowest = min(lowest, logits);
     var state = held[r].state;
     factors[r] = raise_state(&state, max(state.m, largest(logits)), held[r].row.sharpness);
-    p[r] = add_keys(&state, held[r].row, keys, logits);
+    p[r] = after_dropout(add_keys(&state, held[r].row, keys, logits), is_dropped(held[r].row.dropping, keys));
+#if TOP
+    held[r].top = with_top_keys(held[r].top, logits, tokens_of(keys));
+#end
     held[r].state = state;
 #end
 
@@ -123,9 +137,16 @@ fn add_tile(work: Work, span: Span, first_key: u32) {
 
 #if VALUE_DIM
 // 0 times a NaN in a hidden key's value is NaN. That is rare, so instead of guarding each product,
-// a thread that has loaded one makes its sums again from the visible keys alone.
+// a thread that has loaded one makes its sums again from the visible keys alone. Any tile may have
+// a dropped key, so with dropout it looks at the sums.
 fn redo_sums_if_non_finite(work: Work, span: Span) {
-    let finite = were_finite(hidden_values);
+    var finite = were_finite(hidden_values);
+#if HAS_DROPOUT
+#unroll c VALUE_QUADS
+    finite &= is_finite(held[0].sums[c]);
+#end
+#end
+    mask_is_mixed = true;
     let begin = span.begin * TILE_KEYS;
     for (var step = begin; step < select(span.end * TILE_KEYS, 0u, finite); step++) {
         let key = first_key_of(span, step / TILE_KEYS) + step % TILE_KEYS;
@@ -136,10 +157,11 @@ fn redo_sums_if_non_finite(work: Work, span: Span) {
         score = add_dot(score, held[0].q[c], k_quad(k_row, c));
 #end
         let logit = logits_of(held[0].row, vec4u(key), vec4f(score), true).x;
-        let p = exp2(power(logit, held[0].state.m, held[0].row.sharpness));
+        let p = exp2(power(logit, held[0].state.m, held[0].row.sharpness)) * dropout_gain();
+        let is_unread = logit == EMPTY || is_dropped(held[0].row.dropping, vec4u(key)).x;
 #unroll c VALUE_QUADS
         let sum = select(held[0].sums[c], vec4f(0.0), step == begin);
-        held[0].sums[c] = select(fma(vec4f(p), v_quad(v_row, c), sum), sum, logit == EMPTY);
+        held[0].sums[c] = select(fma(vec4f(p), v_quad(v_row, c), sum), sum, is_unread);
 #end
     }
 }
@@ -163,6 +185,9 @@ fn main(
         let place = place_in_tile(work, r * THREADS + thread);
         held[ROWS - 1u].row = start_row(place);
         held[ROWS - 1u].state = empty_state();
+#if TOP
+        held[ROWS - 1u].top = no_top_keys();
+#end
         let q_row = row_start(params.q, place);
         for (var quad = 0u; 4u * quad < params.dynamic_head_dim; quad++) {
 #unroll c KEY_QUADS
@@ -185,6 +210,9 @@ fn main(
         redo_sums_if_non_finite(work, span);
 #end
         let place = held[0].row.place;
+#if TOP
+        store_top_keys(held[0].top, place, work.split, thread, 1u);
+#end
         if place.present {
             let to = destination_of(place, work.split, unless_faulty(held[0].row, held[0].state), temperature_of(place));
             store_state(to);

@@ -23,8 +23,10 @@ var<private> outer: array<Outer, 4>;
 var<private> sums: array<Sums, 4>;
 
 fn add_inner_tile(inner_loop: InnerLoop, tile: InnerTile, items: vec4u) {
+    let cover = follow_mask_tiles(inner_loop.mask, tile.first);
+    if cover == COVER_EMPTY { return; }
     let keys = open_inner_tile(inner_loop, tile, items, vec4u(0u, 1u, 2u, 3u));
-    if HAS_MASK || HAS_BIAS {
+    if needs_a_look(cover) {
         if !any_is_visible(keys) { return; }
     }
     var starts = array<vec2u, 4>();
@@ -52,6 +54,7 @@ fn add_inner_tile(inner_loop: InnerLoop, tile: InnerTile, items: vec4u) {
 #end
 
     let multipliers = multipliers_of(keys, scores, of_weights);
+#if !HAS_PAIR_SUMS
 #unroll c KEY_QUADS
     // Always true. Without a branch LLVM does all the reads first, and spills them.
     if 4u * c < params.dynamic_head_dim {
@@ -83,6 +86,7 @@ fn add_inner_tile(inner_loop: InnerLoop, tile: InnerTile, items: vec4u) {
     }
 #end
 #end
+#end
 }
 
 // Shifting lets a loop reach every register by a constant index, which compiles much faster.
@@ -106,6 +110,7 @@ fn shift_in(starts: vec2u) {
 #end
 }
 
+#if !HAS_PAIR_SUMS
 fn shift_out(inner_loop: InnerLoop, start: u32) {
     for (var quad = 0u; 4u * quad < params.dynamic_head_dim; quad++) {
         store_sums(inner_loop, start, quad, sums[0].qk[0]);
@@ -127,6 +132,7 @@ fn shift_out(inner_loop: InnerLoop, start: u32) {
     sums[r] = sums[r + 1u];
 #end
 }
+#end
 
 @compute @workgroup_size(THREADS)
 fn main(
@@ -138,15 +144,20 @@ fn main(
     if group >= job.groups { return; }
     let segment = open_segment(group);
     let inner_loop = inner_loop_of(segment, group - segment.first_group);
-    if inner_loop.begin == inner_loop.end && params.accumulates != 0u { return; }
+    if has_nothing_to_do(segment, inner_loop) { return; }
 
-    let items = thread + THREADS * vec4u(0u, 1u, 2u, 3u);
+    // Neighbours, since four such keys share dropout's counter.
+    let items = 4u * thread + vec4u(0u, 1u, 2u, 3u);
     open_outer(inner_loop, items);
-    for (var r = 0u; r < 4u; r++) { shift_in(outer_starts(inner_loop, thread + r * THREADS)); }
-    var tile = first_inner_tile(inner_loop);
+    for (var r = 0u; r < 4u; r++) { shift_in(outer_starts(inner_loop, items.x + r)); }
+    var tile = first_inner_tile(segment, inner_loop);
     for (var turn = inner_loop.begin; turn < inner_loop.end; turn++) {
         add_inner_tile(inner_loop, tile, items);
         tile = next_inner_tile(inner_loop, tile);
     }
-    for (var r = 0u; r < 4u; r++) { shift_out(inner_loop, sums_start(inner_loop, thread + r * THREADS)); }
+#if HAS_PAIR_SUMS
+    add_last_runs();
+#else
+    for (var r = 0u; r < 4u; r++) { shift_out(inner_loop, sums_start(inner_loop, items.x + r)); }
+#end
 }

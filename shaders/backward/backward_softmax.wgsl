@@ -1,10 +1,10 @@
 // The standalone softmax's backward pass.
 //
 // `lanes` neighbouring threads share a row and go through it twice: first for the mean of the
-// weights' gradients, then to write the scores'.
+// weights' gradients, then to write the scores', or with HAS_PAIR_SUMS to add to those instead.
 
 #use lanes
-#use pair_gradients
+#use pair_sums
 #use saved_row
 
 struct Keys {
@@ -22,7 +22,7 @@ fn keys_at(row: Row, row_gradient: vec4f, keys: vec4u) -> Keys {
     let bits = d_weights_gather(row_start(params.d_weights, place) + read * params.d_weights.strides.w);
     of_weights = select(bitcast<vec4f>(bits), of_weights, logits == vec4f(EMPTY));
 #end
-    return Keys(pairs_of(row, row_gradient, logits, scores, of_weights), of_weights);
+    return Keys(pairs_of(row, row_gradient, keys, logits, scores, of_weights), of_weights);
 }
 
 var<workgroup> means: array<f32, THREADS>;
@@ -51,6 +51,14 @@ fn main(
     workgroupBarrier();
     let whole = whole_row_of(place, finished, means[thread - lane]);
 
+#if HAS_PAIR_SUMS
+    var run = Run();
+    for (var first = 0u; place.present && first < row.visible.end; first += 4u * lanes) {
+        let keys = first + own_keys;
+        run = with_pairs(run, row, keys, keys_at(row, bitcast<vec4f>(whole.row_gradient), keys).pairs);
+    }
+    add_run(run);
+#else
     let to = row_start(params.d_scores, place);
     var of_temperature = 0.0;
     for (var first = 0u; place.present && first < params.keys; first += 4u * lanes) {
@@ -63,4 +71,5 @@ fn main(
     }
     of_temperature = sum_lanes(vec4f(of_temperature), thread, lanes).x;
     if place.present && lane == 0u { contributions_data[store_contributions(place, whole)] = bitcast<u32>(of_temperature); }
+#end
 }

@@ -154,12 +154,13 @@ fn summed(inner_loop: InnerLoop, tile: InnerTile, multipliers: Multipliers, firs
     return fresh;
 }
 
-// Whether `mask` and `bias` leave nothing of this tile to compute.
+// Whether the masks and `bias` leave nothing of this tile to compute.
 fn is_all_hidden(turn: u32, keys: vec4u) -> bool {
     if any_is_visible(keys) { atomicStore(&last_visible_turn, turn); }
     return workgroupUniformLoad(&last_visible_turn) != turn;
 }
 
+#if !HAS_PAIR_SUMS
 fn store_temperatures(inner_loop: InnerLoop, thread: u32) {
     staging[thread] = of_temperatures;
     workgroupBarrier();
@@ -168,6 +169,7 @@ fn store_temperatures(inner_loop: InnerLoop, thread: u32) {
     for (var lane = 0u; lane < 16u; lane++) { sum += staging[thread / 4u * 16u + lane][thread % 4u]; }
     store_sums(inner_loop, sums_start(inner_loop, thread), KEY_QUADS, vec4f(sum));
 }
+#end
 
 @compute @workgroup_size(THREADS)
 fn main(
@@ -181,33 +183,42 @@ fn main(
     let first_chunk = (group - segment.first_group) % PARTS * PART_CHUNKS;
     let inner_loop = inner_loop_of(segment, (group - segment.first_group) / PARTS);
     if q_BF16 && fits_f16(segment, inner_loop.work.batch, inner_loop.work.kv_head) { return; }
-    if inner_loop.begin == inner_loop.end && segment.accumulates != 0u { return; }
+    if has_nothing_to_do(segment, inner_loop) { return; }
 
     let outer = thread / 16u * 4u + vec4u(0u, 1u, 2u, 3u);
     open_outer(inner_loop, outer);
     if thread == 0u { atomicStore(&last_visible_turn, NONE); }
     workgroupBarrier();
 
-    var next = first_inner_tile(inner_loop);
+    var next = first_inner_tile(segment, inner_loop);
     for (var turn = inner_loop.begin; turn < inner_loop.end; turn++) {
         let tile = next;
         next = next_inner_tile(inner_loop, tile);
         let inner = thread % 16u * 4u + vec4u(0u, 1u, 2u, 3u);
         var keys = vec4u(0u);
-        if HAS_MASK || HAS_BIAS {
-            keys = open_inner_tile(inner_loop, tile, outer, inner);
+#if MAY_HIDE_TILES
+        let cover = open_mask_tile(inner_loop.mask, tile.first, INNER);
+        if cover == COVER_EMPTY { continue; }
+        keys = open_inner_tile(inner_loop, tile, outer, inner);
+        if needs_a_look(cover) {
             if is_all_hidden(turn, keys) { continue; }
         }
+#end
         let both = products(inner_loop, tile, thread);
         // As late as can be, since the rows take registers.
-        if !HAS_MASK && !HAS_BIAS { keys = open_inner_tile(inner_loop, tile, outer, inner); }
+        if !MAY_HIDE_TILES { keys = open_inner_tile(inner_loop, tile, outer, inner); }
         let multipliers = multipliers_of(keys, both[0], both[1]);
+#if !HAS_PAIR_SUMS
         load_vectors(inner_loop, tile, first_chunk, 0u, thread);
 #unroll c PART_CHUNKS
         if first_chunk + c < CHUNKS { sums[c] += summed(inner_loop, tile, multipliers, first_chunk, c, thread); }
 #end
+#end
     }
 
+#if HAS_PAIR_SUMS
+    add_last_runs();
+#else
 #unroll c PART_CHUNKS
     let chunk = chunk_at(first_chunk + c, thread);
     if first_chunk + c < CHUNKS && chunk.quad < quads_of(chunk.is_value) {
@@ -217,4 +228,5 @@ fn main(
     }
 #end
     if SUMS_TEMPERATURE && first_chunk == 0u { store_temperatures(inner_loop, thread); }
+#end
 }

@@ -10,7 +10,7 @@
 // The workgroup lowers that, and rescales its sums, only when a multiplier would overflow.
 
 #use backward_passes
-#use pair_gradients
+#use pair_sums
 #use matrix_sums
 
 struct Signals {
@@ -33,6 +33,9 @@ var<private> d_out_unit: f32;
 var<private> mean: f32;
 var<private> slack: f32;
 var<private> of_temperature: f32 = 0.0;
+#if HAS_PAIR_SUMS
+var<private> own_run: Run = Run();
+#end
 
 fn open_row(place: Place) {
     own_row = row_if_present(place);
@@ -60,14 +63,19 @@ fn multiplier_exponent() -> i32 {
 
 fn multipliers_of(first_key: u32, thread: u32, i: u32) -> vec4f {
     let scores = pair_scores(thread, i);
+    let keys = pair_keys(first_key, thread, i);
+    let dropped = is_dropped(own_row.dropping, keys);
     var of_weights = vec4f(0.0);
 #if VALUE_BLOCKS
-    of_weights = scaled(pair_products(VALUE_PRODUCTS_AT, thread, i), -exponents.z) * d_out_unit - mean;
+    of_weights = after_dropout(scaled(pair_products(VALUE_PRODUCTS_AT, thread, i), -exponents.z) * d_out_unit, dropped) - mean;
     // So that a row with all its weight on one key cancels exactly.
     of_weights = select(of_weights, vec4f(0.0), abs(of_weights) <= vec4f(slack));
 #end
-    let pairs = pairs_of(own_row, own_gradient, logits_of(own_row, pair_keys(first_key, thread, i), scores, true), scores, of_weights);
-    if SUMS_VALUE_VECTORS { return pairs.weights * d_out_unit; }
+    let pairs = pairs_of(own_row, own_gradient, keys, logits_of(own_row, keys, scores, true), scores, of_weights);
+#if HAS_PAIR_SUMS
+    own_run = with_pairs(own_run, own_row, keys, pairs);
+#end
+    if SUMS_VALUE_VECTORS { return weights_after_dropout(pairs, dropped) * d_out_unit; }
     if SUMS_TEMPERATURE { of_temperature += pairs.of_temperature; }
     return pairs.of_scores;
 }
@@ -82,6 +90,13 @@ fn scale_sums(chunks: u32, factor: f32, thread: u32) {
     }
 }
 
+#if HAS_PAIR_SUMS
+fn add_inner_tile(first_key: u32, is_first: bool, thread: u32) {
+    multiply_tile();
+    for (var i = 0u; i < LANE_QUADS; i++) { multipliers_of(first_key, thread, i); }
+    workgroupBarrier();
+}
+#else
 fn add_inner_tile(first_key: u32, is_first: bool, thread: u32) {
     multiply_tile();
     var multipliers = array<vec4f, LANE_QUADS>();
@@ -110,6 +125,7 @@ fn add_inner_tile(first_key: u32, is_first: bool, thread: u32) {
     }
     add_tile();
 }
+#end
 
 fn fetch_inner_tile(inner_loop: InnerLoop, tile: InnerTile, thread: u32) {
     var qk_starts = vec4u(0u);
@@ -126,6 +142,9 @@ fn unless_lacking(sum: vec4f) -> vec4f {
     return bitcast<vec4f>(select(bitcast<vec4u>(sum), vec4u(job.infinity | NAN_BITS), lacks_subgroups));
 }
 
+#if HAS_PAIR_SUMS
+fn store_gradients(inner_loop: InnerLoop, thread: u32) { add_run(own_run); }
+#else
 fn store_gradients(inner_loop: InnerLoop, thread: u32) {
     let start = sums_start(inner_loop, thread / OUTER_LANES);
     let quads = select(KEY_QUADS, VALUE_QUADS, SUMS_VALUE_VECTORS);
@@ -147,6 +166,7 @@ fn store_gradients(inner_loop: InnerLoop, thread: u32) {
     for (var lane = 0u; lane < OUTER_LANES; lane++) { sum += product_at(thread + lane); }
     store_sums(inner_loop, start, KEY_QUADS, sum);
 }
+#end
 
 @compute @workgroup_size(THREADS)
 fn main(
@@ -163,7 +183,7 @@ fn main(
     let inner_loop = inner_loop_of(segment, group - segment.first_group);
     let work = inner_loop.work;
     if SCALED && !fits_f16(segment, work.batch, work.kv_head) { return; }
-    if inner_loop.begin == inner_loop.end && segment.accumulates != 0u { return; }
+    if has_nothing_to_do(segment, inner_loop) { return; }
 
     if thread == 0u {
         atomicStore(&memory.signals.highest_exponent, 0u);
@@ -171,7 +191,7 @@ fn main(
     }
     check_subgroups(subgroups, subgroup_size);
     open_strip(subgroup, segment, work.batch, work.kv_head, thread);
-    var next = first_inner_tile(inner_loop);
+    var next = first_inner_tile(segment, inner_loop);
     if inner_loop.begin < inner_loop.end { fetch_inner_tile(inner_loop, next, thread); }
     load_outer(outer_starts(inner_loop, thread / OUTER_LANES), thread);
     clear_sums();
@@ -192,7 +212,7 @@ fn main(
         if !SUMS_VALUE_VECTORS && !fetched_qk_are_finite() { atomicStore(&memory.signals.has_non_finite, 1u); }
         stage_fetched(thread);
         fetch_inner_tile(inner_loop, next, thread);
-        if is_all_hidden(turn, own_row, first_key, thread) { continue; }
+        if is_all_hidden(turn, open_mask_tile(inner_loop.mask, tile.first, INNER), own_row, first_key, thread) { continue; }
         add_inner_tile(first_key, turn == inner_loop.begin, thread);
     }
     store_gradients(inner_loop, thread);

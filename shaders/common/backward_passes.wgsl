@@ -12,6 +12,8 @@
 // Products of the qk vectors are the scores, and those of the value vectors are the weights'
 // gradients. `row_gradients` has each row's gradient and then its `d_out`. Each split has its own
 // `gradient_sums`.
+//
+// With HAS_PAIR_SUMS a dQ pass sums none of those, and adds to `pair_sums.wgsl` instead.
 
 #use tiles
 
@@ -26,8 +28,11 @@ struct InnerLoop {
     // Its share of the inner tiles.
     begin: u32,
     end: u32,
+    mask: MaskBand,
+    // Whether it has no outer item, as a tile of packed sequences may.
+    is_idle: bool,
 #if DKV_PASS
-    // The queries that position lets see the keys.
+    // The queries that may see the keys.
     queries: vec2u,
 #else
     span: Span,
@@ -50,20 +55,44 @@ struct InnerTile {
     first: u32,
 }
 
-fn inner_loop_of(s: Params, index: u32) -> InnerLoop {
-    let outer_tiles = div_ceil(s.keys, OUTER);
-    let head = index / (outer_tiles * s.splits);
-    let work = Work(head / s.kv_heads, head % s.kv_heads, index % outer_tiles * OUTER, index / outer_tiles % s.splits);
-    let queries = queries_that_see(s, work.batch, work.first_row, OUTER);
-    let inner_tiles = s.group * div_ceil(queries.y - queries.x, INNER);
-    let share = div_ceil(inner_tiles, s.splits);
-    let begin = min(work.split * share, inner_tiles);
-    return InnerLoop(work, begin, min(begin + share, inner_tiles), queries);
+#if HAS_PACKED_KEYS
+// The rows of `k` that are bound.
+fn tiling_of_keys(s: Params) -> Tiling {
+    return Tiling(s.key_starts, s.sequences, s.first_page, s.bound_pages, 1u, OUTER);
 }
 
-fn first_inner_tile(inner_loop: InnerLoop) -> InnerTile {
+// What turns one of a sequence's keys into its row among those. It may wrap around.
+fn key_to_row(s: Params, batch: u32) -> u32 {
+    return packed_inputs_bits(s.key_starts + batch) - s.first_page;
+}
+
+fn end_of_key_rows(s: Params, batch: u32) -> u32 { return first_packed_row(tiling_of_keys(s), batch + 1u); }
+#else
+fn key_to_row(s: Params, batch: u32) -> u32 { return 0u; }
+fn end_of_key_rows(s: Params, batch: u32) -> u32 { return s.keys; }
+#end
+
+fn inner_loop_of(s: Params, index: u32) -> InnerLoop {
+#if HAS_PACKED_KEYS
+    let outer_tiles = all_tiles(tiling_of_keys(s));
+    let found = find_tile(tiling_of_keys(s), index % outer_tiles);
+#else
+    let outer_tiles = div_ceil(s.keys, OUTER);
+    let found = vec2u(index / (outer_tiles * s.splits) / s.kv_heads, index % outer_tiles * OUTER);
+#end
+    let kv_head = index / (outer_tiles * s.splits) % s.kv_heads;
+    let work = Work(found.x, kv_head, found.y - key_to_row(s, found.x), index / outer_tiles % s.splits);
+    let viewers = viewers_of(s, work.batch, kv_head, work.first_row, OUTER);
+    let inner_tiles = s.group * div_ceil(viewers.queries.y - viewers.queries.x, INNER);
+    let share = div_ceil(inner_tiles, s.splits);
+    let begin = min(work.split * share, inner_tiles);
+    let has_no_key = HAS_PACKED_KEYS && found.y >= end_of_key_rows(s, work.batch);
+    return InnerLoop(work, begin, min(begin + share, inner_tiles), viewers.mask, has_no_key, viewers.queries);
+}
+
+fn first_inner_tile(s: Params, inner_loop: InnerLoop) -> InnerTile {
     let of_a_head = max(div_ceil(inner_loop.queries.y - inner_loop.queries.x, INNER), 1u);
-    return InnerTile(inner_loop.work.kv_head * params.group + inner_loop.begin / of_a_head, inner_loop.queries.x + inner_loop.begin % of_a_head * INNER);
+    return InnerTile(inner_loop.work.kv_head * s.group + inner_loop.begin / of_a_head, inner_loop.queries.x + inner_loop.begin % of_a_head * INNER);
 }
 
 // Without a division, which software drivers do a lane at a time.
@@ -80,8 +109,9 @@ fn inner_place(inner_loop: InnerLoop, tile: InnerTile, item: u32) -> Place {
 fn outer_starts(inner_loop: InnerLoop, item: u32) -> vec2u { return key_starts(inner_loop.work, inner_loop.work.first_row + item); }
 fn inner_starts(inner_loop: InnerLoop, tile: InnerTile, item: u32) -> vec2u { return query_starts(inner_place(inner_loop, tile, item)); }
 fn sums_start(inner_loop: InnerLoop, item: u32) -> u32 {
-    let key = inner_loop.work.first_row + item;
-    return select(NONE, start_of(params.gradient_sums, inner_loop.work.batch, inner_loop.work.kv_head, key), key < params.keys);
+    let work = inner_loop.work;
+    let row = work.first_row + item + key_to_row(params, work.batch);
+    return select(NONE, start_of(params.gradient_sums, work.batch, work.kv_head, row), row < end_of_key_rows(params, work.batch));
 }
 #else
 struct InnerTile {
@@ -92,10 +122,10 @@ struct InnerTile {
 fn inner_loop_of(s: Params, index: u32) -> InnerLoop {
     let work = open_work(s, index);
     let span = span_of(s, work);
-    return InnerLoop(work, span.begin, span.end, span);
+    return InnerLoop(work, span.begin, span.end, span.mask, is_idle(s, work), span);
 }
 
-fn first_inner_tile(inner_loop: InnerLoop) -> InnerTile { return InnerTile(inner_loop.begin, first_key_of(inner_loop.span, inner_loop.begin)); }
+fn first_inner_tile(s: Params, inner_loop: InnerLoop) -> InnerTile { return InnerTile(inner_loop.begin, first_key_of(inner_loop.span, inner_loop.begin)); }
 fn next_inner_tile(inner_loop: InnerLoop, tile: InnerTile) -> InnerTile { return InnerTile(tile.visit + 1u, first_key_of(inner_loop.span, tile.visit + 1u)); }
 
 fn outer_starts(inner_loop: InnerLoop, item: u32) -> vec2u { return query_starts(place_in_tile(inner_loop.work, item)); }
@@ -106,6 +136,11 @@ fn sums_start(inner_loop: InnerLoop, item: u32) -> u32 {
 }
 #end
 
+fn has_nothing_to_do(s: Params, inner_loop: InnerLoop) -> bool {
+    return inner_loop.is_idle | ((inner_loop.begin == inner_loop.end) & (s.accumulates != 0u));
+}
+
+#if !HAS_PAIR_SUMS
 // `start` is from `sums_start`.
 fn store_sums(inner_loop: InnerLoop, start: u32, quad: u32, sums: vec4f) {
     if start == NONE { return; }
@@ -114,3 +149,4 @@ fn store_sums(inner_loop: InnerLoop, start: u32, quad: u32, sums: vec4f) {
     if params.accumulates != 0u { all_sums += gradient_sums_quad(start, at); }
     gradient_sums_write_quad(start, at, bitcast<vec4u>(all_sums));
 }
+#end

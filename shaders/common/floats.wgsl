@@ -16,6 +16,10 @@ fn largest(x: vec4f) -> f32 {
     return max(max(x.x, x.y), max(x.z, x.w));
 }
 
+fn least(x: vec4u) -> u32 {
+    return min(min(x.x, x.y), min(x.z, x.w));
+}
+
 fn total(x: vec4f) -> f32 {
     return (x.x + x.y) + (x.z + x.w);
 }
@@ -57,6 +61,19 @@ fn extremes_with(before: Extremes, loaded: vec4f) -> Extremes {
 
 fn were_finite(extremes: Extremes) -> bool {
     return (u32(extremes.positive) < job.infinity) & (extremes.negative < (job.infinity | 0x80000000u));
+}
+
+// cap * tanh(z / cap). Drivers' own `tanh` can be NaN above 44, or good to only three digits.
+fn softcap(uncapped: vec4f, cap: f32) -> vec4f {
+    // At 16 caps tanh is 1, so this only keeps what follows in range.
+    let limit = vec4f(16.0 * min(cap, POISONED / 16.0));
+    let z = clamp(uncapped, -limit, limit);
+    let x = z / cap;
+    let e = exp2(abs(x) * (-2.0 * LOG2_E));
+    let far = cap * sign(x) * (1.0 - e) / (1.0 + e);
+    let y = x * x;
+    let near = z + z * y * (-1.0 / 3.0 + y * (2.0 / 15.0 + y * (-17.0 / 315.0 + y * (62.0 / 2835.0))));
+    return select(far, near, abs(x) < vec4f(0.3));
 }
 
 // In one fixed order, so that a second pass gets the very same logits.

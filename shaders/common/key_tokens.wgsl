@@ -1,7 +1,7 @@
 // Which token of its sequence a key is. That is its index, except in a cache, whose keys are its
 // slots: first the kept tokens, then the heavy ones in any order, then the recent ones.
 
-#use packed_inputs
+#use sequence
 #use cache_step
 
 #if IS_CACHE
@@ -30,6 +30,18 @@ fn tokens_of(keys: vec4u) -> vec4u {
     var tokens = select(select(recent, vec4u(0xfffffffeu), recent >= vec4u(0x80000000u)), slots, slots < vec4u(params.fixed_slots));
     if HAS_HEAVY_KEYS { tokens = select(tokens, heavy_words(slots, 0u), is_heavy(slots)); }
     return tokens;
+}
+
+// The `b`, `h` and `i` that functions and dropout are given.
+fn row_indices(place: Place, lengths: Lengths) -> vec3i {
+    let slot = aligned_index(params, lengths, params.first_query + place.query - lengths.start);
+    return bitcast<vec3i>(vec3u(own_step.sequence, params.first_head + place.head, u32(slot) + own_step.dropped.x));
+}
+
+// Their `j`. Unlike a token, a recent key's wraps around, so that its distance to a query stays true.
+fn key_indices(keys: vec4u) -> vec4i {
+    let slots = keys + params.first_key;
+    return bitcast<vec4i>(select(slots + own_step.dropped.x, tokens_of(keys), slots < vec4u(params.fixed_slots)));
 }
 
 // How many more tokens lie between these keys and the chunk than their slots show.
@@ -62,6 +74,15 @@ fn open_key_tokens(batch: u32, kv_head: u32) {}
 
 fn tokens_of(keys: vec4u) -> vec4u {
     return keys + params.first_key;
+}
+
+fn row_indices(place: Place, lengths: Lengths) -> vec3i {
+    let first = vec3u(params.first_sequence + params.first_batch, params.first_head, params.first_query - lengths.start);
+    return vec3i(first + vec3u(place.batch, place.head, place.query));
+}
+
+fn key_indices(keys: vec4u) -> vec4i {
+    return vec4i(tokens_of(keys));
 }
 
 fn token_distances(position: i32, keys: vec4u) -> vec4f {

@@ -1,8 +1,24 @@
-// From scores to logits, four keys at a time: scale, softcap, bias and ALiBi, and EMPTY for a key that
-// is hidden. A score is the dot product of a query and a key, or is given.
+// From scores to logits, four keys at a time: scale, score function, softcap, bias and ALiBi, and EMPTY
+// for a key that is hidden. A score is the dot product of a query and a key, or is given.
 
 #use visibility
 #use softmax_options
+#use dropout
+
+// What a score function gives. The last two are for a backward pass.
+struct Scored {
+    value: vec4f,
+    // The derivative by the score, or by one read of a table.
+    slope: vec4f,
+    // The elements that such a read takes.
+    places: vec4u,
+}
+
+#if !HAS_SCORE_FUNCTION
+alias ScoreTerms = u32;
+fn score_terms(indices: vec3i) -> ScoreTerms { return 0u; }
+fn score_function(terms: ScoreTerms, score: vec4f, j: vec4i) -> Scored { return Scored(score, vec4f(1.0), vec4u(0u)); }
+#end
 
 // What turns one row's scores into logits.
 struct Row {
@@ -13,6 +29,8 @@ struct Row {
     slope: f32,
     temperature: f32,
     sharpness: f32,
+    terms: ScoreTerms,
+    dropping: vec3u,
 }
 
 fn row_at(place: Place) -> Row {
@@ -21,7 +39,9 @@ fn row_at(place: Place) -> Row {
     var slope = 0.0;
     if HAS_ALIBI { slope = bitcast<f32>(packed_of_head(params.slopes, place.head)); }
     let temperature = temperature_of(place);
-    return Row(place, visible, position_of(params, lengths, place.query), slope, temperature, LOG2_E / temperature);
+    let indices = row_indices(place, lengths);
+    let position = position_of(params, lengths, place.query);
+    return Row(place, visible, position, slope, temperature, LOG2_E / temperature, score_terms(indices), dropping_of(indices));
 }
 
 // The same, but a spare thread's row sees no key.
@@ -31,42 +51,49 @@ fn row_if_present(place: Place) -> Row {
     return row;
 }
 
-// cap * tanh(z / cap). Drivers' own `tanh` can be NaN above 44, or good to only three digits.
-fn softcap(uncapped: vec4f, cap: f32) -> vec4f {
-    // At 16 caps tanh is 1, so this only keeps what follows in range.
-    let limit = vec4f(16.0 * min(cap, POISONED / 16.0));
-    let z = clamp(uncapped, -limit, limit);
-    let x = z / cap;
-    let e = exp2(abs(x) * (-2.0 * LOG2_E));
-    let far = cap * sign(x) * (1.0 - e) / (1.0 + e);
-    let y = x * x;
-    let near = z + z * y * (-1.0 / 3.0 + y * (2.0 / 15.0 + y * (-17.0 / 315.0 + y * (62.0 / 2835.0))));
-    return select(far, near, abs(x) < vec4f(0.3));
+fn scored(row: Row, keys: vec4u, scores: vec4f) -> Scored {
+    return score_function(row.terms, scores * params.scale, key_indices(keys));
 }
 
-// Before any key is hidden, and of any size.
+// Of any size, and before any key is hidden but by the score function.
 fn raw_logits(row: Row, keys: vec4u, scores: vec4f, bias: vec4f) -> vec4f {
-    var z = scores * params.scale;
+    let score = scored(row, keys, scores).value;
+    var z = score;
     if HAS_SOFTCAP { z = select(softcap(z, params.softcap), z, is_nan(z)); }
     if HAS_BIAS { z += bias; }
     if HAS_ALIBI { z -= row.slope * alibi_distances(row.position, keys); }
+    if HAS_SCORE_FUNCTION { z = select(z, vec4f(EMPTY), bitcast<vec4u>(score) == vec4u(job.infinity | 0x80000000u)); }
     return z;
 }
 
-// A hidden key gets EMPTY. Where `on_edge` is false, the caller knows that no position rule hides
-// any of the keys.
-fn logits_of(row: Row, keys: vec4u, scores: vec4f, on_edge: bool) -> vec4f {
+// By the rules that need no score. Where `on_edge` is false, the caller knows that no position rule
+// hides any of the keys.
+fn hidden_by_rules(row: Row, keys: vec4u, bias: vec4f, on_edge: bool) -> vec4<bool> {
     var hidden = vec4(false);
     if on_edge { hidden = is_out_of_reach(row.visible, keys); }
-
     let columns = min(keys, vec4u(params.keys - 1u));
-    let bias = bias_of(row.place, columns);
     if HAS_MASK || HAS_BIAS { hidden |= is_masked(row.place, columns) | is_too_low(row.visible, bias); }
     if POOL_IN_PARTS { hidden |= lies_elsewhere(row.place.batch, columns); }
+    if HAS_MASK_FUNCTION && mask_is_mixed { hidden |= !mask_function(row.visible.terms, key_indices(keys)); }
+    return hidden;
+}
+
+fn bias_in_segment(row: Row, keys: vec4u) -> vec4f {
+    return bias_of(row.place, min(keys, vec4u(params.keys - 1u)));
+}
+
+// A hidden key gets EMPTY.
+fn logits_of(row: Row, keys: vec4u, scores: vec4f, on_edge: bool) -> vec4f {
+    let bias = bias_in_segment(row, keys);
+    let hidden = hidden_by_rules(row, keys, bias, on_edge);
     let z = raw_logits(row, keys, scores, bias);
     return select(select(clamp(z, vec4f(EMPTY), vec4f(POISONED)), vec4f(POISONED), is_nan(z)), vec4f(EMPTY), hidden);
 }
 
+fn may_see(row: Row, keys: vec4u) -> vec4<bool> {
+    return !hidden_by_rules(row, keys, bias_in_segment(row, keys), true);
+}
+
 fn sees_any(row: Row, keys: vec4u) -> bool {
-    return any(logits_of(row, keys, vec4f(0.0), true) != vec4f(EMPTY));
+    return any(may_see(row, keys));
 }

@@ -411,13 +411,18 @@ fn pair_scores(thread: u32, i: u32) -> vec4f {
     return scaled(pair_products(0u, thread, i), -exponents.x - exponents.y) * select(1.0, 2.0, SPLITS_QUERIES);
 }
 
-// Whether `mask` and `bias` leave nothing of this tile to compute.
-fn is_all_hidden(turn: u32, row: Row, first_key: u32, thread: u32) -> bool {
-    if !HIDES_ANY_KEY { return false; }
-    var visible = false;
+// Whether the masks and `bias` leave nothing of this tile to compute.
+fn is_all_hidden(turn: u32, cover: u32, row: Row, first_key: u32, thread: u32) -> bool {
+    var is_hidden = cover == COVER_EMPTY;
+#if MAY_HIDE_TILES
+    if needs_a_look(cover) {
+        var visible = false;
 #unroll i LANE_QUADS
-    visible |= sees_any(row, pair_keys(first_key, thread, i));
+        visible |= sees_any(row, pair_keys(first_key, thread, i));
 #end
-    if visible { atomicStore(&memory.signals.last_visible_turn, turn); }
-    return workgroupUniformLoad(&memory.signals.last_visible_turn) != turn;
+        if visible { atomicStore(&memory.signals.last_visible_turn, turn); }
+        is_hidden = workgroupUniformLoad(&memory.signals.last_visible_turn) != turn;
+    }
+#end
+    return is_hidden;
 }

@@ -5,6 +5,17 @@
 
 var<workgroup> lane_states: array<RowState, THREADS>;
 
+#if TOP
+fn share_top_key(thread: u32, key: TopKey) {
+    lane_states[thread].m = key.logit;
+    lane_states[thread].argmax = key.token;
+}
+
+fn shared_top_key(thread: u32) -> TopKey {
+    return TopKey(lane_states[thread].m, lane_states[thread].argmax);
+}
+#end
+
 #if SUBGROUPS
 // How many neighbouring threads can reach each other by shuffles. Nothing promises that subgroups are
 // full. Unless all of them are, each thread counts as a subgroup of its own.

@@ -2,12 +2,21 @@
 // products to what multiplies the inner items' vectors.
 
 #use backward_passes
-#use pair_gradients
+#use pair_sums
 
 // Four rows, and their row gradients.
 var<private> rows: array<Row, 4>;
 var<private> gradients_of_rows: array<vec4f, 4>;
 var<private> of_temperatures: vec4f = vec4f(0.0);
+#if HAS_PAIR_SUMS
+var<private> runs: array<Run, 4> = array<Run, 4>();
+
+fn add_last_runs() {
+#unroll i 4
+    add_run(runs[i]);
+#end
+}
+#end
 
 fn open_row(index: u32, place: Place) {
     rows[index] = row_if_present(place);
@@ -72,9 +81,14 @@ fn multipliers_of(keys: vec4u, qk_products: mat4x4f, value_products: mat4x4f) ->
     let of_weights = by_rows(value_products);
     var result = Multipliers();
 #unroll i 4
-    let pairs = pairs_of(rows[i], gradients_of_rows[i], logits_of(rows[i], keys, scores[i], true), scores[i], of_weights[i]);
+    let dropped = is_dropped(rows[i].dropping, keys);
+    let logits = logits_of(rows[i], keys, scores[i], true);
+    let pairs = pairs_of(rows[i], gradients_of_rows[i], keys, logits, scores[i], after_dropout(of_weights[i], dropped));
+#if HAS_PAIR_SUMS
+    runs[i] = with_pairs(runs[i], rows[i], keys, pairs);
+#end
     result.qk[i] = pairs.of_scores;
-    result.value[i] = pairs.weights;
+    result.value[i] = weights_after_dropout(pairs, dropped);
     if SUMS_TEMPERATURE { of_temperatures[i] += pairs.of_temperature; }
 #end
     return Multipliers(by_rows(result.qk), by_rows(result.value));

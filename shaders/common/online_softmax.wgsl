@@ -12,8 +12,7 @@ fn start_row(place: Place) -> Row {
 
 // The token of the lowest of four keys that has this logit, or NONE.
 fn first_token_with(logit: f32, logits: vec4f, keys: vec4u) -> u32 {
-    let found = select(vec4u(NONE), tokens_of(keys), logits == vec4f(logit));
-    return min(min(found.x, found.y), min(found.z, found.w));
+    return least(select(vec4u(NONE), tokens_of(keys), logits == vec4f(logit)));
 }
 
 // The state must have been raised to cover the keys. Returns their weights.

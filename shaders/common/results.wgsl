@@ -30,11 +30,14 @@ struct Destination {
     out: u32,
 }
 
+fn record_start(place: Place, split: u32) -> u32 {
+    return row_start(params.row_results, place) + split * (RECORD_WORDS + VALUE_DIM + 2u * TOP);
+}
+
 fn destination_of(place: Place, split: u32, state: RowState, temperature: f32) -> Destination {
     let results = row_start(params.row_results, place);
     if params.mode == MODE_RECORD {
-        let record = results + split * (RECORD_WORDS + VALUE_DIM);
-        return Destination(FinishedRow(state, 1.0, 0.0, 0u, 0u, 0.0), temperature, record, 0u);
+        return Destination(FinishedRow(state, 1.0, 0.0, 0u, 0u, 0.0), temperature, record_start(place, split), 0u);
     }
     let out = row_start(params.out, place);
     if GIVEN_WEIGHTS { return Destination(finish_given_weights(state), temperature, results, out); }
@@ -53,6 +56,21 @@ fn store_record(to: Destination) {
     row_results_write(to.results + $_WORD, bitcast<u32>(state.$));
 #end
 }
+
+#if TOP
+// All of a row's `lanes` threads call it. Only records have top keys.
+fn store_top_keys(own: TopKeys, place: Place, split: u32, thread: u32, lanes: u32) {
+    let to = record_start(place, split) + RECORD_WORDS + VALUE_DIM;
+    var list = own;
+    for (var rank = 0u; rank < TOP; rank++) {
+        let key = take_top_key(&list, thread, lanes);
+        if place.present && thread % lanes == 0u {
+            row_results_write(to + rank, bitcast<u32>(key.logit));
+            row_results_write(to + TOP + rank, key.token);
+        }
+    }
+}
+#end
 
 fn store_statistic(to: Destination, bit: u32, value: u32) {
     if (params.wanted & bit) != 0u {

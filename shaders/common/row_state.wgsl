@@ -2,6 +2,7 @@
 // splits and `merge` all join these. `powers.wgsl` defines d.
 
 #use powers
+#use top_keys
 
 struct RowState {
     // The largest logit.

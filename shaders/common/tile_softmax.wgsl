@@ -10,7 +10,7 @@
 const ROW_LANES = THREADS / TILE_ROWS;
 const TILE_QUADS = TILE_KEYS / 4u;
 
-// A hidden key weighs -0, which tells it from a visible one whose weight rounded to 0.
+// A hidden or dropped key weighs -0, which tells it from a visible one whose weight rounded to 0.
 const HIDDEN_WEIGHT = 0x80000000u;
 
 var<private> own_row: Row;
@@ -25,24 +25,46 @@ var<workgroup> lane_values: array<f32, THREADS>;
 var<workgroup> exchange: array<vec4u, THREADS>;
 var<workgroup> last_visible_visit: atomic<u32>;
 
+#if TOP
+var<private> own_top: TopKeys;
+
+fn share_top_key(thread: u32, key: TopKey) {
+    exchange[thread] = vec4u(bitcast<u32>(key.logit), key.token, 0u, 0u);
+}
+
+fn shared_top_key(thread: u32) -> TopKey {
+    return TopKey(bitcast<f32>(exchange[thread].x), exchange[thread].y);
+}
+#end
+
 fn open_rows(work: Work, thread: u32) {
     let place = place_in_tile(work, thread / ROW_LANES);
     own_row = start_row(place);
     own_state = empty_state();
+#if TOP
+    own_top = no_top_keys();
+#end
     if thread % ROW_LANES == 0u { q_rows[thread / ROW_LANES] = row_start(params.q, place); }
     if thread == 0u { atomicStore(&last_visible_visit, NONE); }
     workgroupBarrier();
 }
 
-// Whether `mask` and `bias` leave nothing of this tile to compute.
-fn is_all_hidden(visit: u32, first_key: u32, thread: u32) -> bool {
-    if !HIDES_ANY_KEY { return false; }
-    var visible = false;
-    for (var quad = thread % ROW_LANES; quad < TILE_QUADS && !visible; quad += ROW_LANES) {
-        visible = sees_any(own_row, first_key + 4u * quad + vec4u(0u, 1u, 2u, 3u));
+// Whether the masks and `bias` leave nothing of this tile to compute.
+fn is_all_hidden(span: Span, visit: u32, thread: u32) -> bool {
+    let first_key = first_key_of(span, visit);
+    let cover = open_mask_tile(span.mask, first_key, TILE_KEYS);
+    var is_hidden = cover == COVER_EMPTY;
+#if MAY_HIDE_TILES
+    if needs_a_look(cover) {
+        var visible = false;
+        for (var quad = thread % ROW_LANES; quad < TILE_QUADS && !visible; quad += ROW_LANES) {
+            visible = sees_any(own_row, first_key + 4u * quad + vec4u(0u, 1u, 2u, 3u));
+        }
+        if visible { atomicStore(&last_visible_visit, visit); }
+        is_hidden = workgroupUniformLoad(&last_visible_visit) != visit;
     }
-    if visible { atomicStore(&last_visible_visit, visit); }
-    return workgroupUniformLoad(&last_visible_visit) != visit;
+#end
+    return is_hidden;
 }
 
 // A barrier must come between writing the scores and this, and between this and reading weights.
@@ -69,8 +91,13 @@ fn weigh_tile(span: Span, first_key: u32, thread: u32) {
     let factor = raise_state(&state, m, own_row.sharpness);
     if lane == 0u { factors[row] = factor; }
 #unroll i LANE_QUADS
-    let p = add_keys(&state, own_row, keys + 4u * ROW_LANES * i, logits[i]);
-    set_tile_weights(row, lane + ROW_LANES * i, select(bitcast<vec4u>(p), vec4u(HIDDEN_WEIGHT), logits[i] == vec4f(EMPTY)));
+    let own_keys = keys + 4u * ROW_LANES * i;
+    let p = add_keys(&state, own_row, own_keys, logits[i]) * dropout_gain();
+    let is_unread = (logits[i] == vec4f(EMPTY)) | is_dropped(own_row.dropping, own_keys);
+    set_tile_weights(row, lane + ROW_LANES * i, select(bitcast<vec4u>(p), vec4u(HIDDEN_WEIGHT), is_unread));
+#if TOP
+    own_top = with_top_keys(own_top, logits[i], tokens_of(own_keys));
+#end
 #end
     own_state = state;
 }
@@ -95,6 +122,9 @@ fn sum_in_row(own: f32, thread: u32) -> f32 {
 
 // Stores each row's statistics, and readies `store_row_values`.
 fn close_rows(work: Work, thread: u32) {
+#if TOP
+    store_top_keys(own_top, own_row.place, work.split, thread, ROW_LANES);
+#end
     var state = own_state;
     exchange[thread] = vec4u(bitcast<vec3u>(vec3f(state.l, state.t, state.count)), state.argmax);
 #each WEIGHTED_SUMS

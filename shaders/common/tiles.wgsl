@@ -56,6 +56,7 @@ struct Span {
     keep_first: u32,
     // Reads stop at this key, so padding is never touched.
     last_key: u32,
+    mask: MaskBand,
 }
 
 fn span_of(s: Params, work: Work) -> Span {
@@ -65,14 +66,18 @@ fn span_of(s: Params, work: Work) -> Span {
     let first = key_bounds(s, lengths, first_query);
     let last = key_bounds(s, lengths, max(first_query, last_query));
 
+    let indices = s.first_query + vec2u(first_query, last_query) - lengths.start;
+    let mask = mask_band(s, lengths, work.batch, work.kv_head, indices, false);
+    let end_of_keys = min(last.y, mask.reach.y);
+
     let end_of_kept_keys = end_of_kept(s, work.batch);
-    let kept = div_ceil(min(end_of_kept_keys, last.y), TILE_KEYS);
-    let end = div_ceil(last.y, TILE_KEYS);
-    let skipped = clamp(first.x / TILE_KEYS, kept, end) - kept;
+    let kept = div_ceil(min(end_of_kept_keys, end_of_keys), TILE_KEYS);
+    let end = div_ceil(end_of_keys, TILE_KEYS);
+    let skipped = clamp(max(first.x, mask.reach.x) / TILE_KEYS, kept, end) - kept;
     let visits = end - skipped;
     let share = div_ceil(visits, s.splits);
     let begin = min(work.split * share, visits);
-    return Span(begin, min(begin + share, visits), kept, skipped, last.x, first.y, end_of_kept_keys, max(last.y, 1u) - 1u);
+    return Span(begin, min(begin + share, visits), kept, skipped, last.x, first.y, end_of_kept_keys, max(last.y, 1u) - 1u, mask);
 }
 
 fn first_key_of(span: Span, visit: u32) -> u32 {

@@ -1,11 +1,25 @@
 // Which keys a query sees. This is the only shader file that has the rules: those of position
-// (lookahead, window, kept keys and lengths), the mask, and biases and scores that are too low.
+// (lookahead, window, kept keys and lengths), the mask, the mask function, and biases and scores that are
+// too low.
 
 #use key_storage
 #use key_tokens
+#use functions
+#use mask_tiles
 
 // Whether a key may be hidden anywhere, and not only at the edges that position sets.
 const HIDES_ANY_KEY = HAS_MASK || HAS_BIAS || POOL_IN_PARTS;
+
+#if !HAS_MASK_FUNCTION
+alias MaskTerms = u32;
+fn mask_terms(indices: vec3i) -> MaskTerms { return 0u; }
+fn mask_function(terms: MaskTerms, j: vec4i) -> vec4<bool> { return vec4(true); }
+#end
+
+// Whether only the pairs themselves can tell if a tile with this cover has any that is visible.
+fn needs_a_look(cover: u32) -> bool {
+    return select(HIDES_ANY_KEY && cover == COVER_FULL, true, cover == COVER_MIXED);
+}
 
 // Where a query's window starts, and where its keys end. Padding sees none.
 fn key_bounds(s: Params, lengths: Lengths, query: u32) -> vec2u {
@@ -34,13 +48,20 @@ fn end_of_kept(s: Params, batch: u32) -> u32 {
     return end - min(end, s.first_key);
 }
 
-// The range of queries that position lets see any of `count` keys.
-fn queries_that_see(s: Params, batch: u32, first_key: u32, count: u32) -> vec2u {
+// The queries that may see any of some keys.
+struct Viewers {
+    queries: vec2u,
+    mask: MaskBand,
+}
+
+fn viewers_of(s: Params, batch: u32, kv_head: u32, first_key: u32, count: u32) -> Viewers {
     let lengths = lengths_of(s, batch);
-    let real = real_queries(s, lengths);
+    let mask = mask_band(s, lengths, batch, kv_head, s.first_key + first_key + vec2u(0u, count - 1u), true);
+    var real = real_queries(s, lengths);
+    if HAS_MASK_TILES { real = min(max(mask.reach, real.xx), real.yy); }
     let begin = first_query_past(s, lengths, real, 1u, first_key);
     let end = select(first_query_past(s, lengths, real, 0u, first_key + count - 1u), real.y, first_key < end_of_kept(s, batch));
-    return vec2u(begin, max(begin, end));
+    return Viewers(vec2u(begin, max(begin, end)), mask);
 }
 
 // What the rules need of one row.
@@ -49,6 +70,7 @@ struct Visible {
     end: u32,
     // The rank of the highest bias that hides a key. `mask_scan` finds it.
     bias_cutoff: u32,
+    terms: MaskTerms,
 }
 
 // The `end_of_kept` of this thread's sequence. `visible_to` sets it.
@@ -59,7 +81,7 @@ fn visible_to(place: Place, lengths: Lengths) -> Visible {
     var cutoff = 0u;
     if HAS_BIAS && params.bias_cutoffs.offset != NONE { cutoff = packed_of_row(params.bias_cutoffs, place); }
     kept_keys = end_of_kept(params, place.batch);
-    return Visible(bounds.x, bounds.y, cutoff);
+    return Visible(bounds.x, bounds.y, cutoff, mask_terms(row_indices(place, lengths)));
 }
 
 fn is_out_of_reach(visible: Visible, keys: vec4u) -> vec4<bool> {

@@ -26,6 +26,7 @@ fn bias_cutoff(place: Place, visible: Visible, first: u32, lanes: u32) -> u32 {
         let columns = min(keys, vec4u(visible.end - 1u));
         let bias = bias_of(place, columns);
         var counted = !(is_masked(place, columns) | loaded_non_finite(bias)) & (keys < vec4u(visible.end));
+        counted &= mask_function(visible.terms, key_indices(columns));
 #if HAS_SCORES
         // Few scores need be read, since few keys raise the highest bias.
         if any(counted & (bias > vec4f(highest))) {
@@ -45,8 +46,7 @@ fn keys_after_padding(place: Place, visible: Visible, first: u32, lanes: u32) ->
     for (var i = 0u; i < THREAD_KEYS && first + lanes * i < found; i += 4u) {
         let keys = min(first + lanes * (i + vec4u(0u, 1u, 2u, 3u)), vec4u(params.keys - 1u));
         let hidden = is_masked(place, keys) | is_too_low(visible, bias_of(place, keys));
-        let seen = select(keys, vec4u(params.keys), hidden);
-        found = min(min(seen.x, seen.y), min(seen.z, seen.w));
+        found = least(select(keys, vec4u(params.keys), hidden));
     }
     return select(0u, params.total_keys - params.first_key - found, found < params.keys);
 }

@@ -119,12 +119,13 @@ fn main(
     }
 #end
 
-    let viewing = queries_that_see(segment, batch, first_key, 4u * KEY_LANES);
-    let begin = viewing.x;
-    let end = viewing.y;
+    let viewers = viewers_of(segment, batch, kv_head, first_key, 4u * KEY_LANES);
+    let begin = viewers.queries.x;
+    let end = viewers.queries.y;
 
     var sums = KeySums();
     for (var first_query = begin; first_query < end; first_query += TILE_QUERIES) {
+        if open_mask_tile(viewers.mask, first_query, TILE_QUERIES) == COVER_EMPTY { continue; }
         let first = first_query + thread % ROW_LANES * 4u;
         let queries = min(first + vec4u(0u, 1u, 2u, 3u), vec4u(end - 1u));
 #if KEYS_IN_REGISTERS

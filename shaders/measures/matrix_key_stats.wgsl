@@ -45,7 +45,8 @@ fn main(
     let kv_head = head / segment.group;
     if SCALED && !fits_f16(segment, batch, kv_head) { return; }
     let first_key = index % tiles * TILE_ROWS;
-    let viewing = queries_that_see(segment, batch, first_key, TILE_ROWS);
+    let viewers = viewers_of(segment, batch, kv_head, first_key, TILE_ROWS);
+    let viewing = viewers.queries;
 
     check_subgroups(subgroups, subgroup_size);
     open_strip(subgroup, segment, batch, kv_head, thread);
@@ -60,7 +61,7 @@ fn main(
         let row = row_if_present(Place(query < viewing.y, batch, head, min(query, viewing.y - 1u)));
         let normaliser = normaliser_of(row.place);
         fetch_queries(batch, head, first + TILE_KEYS, viewing.y, thread);
-        if is_all_hidden(first, row, first_key, thread) { continue; }
+        if is_all_hidden(first, open_mask_tile(viewers.mask, first, TILE_KEYS), row, first_key, thread) { continue; }
         multiply_tile();
 #unroll i LANE_QUADS
         let logits = logits_of(row, pair_keys(first_key, thread, i), pair_scores(thread, i), true);

@@ -17,8 +17,9 @@ fn main(
     var segment = open_segment(group);
     let work = open_work(segment, group - segment.first_group);
     segment.splits = 1u;
-    // The softmax makes nothing of the scores that position hides.
-    if !visits(span_of(segment, Work(work.batch, work.kv_head, work.first_row, 0u)), work.split) { return; }
+    // The softmax makes nothing of the scores that position or the mask function hides.
+    let span = span_of(segment, Work(work.batch, work.kv_head, work.first_row, 0u));
+    if !visits(span, work.split) || cover_of(span.mask, work.split * TILE_KEYS, TILE_KEYS) == COVER_EMPTY { return; }
 
     let keys = work.split * TILE_KEYS + thread % 8u + vec4u(0u, 8u, 16u, 24u);
     let read = min(keys, vec4u(params.keys - 1u));

@@ -60,7 +60,8 @@ fn main(
 #else
     let thread = local_index;
 #end
-    let lanes = open_segment(group).lanes;
+    let segment = open_segment(group);
+    let lanes = segment.lanes;
     let index = group - params.first_group;
     let split = index % params.splits;
     let place = place_of(index / params.splits * (THREADS / lanes) + thread / lanes);
@@ -109,6 +110,15 @@ fn main(
         held[i] = logits_of(row, keys + i * step, held[i], true);
         if may_hide { held[i] = select(held[i], vec4f(EMPTY), hidden); }
         own.m = max(own.m, largest(held[i]));
+    }
+#end
+#if TOP
+    if segment.mode == MODE_RECORD {
+        var top = no_top_keys();
+#unroll i HELD_QUADS
+        if first_key + i * step < params.keys { top = with_top_keys(top, held[i], tokens_of(keys + i * step)); }
+#end
+        store_top_keys(top, place, split, thread, lanes);
     }
 #end
 #unroll i HELD_QUADS

@@ -181,6 +181,14 @@ impl Case {
                 "a softmax case cannot be streamed or backward"
             ),
         }
+        let Options { dropout, gradients, .. } = self.options;
+        ensure!(
+            dropout.is_none()
+                && gradients.is_none()
+                && !self.options.stats().intersects(Stats::TOP),
+            "a case cannot have dropout, top keys or --gradients. To time the first two, use \
+             `attnscope bench --variants`"
+        );
         ensure!(!sizes.contains(&0), "every size of a case must be at least 1");
         ensure!(
             matches!(self.dtype, DType::F32 | DType::F16 | DType::BF16),

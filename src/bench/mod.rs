@@ -11,7 +11,7 @@
 //! ```
 //!
 //! [`Peaks`] measures the rates that a device allows, and a [`Race`] finds its fastest kernel.
-//! A [`Pair`] shows what pages, a shared prefix or a quantised cache cost or save.
+//! A [`Pair`] shows what a feature such as pages, a mask function or dropout costs or saves.
 
 mod buffers;
 mod call_kind;
@@ -21,9 +21,9 @@ mod clock;
 mod commands;
 mod cost;
 mod measurement;
+mod pairs;
 mod peaks;
 mod race;
-mod serving;
 mod stream_setup;
 mod workload;
 
@@ -31,7 +31,7 @@ pub use call_kind::CallKind;
 pub use case::{Case, Operation};
 pub use clock::Timing;
 pub use measurement::Measurement;
+pub use pairs::{Comparison, Pair, SideTime};
 pub use peaks::Peaks;
 pub use race::{KernelTime, Race};
-pub use serving::{Comparison, Pair, SideTime};
 pub use workload::Workload;

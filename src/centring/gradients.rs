@@ -28,7 +28,8 @@ impl Centred {
 
         output.edit("d_q", |d_q| {
             for (index, d_q) in d_q.rows_mut().into_iter().enumerate() {
-                let centres = &self.centres[index / (problem.queries * problem.group())].points;
+                let Some(head) = self.rows[index].head else { continue };
+                let centres = &self.centres[head].points;
                 let known =
                     self.rows[index].main_centre.map(|main| (main, total(index) * problem.scale()));
                 add_centres(d_q, centres, known);

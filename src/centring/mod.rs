@@ -13,7 +13,8 @@ use crate::backend::{Execute, Pending, Private, Sealed};
 use crate::cpu::Cpu;
 use crate::error::{Error, Result, try_filled};
 use crate::spec::{
-    CheckedMeasure, DType, Inputs, Layout, Output, Problem, Request, Stats, Tensor, record, search,
+    Attention, CheckedMeasure, DType, Inputs, Layout, Output, Problem, Request, Stats, Tensor,
+    record, search,
 };
 use crate::unpacking::OwnKeys;
 use centres::{Anchor, Centres, exact_dot, exposure};
@@ -44,6 +45,8 @@ struct Row {
     shift: Shift,
     /// The centre of its largest key, if moving all keys together would change no weight.
     main_centre: Option<usize>,
+    /// Its index into `centres`. A row past the last packed sequence has none.
+    head: Option<usize>,
 }
 
 impl Centred {
@@ -140,10 +143,11 @@ impl Centred {
         let (sinks, may_shift) = (sinks(request, measure), may_shift(request, measure));
         let of_row = |row: usize| {
             let temperature = record_of(row)[record::TEMPERATURE];
-            let mut own = Row { temperature, shift: Shift::default(), main_centre: None };
+            let head = heads.of_row(row);
+            let mut own = Row { temperature, shift: Shift::default(), main_centre: None, head };
             let (Some(anchor), true) = (anchor_of(row), may_shift) else { return own };
             let key = key_of(anchor.key);
-            let centre = centres[heads.of_row(row).expect("it has an anchor")].nearest(key);
+            let centre = centres[head.expect("it has an anchor")].nearest(key);
             let sink = sinks[row / problem.queries % problem.heads];
             let largest = f64::from(record_of(row)[record::M]);
             let size = f64::from(exposure(anchor.q, key)) * problem.scale().abs() + largest.abs();
@@ -211,13 +215,16 @@ fn sinks(request: &Request<'_>, measure: Option<&CheckedMeasure>) -> Vec<f32> {
     }
 }
 
-/// A softcap needs the true logits. So do two settings of which one has a sink, since they would
-/// need a shift each.
+/// A softcap needs the true logits, and so do most score functions. So do two settings of which one
+/// has a sink, since they would need a shift each.
 fn may_shift(request: &Request<'_>, measure: Option<&CheckedMeasure>) -> bool {
     let own = &request.problem.options;
-    let Some(CheckedMeasure::Variation(other)) = measure else { return own.softcap.is_none() };
+    let allows = |options: &Attention| {
+        options.softcap.is_none() && options.score_function.iter().all(|x| x.passes_shifts_on)
+    };
+    let Some(CheckedMeasure::Variation(other)) = measure else { return allows(own) };
     let settings = [own, &other.options];
-    request.inputs.sink.is_none() && settings.iter().all(|x| x.softcap.is_none() && !x.softmax_1)
+    request.inputs.sink.is_none() && settings.iter().all(|x| allows(x) && !x.softmax_1)
 }
 
 /// The same problem in f32, with this many features in `q` and `k`.

@@ -1,7 +1,7 @@
 //! One call: a pass over tiles of rows, and then those over chunks of keys that it needs.
 
 use crate::cpu::attention::{attend, key_statistics, normalisers, results, summary};
-use crate::cpu::backward::{self, RowGradient, broadcasts, dkdv, dq};
+use crate::cpu::backward::{self, RowGradient, broadcasts, dkdv, dq, pair_sums};
 use crate::cpu::measures::row_entropy;
 use crate::cpu::memory::Table;
 use crate::cpu::tiling::{Call, Tile};
@@ -21,6 +21,7 @@ pub fn run(call: &Call<'_>) -> Result<Vec<Table>> {
         return Ok(tables);
     }
     let results = tables.len();
+    tables.extend(results::tables(problem, false, wanted & Stats::TOP)?);
     tables.extend(backward::tables(problem, ["d_q", "d_scores"])?);
     if !wanted.per_key().is_empty() {
         tables.push(normalisers::table(problem)?);
@@ -38,6 +39,7 @@ pub fn run(call: &Call<'_>) -> Result<Vec<Table>> {
         let tile_state = attend(&tile, call.splits());
         let finished = tile_state.finish(&tile.rows);
         results::write_rows(&tile_state, &finished, parts);
+        tile_state.top.write(&finished, &tile.rows, parts);
         if let Some(weights) = parts.get(Stats::WEIGHTS.name()) {
             results::write_weights(&tile, &finished, weights);
         }
@@ -50,13 +52,14 @@ pub fn run(call: &Call<'_>) -> Result<Vec<Table>> {
 
     let row_gradients = tables.pop_if(|table| table.name == ROW_GRADIENTS);
     let normalisers = normalisers::take(&mut tables);
-    let of_dq_pass = tables.split_off(results);
+    let later = tables.split_off(results);
     tables.extend(key_statistics::compute(call, rows_of(normalisers.as_ref()))?);
     let mut summaries = summary::tables(problem)?;
     summary::summarise(call, &tables, &mut summaries);
-    tables.extend(summaries.into_iter().chain(of_dq_pass));
+    tables.extend(summaries.into_iter().chain(later));
     tables.extend(dkdv::compute(call, rows_of(row_gradients.as_ref()))?);
     tables.extend(broadcasts::compute(problem, rows_of(row_gradients.as_ref()))?);
+    tables.extend(pair_sums::compute(call, rows_of(row_gradients.as_ref()))?);
     Ok(tables)
 }
 

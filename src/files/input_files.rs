@@ -70,6 +70,8 @@ impl Operation {
             "saved" => false,
             // It belongs to one step of a cache.
             "positions" => false,
+            // No file holds a function to read tables, and a saved `seed` is seldom dropout's.
+            "table_0" | "table_1" | "table_2" | "table_3" | "seed" => false,
             _ => self != Self::RowEntropy && Inputs::<()>::default().field_mut(name).is_some(),
         }
     }
@@ -232,6 +234,15 @@ impl InputFiles {
             });
             let (name, tensor) = tensor.with_context(|| self.locate(entry))?;
             *inputs.field_mut(name).expect("a used name is a field") = Some(tensor);
+        }
+        ensure!(
+            options.gradients.is_none_or(|asked| asked.is_empty())
+                || inputs.iter().any(|(name, _)| is_gradient(name)),
+            "--gradients needs a backward pass: give `attnscope run` or `softmax` one of d_out, \
+             d_weights, d_entropy and d_lse"
+        );
+        if options.dropout.is_some() && inputs.v.is_none() {
+            on_note("--dropout has no effect without v, since it changes only out".into());
         }
         if !unused.is_empty() {
             on_note(format!("unused: {}", list(unused.into_iter())));

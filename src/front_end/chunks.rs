@@ -36,7 +36,8 @@ pub fn cut<'a>(whole: &'a Inputs<Tensor<'_>>, tokens: Range<usize>) -> Result<In
 pub fn join(chunks: &[Output]) -> Result<Results> {
     let joined = |(name, first): (&'static str, Tensor<'_>)| {
         let parts: Vec<_> = chunks.iter().filter_map(|chunk| chunk.get(name)).collect();
-        let axis = Axis(first.shape().len() - if name == "out" { 2 } else { 1 });
+        let has_columns = matches!(name, "out" | "top_keys" | "top_weights");
+        let axis = Axis(first.shape().len() - 1 - usize::from(has_columns));
         let tensor = match first.dtype() {
             DType::F16 => along::<f16>(axis, &parts),
             DType::BF16 => along::<bf16>(axis, &parts),

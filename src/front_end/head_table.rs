@@ -178,18 +178,27 @@ fn row_columns(result: &str) -> Vec<(String, Summary)> {
         "weights" => vec![column("largest weight", |rows| number(largest(rows.iter().copied())))],
         "max_logit" => vec![column("largest logit", |rows| number(largest(rows.iter().copied())))],
         "argmax" => vec![column("commonest argmax", commonest_key)],
+        "top_keys" => vec![column("commonest top key", commonest_key)],
+        "top_weights" => {
+            vec![column("weight on top keys", |rows| number(mean(rows.iter().copied())))]
+        }
         other => vec![column(&format!("mean {other}"), |rows| number(mean(rows.iter().copied())))],
     }
 }
 
-/// One number a row: the statistic itself, or the largest magnitude in a row of `out` or `weights`.
+/// One number a row: the statistic itself, the first top key, the sum of the top weights, or the
+/// largest magnitude in a row of `out` or `weights`.
 fn per_row(name: &str, tensor: &Tensor<'_>, rows: &Rows) -> Vec<f64> {
     if let Ok(indices) = tensor.as_array::<i32>() {
         let after_padding =
             |(row, &key)| f64::from(key) - rows.left_padding(rows.sequence_of(row)) as f64;
-        return indices.iter().enumerate().map(after_padding).collect();
+        let width = if name == "top_keys" { indices.len() / rows.total() } else { 1 };
+        return indices.iter().step_by(width).enumerate().map(after_padding).collect();
     }
     let values = tensor.to_f32();
+    if name == "top_weights" {
+        return values.rows().into_iter().map(|row| row.sum().into()).collect();
+    }
     if !matches!(name, "out" | "weights") {
         return values.iter().map(|&x| x.into()).collect();
     }

@@ -1,7 +1,7 @@
 //! What to compute, as a user states it.
 
 use super::{Result, ensure};
-use crate::{Attention, Inputs, Mask, Stats};
+use crate::{Attention, Gradients, Inputs, Mask, Stats};
 
 /// The settings of an [`Attention`] as plain data. Each may be left open, so that a capture's
 /// metadata or a benchmark case can fill it in.
@@ -29,12 +29,20 @@ pub struct Options {
     pub stats: Option<Stats>,
     /// See [`Attention::prefix`].
     pub prefix: Option<usize>,
+    /// See [`Attention::top`]. Giving it asks for the top keys.
+    pub top: Option<usize>,
+    /// See [`Attention::dropout`].
+    pub dropout: Option<f32>,
+    /// Dropout's seed. Left open, it is 0.
+    pub seed: Option<u64>,
+    /// See [`Attention::gradients`].
+    pub gradients: Option<Gradients>,
 }
 
 impl Options {
     /// The statistics that a call computes.
     pub fn stats(&self) -> Stats {
-        self.stats.unwrap_or(Stats::ENTROPY)
+        self.stats.unwrap_or(Stats::ENTROPY) | self.top.map_or(Stats::empty(), |_| Stats::TOP)
     }
 
     /// How far ahead a query sees, by `causal` or `lookahead`.
@@ -54,6 +62,9 @@ impl Options {
         attention = set(attention, self.softcap, Attention::softcap);
         attention = set(attention, self.temperature, Attention::temperature);
         attention = set(attention, self.prefix, Attention::prefix);
+        attention = set(attention, self.top, Attention::top);
+        attention = set(attention, self.gradients, Attention::gradients);
+        attention = attention.dropout(self.dropout.unwrap_or(0.0), self.seed.unwrap_or(0));
         if self.softmax1 { attention.softmax_1() } else { attention }
     }
 
@@ -118,6 +129,10 @@ impl Options {
             (
                 self.prefix.is_some() && !self.stats().contains(Stats::PREFIX_MASS),
                 "--prefix has no effect without --stats prefix_mass",
+            ),
+            (
+                self.seed.is_some() && self.dropout.is_none(),
+                "--seed has no effect without --dropout",
             ),
         ];
         sentences.into_iter().filter_map(|(applies, sentence)| applies.then_some(sentence))

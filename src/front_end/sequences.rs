@@ -39,8 +39,11 @@ pub struct Sequences {
 
 impl Sequences {
     /// The statistics that [`stream`](Self::stream) can give.
-    pub const STATS: Stats =
-        Stats::all().per_row().union(Stats::all().per_key()).union(Stats::HEAD_SUMMARY);
+    pub const STATS: Stats = Stats::all()
+        .per_row()
+        .union(Stats::all().per_key())
+        .union(Stats::HEAD_SUMMARY)
+        .union(Stats::TOP);
 
     /// Checks what a stream cannot, since it sees a chunk at a time: that the whole tensors agree.
     pub fn new(mut inputs: Inputs<Tensor<'static>>) -> Result<Self> {

@@ -1,10 +1,10 @@
 //! The gradients, a row at a time, straight from the chain rule.
 
 use super::results::RowResult;
-use super::rows::{Incoming, Row, Rows};
+use super::rows::{Incoming, Key, Row, Rows};
 use super::{Precision, Results, softmax};
 use crate::error::{Result, try_filled};
-use crate::spec::{Backward, Problem, Stats};
+use crate::spec::{Backward, PairTensor, Problem, Stats};
 use ndarray::ArrayD;
 use rayon::prelude::*;
 
@@ -12,8 +12,10 @@ const ROWS_AT_ONCE: usize = 64;
 
 #[derive(Default)]
 struct RowGradients {
-    /// Each visible key's index, its weight, and the gradient of its score.
+    /// Each visible key's index, its weight after dropout, and the gradient of its score.
     keys: Vec<(usize, f64, f64)>,
+    /// For each tensor that pairs share: each term, with its key or its element of a table.
+    shared: Vec<(PairTensor, usize, f64)>,
     sink: f64,
     temperature: f64,
 }
@@ -75,15 +77,25 @@ fn of_row(
     let weights: Vec<f64> = forward.seen.iter().map(|&(_, p)| p).collect();
     let of_weights: Vec<f64> = (row.visible.iter())
         .map(|key| match key.value {
-            Some(value) => precision
-                .stored(precision.sum(incoming.values.iter().zip(value).map(|(d, v)| d * v))),
+            Some(_) if key.gain == 0.0 => 0.0,
+            Some(value) => precision.stored(
+                precision.sum(incoming.values.iter().zip(value).map(|(d, v)| d * v)) * key.gain,
+            ),
             None => incoming.values.get(key.index).copied().unwrap_or(0.0),
         })
         .collect();
     let mean = precision.sum(weights.iter().zip(&of_weights).map(|(p, d)| p * d));
-    if ![mean, incoming.entropy, incoming.lse].iter().all(|x| x.is_finite()) {
+    // Dropout does not excuse a row whose `d_out` is not finite.
+    let d_out = incoming.values.iter().filter(|_| problem.value_dim > 0);
+    if ![mean, incoming.entropy, incoming.lse].iter().chain(d_out).all(|x| x.is_finite()) {
         let keys = row.visible.iter().map(|key| (key.index, f64::NAN, f64::NAN)).collect();
-        return RowGradients { keys, sink: f64::NAN, temperature: f64::NAN };
+        let shared = row.visible.iter().flat_map(|key| shared_terms(row, key, f64::NAN, problem));
+        return RowGradients {
+            keys,
+            shared: shared.collect(),
+            sink: f64::NAN,
+            temperature: f64::NAN,
+        };
     }
 
     let of_logit = |p: f64, of_weight: f64| {
@@ -94,12 +106,43 @@ fn of_row(
         RowGradients { sink: of_logit(forward.sink_mass, 0.0), ..RowGradients::default() };
     for ((key, &p), &of_weight) in row.visible.iter().zip(&weights).zip(&of_weights) {
         let of_shaped = precision.stored(of_logit(p, of_weight) / row.temperature);
-        let of_score = precision.stored(of_shaped * key.softcap_slope * problem.scale());
-        gradients.keys.push((key.index, p, of_score));
+        let of_score = precision.stored(of_shaped * key.slope * problem.scale());
+        gradients.keys.push((key.index, p * key.gain, of_score));
+        gradients.shared.extend(shared_terms(row, key, of_shaped, problem));
         let term = precision.working(of_shaped * key.logit / row.temperature);
         gradients.temperature = precision.working(gradients.temperature - term);
     }
     gradients
+}
+
+/// `of_logit` is the gradient of the key's logit before the temperature.
+fn shared_terms(
+    row: &Row<'_>,
+    key: &Key<'_>,
+    of_logit: f64,
+    problem: &Problem,
+) -> Vec<(PairTensor, usize, f64)> {
+    let mut terms = Vec::new();
+    for (tensor, _) in problem.pair_tensors() {
+        match tensor {
+            PairTensor::Bias => terms.push((tensor, key.index, of_logit)),
+            PairTensor::Alibi => {
+                let distance = row.position.abs_diff(key.place as i64) as f64;
+                terms.push((tensor, key.index, -of_logit * distance));
+            }
+            PairTensor::Table(table) => {
+                let reads = key.reads.iter().filter(|read| read.table == table);
+                terms.extend(reads.map(|read| (tensor, read.place, of_logit * read.slope)));
+            }
+        }
+    }
+    terms
+}
+
+/// The flat index of the element that broadcasts to this place.
+fn broadcast_from(shape: &[usize], place: &[usize]) -> usize {
+    let own_axes = place[place.len() - shape.len()..].iter().zip(shape);
+    own_axes.fold(0, |flat, (at, len)| flat * len + at % len)
 }
 
 /// Calls `add` with each index into the flat gradient `name` that row `index` adds to.
@@ -112,7 +155,7 @@ fn add_row(
     (problem, rows): (&Problem, &Rows<'_>),
     mut add: impl FnMut(usize, f64),
 ) {
-    let first_key = index / problem.queries / problem.group() * problem.keys;
+    let (first_key, head) = (rows.first_row_of_k(index), index / problem.queries % problem.heads);
     let mut add_scaled = |row: usize, factor: f64, features: &[f64]| {
         for (feature, x) in features.iter().enumerate().filter(|_| factor != 0.0) {
             add(row * features.len() + feature, factor * x);
@@ -127,12 +170,20 @@ fn add_row(
         }
         "d_v" => keys.for_each(|(key, p, _)| add_scaled(first_key + key, p, &incoming.values)),
         "d_scores" => keys.for_each(|(key, _, d)| add(index * problem.keys + key, d)),
-        "d_sink" => add(index / problem.queries % problem.heads, gradients.sink),
-        "d_temperature" => {
-            let place = rows.place(index);
-            let own_axes = place[place.len() - shape.len()..].iter().zip(shape);
-            add(own_axes.fold(0, |flat, (at, len)| flat * len + at % len), gradients.temperature);
+        "d_sink" => add(head, gradients.sink),
+        "d_temperature" => add(broadcast_from(shape, &rows.place(index)), gradients.temperature),
+        _ => {
+            let own = gradients.shared.iter().filter(|(of, ..)| of.gradient_name() == name);
+            for &(tensor, at, term) in own {
+                let flat = match tensor {
+                    PairTensor::Bias => {
+                        broadcast_from(shape, &[rows.place(index), vec![at]].concat())
+                    }
+                    PairTensor::Alibi => head,
+                    PairTensor::Table(_) => at,
+                };
+                add(flat, term);
+            }
         }
-        _ => unreachable!("{name} has no reference"),
     }
 }

@@ -48,8 +48,9 @@ pub fn of_row(row: &Row<'_>, problem: &Problem) -> RowState {
                     state.weighted_sums[record::index_of(statistic)] +=
                         d.exp() * term(statistic, row.pair(key));
                 }
-                for (sum, &value) in state.values.iter_mut().zip(key.value.iter().flatten()) {
-                    *sum += d.exp() * value;
+                let values = key.value.iter().flatten().filter(|_| key.gain != 0.0);
+                for (sum, &value) in state.values.iter_mut().zip(values) {
+                    *sum += d.exp() * key.gain * value;
                 }
             }
         }

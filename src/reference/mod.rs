@@ -1,6 +1,9 @@
 //! The f64 oracle: slow, obvious, and sharing no arithmetic or mask logic with a kernel.
 
+mod dropout;
+mod functions;
 mod gradients;
+mod logits;
 mod measures;
 mod merge;
 mod precision;
@@ -22,6 +25,7 @@ use crate::error::Result;
 use crate::spec::{CacheConfig, CheckedMeasure, Operation, Output, Partial, Request};
 use ndarray::ArrayD;
 use rows::Rows;
+use std::collections::HashMap;
 use std::future::ready;
 
 /// The CPU reference. It computes each row plainly in f64, and rounds only the results.
@@ -45,6 +49,16 @@ pub(crate) fn evaluate(request: &Request<'_>, precision: Precision) -> Result<Re
         results.0.extend(gradients::differentiate(problem, backward, &rows, precision)?.0);
     }
     Ok(results)
+}
+
+/// The forward results of only these rows, one after another. It takes no statistic that joins rows.
+#[cfg(feature = "bench")]
+pub(crate) fn of_rows(request: &Request<'_>, chosen: &[usize]) -> Result<Results> {
+    let rows = Rows::new(request, Precision::F64);
+    let problem = crate::spec::Problem { row_shape: vec![chosen.len()], ..request.problem.clone() };
+    Results::collect(&problem, |at| {
+        softmax::attend(&rows.row(chosen[at]), &problem, Precision::F64)
+    })
 }
 
 impl Backend for Reference {}
@@ -98,18 +112,17 @@ impl Execute for Reference {
         let results = Results::collect(problem, |index| {
             let head = index / problem.queries % problem.heads;
             merge::of_parts(parts, index)
-                .finish(rows::sink(problem, sink.as_ref().map(|sink| sink[head])))
+                .finish(logits::sink(problem, sink.as_ref().map(|sink| sink[head])))
         })?;
         Ok(Box::pin(ready(Ok(results.into_output(problem)))))
     }
 }
 
-/// The logit of one key in one row, if it is visible.
-pub(crate) fn logits<'a>(request: &'a Request<'_>) -> impl Fn(usize, usize) -> Option<f64> + 'a {
+/// The logit of each key that a row sees.
+pub(crate) fn logits<'a>(request: &'a Request<'_>) -> impl Fn(usize) -> HashMap<usize, f64> + 'a {
     let rows = Rows::new(request, Precision::F64);
-    move |row, key| {
+    move |row| {
         let row = rows.row(row);
-        let found = row.visible.iter().find(|visible| visible.index == key)?;
-        Some(found.logit / row.temperature)
+        row.visible.iter().map(|key| (key.index, key.logit / row.temperature)).collect()
     }
 }

@@ -23,6 +23,8 @@ pub struct RowResult {
     pub visible_keys: f64,
     /// Each visible key and its weight.
     pub seen: Vec<(usize, f64)>,
+    /// The heaviest keys' places and weights, in order.
+    pub top: Vec<(u64, f64)>,
 }
 
 impl RowResult {
@@ -55,6 +57,7 @@ impl RowResult {
             weighted_sums: [x; record::WEIGHTED_SUMS],
             visible_keys: x,
             seen: Vec::new(),
+            top: Vec::new(),
         }
     }
 
@@ -82,6 +85,14 @@ impl RowResult {
             Some(Stats::WEIGHTS) => to.copy_from_slice(&self.weights),
             Some(Stats::KEY_MASS) => self.seen.iter().for_each(|&(key, p)| to[key] += p),
             Some(Stats::VISIBLE_QUERIES) => self.seen.iter().for_each(|&(key, _)| to[key] += 1.0),
+            Some(Stats::TOP_KEYS) => {
+                to.fill(-1.0);
+                to.iter_mut().zip(&self.top).for_each(|(to, &(key, _))| *to = key as f64);
+            }
+            Some(Stats::TOP_WEIGHTS) => {
+                to.fill(if self.max_weight.is_nan() { f64::NAN } else { 0.0 });
+                to.iter_mut().zip(&self.top).for_each(|(to, &(_, p))| *to = p);
+            }
             Some(per_row) => to[0] = self.statistic(per_row),
         }
     }

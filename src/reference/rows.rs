@@ -1,6 +1,7 @@
 //! Turns the inputs into one row at a time: its visible keys, their logits and their values.
 
 use super::Precision;
+use super::logits::{LogitOptions, PairRules, TableRead, sink};
 use super::storage::Storage;
 use super::visibility::Visibility;
 use super::weighted_sums::Pair;
@@ -35,8 +36,11 @@ pub struct Key<'a> {
     pub place: u64,
     /// The logit before the temperature divides it.
     pub logit: f64,
-    /// The softcap's derivative there; 1 without one.
-    pub softcap_slope: f64,
+    /// Its derivative by the scaled score.
+    pub slope: f64,
+    pub reads: Vec<TableRead>,
+    /// What dropout multiplies its weight by. With 0 its value has no effect, whatever it holds.
+    pub gain: f64,
     pub value: Option<ArrayView1<'a, f64>>,
 }
 
@@ -59,53 +63,7 @@ pub struct Rows<'a> {
     /// Of each sequence, or empty without `mask` and `bias`.
     left_paddings: Vec<usize>,
     precision: Precision,
-}
-
-/// What turns one row's scores into its logits.
-pub struct LogitOptions<'a> {
-    problem: &'a Problem,
-    precision: Precision,
-    slope: Option<f32>,
-    temperature: f64,
-    sink: f64,
-}
-
-impl LogitOptions<'_> {
-    pub fn key<'v>(
-        &self,
-        index: usize,
-        score: f64,
-        bias: Option<f32>,
-        distance: f64,
-        value: Option<ArrayView1<'v, f64>>,
-    ) -> Key<'v> {
-        let Self { problem, precision, .. } = self;
-        let mut logit = precision.stored(precision.stored(score) * problem.scale());
-        let mut softcap_slope = 1.0;
-        if let Some(cap) = problem.options.softcap.map(f64::from) {
-            let squeezed = precision.working(logit / cap).tanh();
-            logit = precision.stored(cap * squeezed);
-            softcap_slope = 1.0 - precision.stored(squeezed).powi(2);
-        }
-        if let Some(bias) = bias {
-            logit = precision.stored(logit + f64::from(bias));
-        }
-        if let Some(slope) = self.slope {
-            logit = precision.stored(logit - precision.working(f64::from(slope) * distance));
-        }
-        Key { index, place: index as u64, logit, softcap_slope, value }
-    }
-
-    pub fn row<'k>(&self, position: i64, keys: impl Iterator<Item = Key<'k>>) -> Row<'k> {
-        // A logit of -inf weighs nothing, even as the only one.
-        let visible = keys.filter(|key| key.logit as f32 != f32::NEG_INFINITY).collect();
-        let prefix_end = self.problem.options.prefix;
-        Row { visible, temperature: self.temperature, sink: self.sink, prefix_end, position }
-    }
-}
-
-pub fn sink(problem: &Problem, given: Option<f32>) -> f64 {
-    given.map_or(if problem.options.softmax_1 { 0.0 } else { f64::NEG_INFINITY }, f64::from)
+    pub rules: PairRules<'a>,
 }
 
 impl<'a> Rows<'a> {
@@ -134,6 +92,7 @@ impl<'a> Rows<'a> {
             bias_type: inputs.bias.as_ref().map(Tensor::dtype),
             left_paddings: Vec::new(),
             precision: Precision::F64,
+            rules: PairRules::new(request),
         }
     }
 
@@ -160,6 +119,24 @@ impl<'a> Rows<'a> {
             KeyPlaces::Packed { total, .. } => head * total + self.request.key_rows(sequence).start,
             _ => (sequence * problem.heads + head) * problem.keys,
         }
+    }
+
+    /// Where the row's keys start among the rows of `k`.
+    pub fn first_row_of_k(&self, index: usize) -> usize {
+        match (&self.problem.key_places, self.sequence_of(index)) {
+            (KeyPlaces::Packed { total, .. }, Some((sequence, _))) => {
+                self.kv_head_of(index) * total + self.request.key_rows(sequence).start
+            }
+            _ => index / self.problem.queries / self.problem.group() * self.problem.keys,
+        }
+    }
+
+    /// The row's `b`, `h` and `i`.
+    fn indices(&self, index: usize) -> [i32; 3] {
+        let ((sequence, query), problem) =
+            (self.sequence_of(index).unwrap_or((0, 0)), self.problem);
+        [problem.first_sequence + sequence, index / problem.queries % problem.heads, query]
+            .map(|index| index as i32)
     }
 
     pub fn incoming(&self, index: usize) -> Incoming {
@@ -236,6 +213,7 @@ impl<'a> Rows<'a> {
             position: self.position(index),
             keys: problem.keys,
             key_length: key_length as usize,
+            allowed: self.rules.allowed(self.indices(index), 0..key_length as u64),
             mask: self.mask(index),
             bias: self.bias(index),
             scores: self.lane(&self.inputs.scores, index).map(|scores| (scores, problem.dtype)),
@@ -261,7 +239,7 @@ impl<'a> Rows<'a> {
             };
             let distance = (visibility.position - j as i64).abs() as f64;
             let value = v.as_ref().and_then(|v| v.get(j));
-            Some(options.key(j, score, visibility.bias(j), distance, value))
+            Some(options.key((j, j as u64), score, visibility.bias(j), distance, value))
         };
         let visible = visibility.visible_among(problem.held_keys.clone());
         Row {
@@ -270,14 +248,16 @@ impl<'a> Rows<'a> {
         }
     }
 
-    pub fn logit_options(&self, index: usize) -> LogitOptions<'a> {
+    pub fn logit_options(&self, index: usize) -> LogitOptions<'_> {
         let (Self { problem, inputs, precision, .. }, place) = (self, self.place(index));
         let head = place[place.len() - 2];
         let scalar =
             |tensor: &Option<_>, at: &[usize]| tensor.as_ref().map(|t| select(t, at, 0)[[]]);
         LogitOptions {
             problem,
+            rules: &self.rules,
             precision: *precision,
+            indices: self.indices(index),
             slope: scalar(&inputs.alibi, &[head]),
             temperature: scalar(&inputs.temperature, &place)
                 .or(problem.options.temperature)

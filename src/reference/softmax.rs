@@ -48,6 +48,13 @@ pub fn attend(row: &Row<'_>, problem: &Problem, precision: Precision) -> RowResu
     }
     result.max_weight = best.map_or(0.0, |best| weights[best]);
     result.argmax = best.map(|best| keys[best].place);
+    if problem.top_keys() > 0 {
+        // The keys are in order, and the sort is stable.
+        let mut ranked = Vec::from_iter(0..keys.len());
+        ranked.sort_by(|&a, &b| logits[b].partial_cmp(&logits[a]).expect("none is NaN"));
+        ranked.truncate(problem.top_keys());
+        result.top = ranked.into_iter().map(|at| (keys[at].place, weights[at])).collect();
+    }
     for statistic in problem.stats().weighted_sums() {
         let terms = weighted().map(|(key, &p)| (p, term(statistic, row.pair(key))));
         // A key with no term is no part of the sum, and so adds no rounding to it.
@@ -58,8 +65,9 @@ pub fn attend(row: &Row<'_>, problem: &Problem, precision: Precision) -> RowResu
         if let Some(weight) = result.weights.get_mut(key.index) {
             *weight = p;
         }
-        for (sum, &value) in result.out.iter_mut().zip(key.value.iter().flatten()) {
-            *sum = precision.working(*sum + precision.working(p * value));
+        let values = key.value.iter().flatten().filter(|_| key.gain != 0.0);
+        for (sum, &value) in result.out.iter_mut().zip(values) {
+            *sum = precision.working(*sum + precision.working(p * key.gain * value));
         }
     }
     result.out.iter_mut().for_each(|sum| *sum = precision.stored(*sum));

@@ -1,7 +1,8 @@
 //! The cache, the plain way: a list of tokens for each sequence, with no pages. Keys are kept
 //! unrotated, and each query rotates all that it sees.
 
-use super::rows::{Key, Row, Rows};
+use super::logits::LogitOptions;
+use super::rows::{Row, Rows};
 use super::storage::rank_4;
 use super::token::{Token, Tokens};
 use super::visibility::Visibility;
@@ -107,16 +108,18 @@ impl PlainCache {
         let own_slot = (position - passed) as i64;
         let q = tokens.rotated(rows.first_input(index), own_slot);
 
-        let visibility = masks(step, rows, index, scene, &seen);
-        let options = rows.logit_options(index);
+        let indices = [scene.arrival.sequence as i32, head as i32, place as i32];
+        let allowed = rows.rules.allowed(indices, seen.iter().map(|(_, token)| token.place));
+        let visibility = Visibility { allowed, ..masks(step, rows, index, scene, &seen) };
+        let options = LogitOptions { indices, ..rows.logit_options(index) };
         let factor = config.rope.as_ref().map_or(1.0, |rope| rope.score_factor);
         let key = |at: usize| {
             let (column, token): (usize, &'t Token) = seen[at];
             let k = tokens.rotated(token.k.clone(), slot_of(token));
             let score = factor * q.iter().zip(k).map(|(q, k)| q * k).sum::<f64>();
             let (distance, value) = (own_slot.abs_diff(slot_of(token)), aview1(&token.v));
-            let key = options.key(column, score, visibility.bias(at), distance as f64, Some(value));
-            Key { place: token.place, ..key }
+            let bias = visibility.bias(at);
+            options.key((column, token.place), score, bias, distance as f64, Some(value))
         };
         options.row(place as i64, visibility.visible_among(0..seen.len()).map(key))
     }
@@ -153,12 +156,14 @@ impl PlainCache {
                 scenes[arrival].columns.get(column).map_or(-1.0, |slot| slot[head].place as f64)
             });
             let shape = step.per_key_shape(config.kv_heads, columns);
-            let summaries = usize::from(problem.stats().contains(Stats::HEAD_SUMMARY));
+            let later = (problem.stats() & (Stats::HEAD_SUMMARY | Stats::TOP)).names().count();
             let places = places.into_shape_with_order(shape).expect("less only axes of 1");
-            results.0.insert(results.0.len() - summaries, ("key_tokens", places));
+            results.0.insert(results.0.len() - later, ("key_tokens", places));
         }
-        for (_, places) in
-            results.0.iter_mut().filter(|(name, _)| matches!(*name, "argmax" | "key_tokens"))
+        for (_, places) in results
+            .0
+            .iter_mut()
+            .filter(|(name, _)| matches!(*name, "argmax" | "key_tokens" | "top_keys"))
         {
             let too_far = CacheConfig::ARGMAX_TOO_FAR.into();
             places.mapv_inplace(|place| if place > i32::MAX.into() { too_far } else { place });
@@ -240,6 +245,7 @@ fn masks(
         seen.iter().map(of_token).collect()
     };
     Visibility {
+        allowed: None,
         rule: Mask::none(),
         is_real: true,
         position: 0,

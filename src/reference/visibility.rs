@@ -11,6 +11,8 @@ pub struct Visibility {
     pub position: i64,
     pub keys: usize,
     pub key_length: usize,
+    /// By the mask function. It has only the keys before `key_length`.
+    pub allowed: Option<Vec<bool>>,
     pub mask: Option<Vec<f32>>,
     pub bias: Option<(Vec<f32>, DType)>,
     pub scores: Option<(Vec<f32>, DType)>,
@@ -48,6 +50,7 @@ impl Visibility {
         let (rule, behind) = (&self.rule, i128::from(self.position) - key as i128);
         self.is_real
             && key < self.key_length
+            && self.allowed.as_ref().is_none_or(|allowed| allowed[key])
             && rule.lookahead.is_none_or(|keys| -behind <= keys as i128)
             && rule.window.is_none_or(|keys| behind < keys as i128 || key < rule.keep_first)
             && !self.is_masked(key, f64::NEG_INFINITY)

@@ -2,6 +2,7 @@
 
 use super::pictures::{Pictures, Resolution};
 use super::smaller_cache::SmallerCache;
+use super::top_keys::TopKeys;
 use crate::analysis::{Sink, SinkRule, find_sinks};
 use crate::front_end::AnyBackend;
 use crate::front_end::Options;
@@ -15,7 +16,8 @@ pub const STATS: Stats = Stats::ENTROPY
     .union(Stats::VISIBLE_KEYS)
     .union(Stats::KEY_MASS)
     .union(Stats::VISIBLE_QUERIES)
-    .union(Stats::HEAD_SUMMARY);
+    .union(Stats::HEAD_SUMMARY)
+    .union(Stats::TOP);
 
 /// A layer's tensors, and how it attends.
 pub struct Call {
@@ -50,6 +52,7 @@ pub struct Head {
     /// Whether any query sees two keys. If none does, low entropy says nothing.
     pub has_choice: bool,
     pub pictures: Pictures,
+    pub top_keys: TopKeys,
 }
 
 impl MeasuredLayer {
@@ -75,6 +78,10 @@ impl MeasuredLayer {
         let widths = rows.at_rank_3(output.entropy()?)?.mapv(f32::exp);
         let visible = rows.at_rank_3(output.visible_keys()?)?;
         let mass_by_sequence = rows.at_rank_3(output.key_mass()?)?;
+        let (top_keys, top_weights) = (output.top_keys()?, output.top_weights()?);
+        let shape = (rows.sequences, rows.heads, rows.queries, attention.top);
+        let top_keys = top_keys.to_shape(shape).map_err(Error::input)?;
+        let top_weights = top_weights.to_shape(shape).map_err(Error::input)?;
         let key_mass = mass_by_sequence.sum_axis(Axis(0));
         let paddings = Vec::from_iter((0..rows.sequences).map(|index| rows.left_padding(index)));
         let mut sinks_by_head = vec![Vec::new(); rows.heads];
@@ -101,6 +108,11 @@ impl MeasuredLayer {
                 summary,
                 sinks,
                 has_choice: visible.iter().any(|&keys| keys >= 2.0),
+                top_keys: TopKeys::new(
+                    top_keys.slice(s![0, head, .., ..]),
+                    top_weights.slice(s![0, head, .., ..]),
+                    resolution.listed_queries,
+                ),
                 pictures: Pictures {
                     weights: Resolution::heatmap(
                         weights.index_axis(Axis(0), head),

@@ -20,6 +20,7 @@ mod packed;
 mod page;
 mod pictures;
 mod smaller_cache;
+mod top_keys;
 
 pub use findings::{Finding, Findings, Ranking};
 pub use layers::Layers;
@@ -78,7 +79,8 @@ impl Report {
             on_layer(index, &source.name);
             let mut call = source.load(options, &mut on_note)?;
             let (rows, resolution, cache) = &*first.get_or_insert_with(|| {
-                let resolution = Resolution::within_budget(model.count(), &call.rows);
+                let resolution =
+                    Resolution::within_budget(model.count(), &call.rows, options.attention().top);
                 (call.rows.clone(), resolution, SmallerCache::new(settings, call.rows.keys))
             });
             model.check_shape(source, &call.rows, rows)?;

@@ -1,6 +1,7 @@
 //! A head's heatmap and curves, pooled and packed so that the page's size has a bound.
 //! `page/data.js` unpacks them.
 
+use super::top_keys::BYTES_PER_KEY;
 use crate::front_end::Rows;
 use crate::ndarray::{ArrayView1, ArrayView2, s};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -33,18 +34,24 @@ pub struct Pictures {
 pub struct Resolution {
     pub rows: usize,
     pub columns: usize,
+    /// How many queries have their top keys listed.
+    pub listed_queries: usize,
     query_points: usize,
     key_points: usize,
 }
 
 impl Resolution {
-    pub fn within_budget(layers: usize, shape: &Rows) -> Self {
+    pub fn within_budget(layers: usize, shape: &Rows, top_keys: usize) -> Self {
         let bytes = (BUDGET / (layers * shape.heads).max(1)).saturating_sub(TEXT_PER_HEAD) * 3 / 4;
         let points = (bytes / 4 / BYTES_PER_POINT).clamp(COARSEST, FINEST);
-        let side = bytes.saturating_sub(points * BYTES_PER_POINT).isqrt().clamp(COARSEST, FINEST);
+        let of_query = BYTES_PER_KEY * top_keys.max(1);
+        let listed_queries = (bytes / 4 / of_query).max(1).min(shape.queries);
+        let beside_heatmap = points * BYTES_PER_POINT + listed_queries * of_query;
+        let side = bytes.saturating_sub(beside_heatmap).isqrt().clamp(COARSEST, FINEST);
         Self {
             rows: even_cells(shape.queries, side),
             columns: even_cells(shape.keys, side),
+            listed_queries,
             query_points: even_cells(shape.queries, points),
             key_points: even_cells(shape.keys, points),
         }
@@ -96,7 +103,7 @@ pub fn cells(len: usize, count: usize) -> impl Iterator<Item = Range<usize>> {
 }
 
 /// Two bytes a point: 0 for 0, 65,535 for no number, and between them 1,024 steps to a doubling.
-fn curve(values: impl Iterator<Item = f32>) -> String {
+pub fn curve(values: impl Iterator<Item = f32>) -> String {
     let code = |value: f32| match value {
         _ if value.is_nan() => u16::MAX,
         ..=0.0 => 0,

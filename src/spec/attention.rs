@@ -1,10 +1,13 @@
 //! The options of a call.
 
-use super::{Mask, Stats};
+use super::{Dropout, Gradients, Mask, Stats};
 use crate::error::{Error, Result};
+use crate::functions::{self, Bool, Function, Int, MaskTiles, Real, ScoreFunction};
+use std::sync::Arc;
 
 /// The largest length or query offset: positions must fit a shader's `i32`.
 pub(crate) const MAX_POSITION: u64 = (1 << 30) - 1;
+const MOST_TOP_KEYS: usize = 16;
 
 /// What to compute: plain data that any backend can run. Tensors go in [`Inputs`](crate::Inputs).
 ///
@@ -29,6 +32,12 @@ pub struct Attention {
     pub(crate) saves: bool,
     pub(crate) most_keys: Option<usize>,
     pub(crate) appends: bool,
+    pub(crate) score_function: Option<Arc<ScoreFunction>>,
+    pub(crate) mask_function: Option<Arc<Function>>,
+    pub(crate) mask_tiles: Option<MaskTiles>,
+    pub(crate) dropout: Option<Dropout>,
+    pub(crate) gradients: Gradients,
+    pub(crate) top: usize,
 }
 
 impl Default for Attention {
@@ -51,6 +60,12 @@ impl Attention {
             saves: false,
             most_keys: None,
             appends: true,
+            score_function: None,
+            mask_function: None,
+            mask_tiles: None,
+            dropout: None,
+            gradients: Gradients::empty(),
+            top: 4,
         }
     }
 
@@ -89,6 +104,56 @@ impl Attention {
     /// Sets how many first keys [`Stats::PREFIX_MASS`] sums over. The default is 1.
     pub fn prefix(self, keys: usize) -> Self {
         Self { prefix: keys, ..self }
+    }
+
+    /// Sets how many keys [`Stats::TOP_KEYS`] lists for each query, from 1 to 16. The default is 4.
+    pub fn top(self, keys: usize) -> Self {
+        Self { top: keys, ..self }
+    }
+
+    /// Replaces each scaled dot product by `closure(score, b, h, i, j)`, ahead of the softcap, the
+    /// bias, ALiBi and the temperature. A result of -inf hides the key.
+    ///
+    /// `b` is the sequence and `h` the query head. `i` and `j` are the indices of the query and the
+    /// key in their sequence. The closure is called once, on [symbols](crate::functions).
+    pub fn score_mod(
+        self,
+        closure: impl for<'a> FnOnce(Real<'a>, Int<'a>, Int<'a>, Int<'a>, Int<'a>) -> Real<'a>,
+    ) -> Self {
+        Self { score_function: Some(functions::trace_score(closure).into()), ..self }
+    }
+
+    /// Hides each key for which `closure(b, h, i, j)` is false, beside those that other rules hide.
+    /// The arguments are those of [`score_mod`](Self::score_mod). Tiles that it hides cost nothing.
+    pub fn mask_mod(
+        self,
+        closure: impl for<'a> FnOnce(Int<'a>, Int<'a>, Int<'a>, Int<'a>) -> Bool<'a>,
+    ) -> Self {
+        let mask_function = Some(functions::trace_mask(closure).into());
+        Self { mask_function, mask_tiles: None, ..self }
+    }
+
+    /// Reuses what [`find_mask_tiles`](Self::find_mask_tiles) found for the mask function, so that no
+    /// call has to find it again. A [`Plan`](crate::Plan) cannot see the values of the tables that
+    /// the function reads, so there they must be the ones that the tiles were found for.
+    pub fn mask_tiles(self, tiles: MaskTiles) -> Self {
+        Self { mask_tiles: Some(tiles), ..self }
+    }
+
+    /// Drops each weight with this probability on its way to `out`, and scales up the rest.
+    /// Statistics and `weights` describe the weights before that.
+    ///
+    /// The seed and a pair's indices alone decide its fate, on every backend and in the backward
+    /// pass. So use a new seed for each layer and step. [`Inputs::seed`](crate::Inputs::seed()) gives
+    /// one to a plan that is already bound.
+    pub fn dropout(self, probability: f32, seed: u64) -> Self {
+        Self { dropout: (probability != 0.0).then_some(Dropout { probability, seed }), ..self }
+    }
+
+    /// Asks a backward pass for the gradients of `bias`, `alibi` or tables too. Each takes one more
+    /// pass over the pairs.
+    pub fn gradients(self, gradients: Gradients) -> Self {
+        Self { gradients, ..self }
     }
 
     /// Makes a [`Plan`](crate::Plan) write [`Outputs::saved`](crate::Outputs::saved) too, so that
@@ -133,6 +198,11 @@ impl Attention {
         if self.mask.window == Some(0) {
             return Err(Error::argument("window", 0, "at least 1, the query's own key"));
         }
+        if !(1..=MOST_TOP_KEYS).contains(&self.top) {
+            return Err(Error::argument("top", self.top, format!("1 to {MOST_TOP_KEYS}")));
+        }
+        self.dropout.iter().try_for_each(Dropout::check)?;
+        self.check_functions()?;
         let offset = self.mask.query_offset.unwrap_or(0).unsigned_abs();
         Error::check_limit("`query_offset`", offset, "max_position", MAX_POSITION)
     }

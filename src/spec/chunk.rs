@@ -5,8 +5,23 @@ use super::{Attention, CacheConfig, DType, Inputs, Layout, Mask, Problem, Stats,
 use crate::error::{Error, Result};
 use std::ops::Range;
 
-const TENSORS: [&str; 10] =
-    ["q", "k", "v", "mask", "bias", "temperature", "sink", "alibi", "query_lengths", "positions"];
+const TENSORS: [&str; 15] = [
+    "q",
+    "k",
+    "v",
+    "mask",
+    "bias",
+    "temperature",
+    "sink",
+    "alibi",
+    "query_lengths",
+    "positions",
+    "table_0",
+    "table_1",
+    "table_2",
+    "table_3",
+    "seed",
+];
 /// A part's rotated queries take no more than this, unless a single token's do.
 const PART_BYTES: usize = 16 << 20;
 
@@ -134,8 +149,9 @@ impl CacheConfig {
         } else if self.window.is_some()
             || inputs.alibi.is_some()
             || problem.stats().contains(Stats::MEAN_DISTANCE)
+            || problem.options.functions().next().is_some()
         {
-            "none beside a window, ALiBi or `mean_distance`, which count the rows of a chunk"
+            "none beside a window, ALiBi, `mean_distance` or a function, which count a chunk's rows"
         } else {
             let rows = [problem.batch(), problem.queries];
             return require_broadcast("positions", positions, "[B, Nq]", &rows);

@@ -16,6 +16,7 @@ macro_rules! inputs {
         ///
         /// With `d_out`, `d_weights`, `d_entropy` or `d_lse`, the call also gives the gradients of
         /// its main tensors, `sink` and `temperature`: see [`Output::d_q`](crate::Output::d_q).
+        /// [`Attention::gradients`](crate::Attention::gradients) asks for more.
         ///
         /// ```
         /// use attnscope::{Inputs, Tensor, ndarray::Array4};
@@ -124,6 +125,17 @@ inputs! {
     /// For a tree of tokens that a cache does not append: how far past the cache's last token each
     /// stands, from 0, for rotary embedding. It is i32, and broadcasts to `[B, Nq]`.
     positions,
+    /// A table that a [score or mask function](crate::functions::Table) reads, of rank 1 to 4.
+    table_0,
+    /// Another such table.
+    table_1,
+    /// Another such table.
+    table_2,
+    /// Another such table.
+    table_3,
+    /// Takes the place of [dropout's](crate::Attention::dropout) seed: i32 `[2]`, its low word and
+    /// then its high word.
+    seed,
     /// The gradient of `out`, in its shape and any float type.
     d_out,
     /// The gradient of a standalone softmax's weights, in their shape and any float type.

@@ -136,7 +136,7 @@ impl Problem {
     }
 
     pub(super) fn check_storage_has_gradients(&self, inputs: &Inputs<Layout>) -> Result<()> {
-        let lacking = ["page_table", "query_starts", "k_scale", "v_scale"];
+        let lacking = ["page_table", "k_scale", "v_scale"];
         match inputs.iter().find(|(name, _)| lacking.contains(name)) {
             Some((name, layout)) if self.needs_gradients() => {
                 Err(Error::argument(name, layout, "none in a call that has gradients"))

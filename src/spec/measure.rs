@@ -117,7 +117,7 @@ impl<'a> Request<'a> {
             return Err(Error::argument("weights", "given weights", "`q` and `k`, or `scores`"));
         }
         problem.require_one_batch_axis("a measure")?;
-        let Self { problem, inputs } = Self::checked(problem, inputs)?;
+        let Self { problem, inputs } = Self::checked(problem, inputs)?.with_mask_tiles()?;
         Ok(Self { problem, inputs: inputs.for_weights() })
     }
 

@@ -3,6 +3,7 @@
 mod attention;
 mod cache;
 mod chunk;
+mod dropout;
 mod dtype;
 mod gradients;
 mod inputs;
@@ -21,10 +22,12 @@ mod stats;
 mod summary;
 mod tensor;
 mod values;
+mod variants;
 
 pub use attention::Attention;
 pub use cache::{CacheConfig, CacheType};
 pub use dtype::{DType, Element, Float};
+pub use gradients::Gradients;
 pub use inputs::Inputs;
 pub use layout::Layout;
 pub use mask::Mask;
@@ -39,7 +42,8 @@ pub use tensor::Tensor;
 
 pub(crate) use attention::MAX_POSITION;
 pub(crate) use chunk::{Arrival, Chunk, Step};
-pub(crate) use gradients::Backward;
+pub(crate) use dropout::Dropout;
+pub(crate) use gradients::{Backward, PairTensor};
 pub(crate) use keys::{KeyPlaces, SCALED_FEATURES};
 pub(crate) use measure::{CheckedMeasure, search};
 pub(crate) use output::Span;

@@ -1,7 +1,8 @@
 //! The results of a call, on the host.
 
-use super::{Element, Float, HeadSummary, Tensor};
+use super::{Element, Float, Gradients, HeadSummary, PairTensor, Tensor};
 use crate::error::{Error, Result};
+use crate::functions::TABLES;
 use ndarray::{ArrayD, ArrayViewD, ArrayViewMutD};
 use std::ops::Range;
 
@@ -95,6 +96,25 @@ impl Output {
         self.array("d_temperature")
     }
 
+    /// The gradient of `bias`, in its shape, if [`Attention::gradients`](crate::Attention::gradients)
+    /// asked for it.
+    pub fn d_bias(&self) -> Result<ArrayViewD<'_, f32>> {
+        self.array("d_bias")
+    }
+
+    /// The same for `alibi`.
+    pub fn d_alibi(&self) -> Result<ArrayViewD<'_, f32>> {
+        self.array("d_alibi")
+    }
+
+    /// The same for the table of this number.
+    pub fn d_table(&self, number: usize) -> Result<ArrayViewD<'_, f32>> {
+        if number >= TABLES {
+            return Err(Error::argument("number", number, format!("0 to {}", TABLES - 1)));
+        }
+        self.array(PairTensor::Table(number).gradient_name())
+    }
+
     /// [`Stats::HEAD_SUMMARY`](crate::Stats::HEAD_SUMMARY), one for each head.
     pub fn head_summaries(&self) -> Result<Vec<HeadSummary>> {
         Ok(HeadSummary::of_each_head(self.array("head_summary")?))
@@ -160,6 +180,9 @@ impl Output {
             let expected = match name {
                 "out" => "a call with `v`",
                 "key_tokens" => "a cache's step with a per-key statistic",
+                _ if Gradients::all().tensors().any(|tensor| tensor.gradient_name() == name) => {
+                    "a backward pass that asks for it with `Attention::gradients`"
+                }
                 _ if name.starts_with("d_") => {
                     "a call with that tensor, and with `d_out`, `d_weights`, `d_entropy` or `d_lse`"
                 }

@@ -1,6 +1,6 @@
 //! Results over part of the keys, and the checks on joining them.
 
-use super::{KeyPlaces, Problem, Request, record};
+use super::{Attention, KeyPlaces, Problem, Request, record};
 use crate::error::{Error, Result};
 use std::ops::Range;
 
@@ -37,6 +37,8 @@ impl Partial {
                 kv_dtypes: [problem.dtype; 2],
                 key_places: KeyPlaces::Dense,
                 packing: None,
+                options: Attention { mask_tiles: None, ..problem.options.clone() },
+                mask_tiles: None,
                 ..problem.clone()
             },
             sink: inputs.sink.as_ref().map(|sink| sink.to_f32().into_iter().collect()),

@@ -3,6 +3,7 @@
 use super::attention::MAX_POSITION;
 use super::{Attention, Backward, DType, Inputs, KeyPlaces, Layout, Packing, Stats};
 use crate::error::{Error, Result};
+use crate::functions::MaskTiles;
 use std::ops::Range;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,6 +44,10 @@ pub struct Problem {
     pub backward: Option<Backward>,
     /// Whether a product takes f32 numbers in a call of a narrower type, as with an f32 `d_out`.
     pub has_f32_operand: bool,
+    /// The `b` of its first sequence. It is not 0 where the call stands in for a part of another.
+    pub first_sequence: usize,
+    /// Those of the mask function, where the host knows them.
+    pub mask_tiles: Option<MaskTiles>,
 }
 
 impl Problem {
@@ -97,7 +102,8 @@ impl Problem {
 
     /// Whether any row has a result. Rows of no keys can be countless and yet have none.
     pub fn has_row_results(&self) -> bool {
-        self.rows() > 0 && (self.keys + self.value_dim > 0 || !self.stats().per_row().is_empty())
+        let columns = self.keys + self.value_dim + self.top_keys();
+        self.rows() > 0 && (columns > 0 || !self.stats().per_row().is_empty())
     }
 
     pub(super) fn require_one_batch_axis(&self, what: &str) -> Result<()> {
@@ -123,6 +129,11 @@ impl Problem {
 
     pub fn stats(&self) -> Stats {
         self.options.stats
+    }
+
+    /// How many each row lists, or 0 if none were asked for.
+    pub fn top_keys(&self) -> usize {
+        if self.stats().intersects(Stats::TOP) { self.options.top } else { 0 }
     }
 
     /// Whether some first keys are exempt from a window.
@@ -222,6 +233,8 @@ impl Problem {
             key_places: KeyPlaces::Dense,
             backward: None,
             has_f32_operand: false,
+            first_sequence: 0,
+            mask_tiles: None,
         };
         if operation == Operation::Attention {
             problem.read_keys_and_values(first, inputs)?;
@@ -234,6 +247,8 @@ impl Problem {
         let pairs = [&rows[..], &[self.keys]].concat();
         self.check_size(&rows)?;
         self.check_packed_extras(inputs)?;
+        self.options.check_tables(inputs)?;
+        super::dropout::check_seed(inputs)?;
         if self.stats().intersects(Stats::SUMMARIES) {
             self.require_one_batch_axis("a summary")?;
         }
@@ -284,10 +299,10 @@ impl Problem {
         {
             Error::check_limit(what, len as u64, "max_position", MAX_POSITION)?;
         }
-        let per_key = if self.packing.is_some() { Stats::empty() } else { Stats::all() };
-        let weights =
-            if self.stats().intersects(per_key - per_key.per_row()) { self.keys } else { 0 };
-        let widest = (self.value_dim + super::record::WORDS).max(weights) as u64;
+        let of_all_keys = self.stats() - self.stats().per_row() - Stats::TOP;
+        let weights = if self.packing.is_none() && !of_all_keys.is_empty() { self.keys } else { 0 };
+        let record = self.value_dim + super::record::WORDS + 2 * self.top_keys();
+        let widest = record.max(weights) as u64;
         let bytes =
             rows.iter().fold(8 * widest, |bytes, &len| bytes.saturating_mul(len.max(1) as u64));
         Error::check_limit("the result", bytes, "addressable_bytes", isize::MAX as u64)

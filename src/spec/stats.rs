@@ -17,6 +17,8 @@ enum Kind {
     PerHead,
     /// One value for each head and query, over the whole batch.
     PerPosition,
+    /// One value for each of a row's top keys.
+    PerRank,
 }
 
 struct Declaration {
@@ -100,6 +102,12 @@ statistics! {
     /// `exp(entropy)` averaged over the sequences that have each query, `[H, Nq]`, and 0 where
     /// none does. It turns on the entropy.
     WIDTH_BY_POSITION = 20, width_by_position: f32, PerPosition;
+    /// The [`top`](crate::Attention::top) visible keys of largest weight, `[B, H, Nq, K]`, largest
+    /// first, from the same pass as `out`. A tie goes to the lowest, and -1 fills a short row. It
+    /// turns on their weights.
+    TOP_KEYS = 21, top_keys: i32, PerRank;
+    /// The weights of those keys, and 0 where there is none. It turns on the keys.
+    TOP_WEIGHTS = 22, top_weights: f32, PerRank;
 }
 
 // Records and results have their columns in the order of the bits, and names in that of the table.
@@ -129,8 +137,9 @@ impl Stats {
     pub(crate) const SUMMARIES: Self =
         Kind::PerHead.statistics().union(Kind::PerPosition.statistics());
 
-    /// Those of these statistics that have one value a row. `Stats::all().per_row()` is all that
-    /// the fused pass gives.
+    pub(crate) const TOP: Self = Kind::PerRank.statistics();
+
+    /// Those of these statistics that have one value a row. They cost the least.
     pub const fn per_row(self) -> Self {
         self.intersection(const { Kind::PerRow.statistics() }).union(self.weighted_sums())
     }
@@ -145,8 +154,11 @@ impl Stats {
         self.intersection(const { Kind::PerKey.statistics() })
     }
 
-    /// With those that its summaries are made from.
+    /// With those that its summaries are made from, and with both results for the top keys.
     pub(crate) fn with_ingredients(mut self) -> Self {
+        if self.intersects(Self::TOP) {
+            self |= Self::TOP;
+        }
         if self.intersects(Self::SUMMARIES) {
             self |= Self::ENTROPY | Self::VISIBLE_KEYS;
         }
@@ -197,6 +209,7 @@ impl Problem {
                 _ => [&self.row_shape[..self.row_shape.len().saturating_sub(1)], &[self.keys]]
                     .concat(),
             },
+            Kind::PerRank => self.result_shape(self.options.top),
             Kind::PerHead => vec![self.heads, HeadSummary::FIELDS],
             Kind::PerPosition => vec![self.heads, self.queries],
         }

@@ -14,7 +14,8 @@ pub struct Request<'a> {
 
 impl<'a> Request<'a> {
     pub fn new(options: &Attention, inputs: &'a Inputs<Tensor<'_>>) -> Result<Self> {
-        Self::checked(Problem::new(&options.unsaved(), &inputs.map(Tensor::layout))?, inputs)
+        let problem = Problem::new(&options.unsaved(), &inputs.map(Tensor::layout))?;
+        Self::checked(problem, inputs)?.with_mask_tiles()
     }
 
     pub fn view(&self) -> Request<'_> {

@@ -2,7 +2,7 @@
 
 use super::SequenceKeys;
 use crate::error::{Result, try_filled};
-use crate::spec::{CheckedMeasure, Inputs, KeyPlaces, Problem, Request, Tensor};
+use crate::spec::{Attention, CheckedMeasure, Inputs, KeyPlaces, Problem, Request, Tensor};
 use ndarray::ArrayD;
 use rayon::prelude::*;
 use std::ops::Range;
@@ -11,6 +11,8 @@ use std::ops::Range;
 pub struct DenseCall<'a> {
     /// Along the request's token axis.
     pub queries: Range<usize>,
+    /// The index that its first sequence has in the request.
+    first_sequence: usize,
     inputs: Inputs<Tensor<'a>>,
 }
 
@@ -32,23 +34,29 @@ impl<'a> DenseCall<'a> {
 
     /// `original` is the request that it stands in for.
     pub fn request(&self, original: &Request<'_>) -> Result<Request<'_>> {
-        Request::new(&original.problem.options, &self.inputs)
+        self.with_options(&original.problem.options)
     }
 
     pub fn measure(&self, original: &CheckedMeasure) -> Result<CheckedMeasure> {
         Ok(match original {
             CheckedMeasure::Variation(other) => {
-                let layouts = self.inputs.map(Tensor::layout);
-                CheckedMeasure::Variation(Problem::new(&other.options, &layouts)?.into())
+                CheckedMeasure::Variation(self.with_options(&other.options)?.problem.into())
             }
             _ => original.clone(),
         })
     }
 
+    fn with_options(&self, options: &Attention) -> Result<Request<'_>> {
+        let options = Attention { mask_tiles: None, ..options.clone() };
+        let problem = Problem::new(&options, &self.inputs.map(Tensor::layout))?;
+        let problem = Problem { first_sequence: self.first_sequence, ..problem };
+        Request::checked(problem, &self.inputs)?.with_mask_tiles()
+    }
+
     fn whole(request: &'a Request<'_>) -> Result<Self> {
         let problem = &request.problem;
         let k = gathered(request, 0..problem.batch(), problem.keys)?;
-        Ok(Self { queries: 0..problem.queries, inputs: with_keys(request, k) })
+        Ok(Self { queries: 0..problem.queries, first_sequence: 0, inputs: with_keys(request, k) })
     }
 
     /// The rows after the last sequence are taken as one more, which has no keys.
@@ -77,7 +85,7 @@ impl<'a> DenseCall<'a> {
             _ => Ok(all),
         };
         inputs.temperature = inputs.temperature.map(own_rows).transpose()?;
-        Ok(Some(Self { queries, inputs }))
+        Ok(Some(Self { queries, first_sequence: sequence, inputs }))
     }
 }
 

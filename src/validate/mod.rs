@@ -9,6 +9,7 @@ use crate::error::{Error, Result};
 use crate::reference::{self, Precision, Results};
 use crate::spec::{Attention, Inputs, Request, Stats, Tensor};
 use ndarray::{ArrayD, ArrayViewD};
+use std::collections::HashMap;
 use tolerance::Tolerance;
 
 /// The reference's f64 results for one call, and how far from them a backend may be.
@@ -56,8 +57,8 @@ impl<'a> Expected<'a> {
     ) -> Result<Self> {
         let mut request = Request::new(attention, inputs)?;
         let asked = request.problem.stats();
-        if asked.contains(Stats::ARGMAX) {
-            // `argmax` is judged by its key's logit.
+        if asked.intersects(Stats::ARGMAX | Stats::TOP_KEYS) {
+            // A key is judged by its logit.
             request.problem.options.stats |= Stats::MAX_LOGIT;
         }
         let exact = reference::evaluate(&request, Precision::F64)?;
@@ -102,8 +103,8 @@ impl<'a> Expected<'a> {
                 format!("shape {:?}", exact.shape()),
             ));
         }
-        if *name == "argmax" {
-            return Ok(self.check_argmax(exact, &found.as_array::<i32>()?.mapv(f64::from)));
+        if matches!(*name, "argmax" | "top_keys") {
+            return Ok(self.check_keys(name, exact, &found.as_array::<i32>()?.mapv(f64::from)));
         }
         let found = found.to_f32().mapv(f64::from);
         let errors =
@@ -111,17 +112,26 @@ impl<'a> Expected<'a> {
         Ok(Check::worst(name, &found, exact, errors, self.tolerance(name)))
     }
 
-    /// The error of an `argmax` is how far its key's logit lies below the largest.
-    fn check_argmax(&self, exact: &ArrayD<f64>, found: &ArrayD<f64>) -> Check {
-        let logit = reference::logits(&self.request);
-        let errors = found.iter().zip(exact).enumerate().map(|(row, (&found, &exact))| {
-            if found == exact {
-                return 0.0;
-            }
-            let of = |key: f64| if key < 0.0 { None } else { logit(row, key as usize) };
-            of(found).zip(of(exact)).map_or(f64::INFINITY, |(a, b)| tolerance::distance(a, b))
+    /// The error of a key is how far its logit lies from that of the key which has its rank. One that
+    /// a row names twice is wrong.
+    fn check_keys(&self, name: &'static str, exact: &ArrayD<f64>, found: &ArrayD<f64>) -> Check {
+        let logits_of = reference::logits(&self.request);
+        let width = if name == "argmax" { 1 } else { self.request.problem.top_keys() };
+        let [all_found, all_exact] =
+            [found, exact].map(|keys| Vec::from_iter(keys.iter().copied()));
+        let rows = all_found.chunks(width).zip(all_exact.chunks(width)).enumerate();
+        let errors = rows.flat_map(|(row, (found, exact))| {
+            let logits = if found == exact { HashMap::new() } else { logits_of(row) };
+            let of = move |key: f64| logits.get(&(key as usize)).copied().filter(|_| key >= 0.0);
+            (0..width).map(move |rank| match (found[rank], exact[rank]) {
+                (key, _) if key >= 0.0 && found[..rank].contains(&key) => f64::INFINITY,
+                (key, right) if key == right => 0.0,
+                (key, right) => {
+                    of(key).zip(of(right)).map_or(f64::INFINITY, |(a, b)| tolerance::distance(a, b))
+                }
+            })
         });
-        Check::worst("argmax", found, exact, errors, &self.tolerance("max_logit").of_gaps())
+        Check::worst(name, found, exact, errors, &self.tolerance("max_logit").of_gaps(width))
     }
 
     fn tolerance(&self, name: &str) -> &Tolerance {

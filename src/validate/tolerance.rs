@@ -23,9 +23,9 @@ pub struct Tolerance {
 
 impl Tolerance {
     /// The same for differences between logits, which matter alike however large the logits are.
-    pub fn of_gaps(&self) -> Self {
+    pub fn of_gaps(&self, width: usize) -> Self {
         let rows = self.rows.iter().map(|&row| Allowance { magnitude: 1.0, ..row });
-        Self { width: self.width, rows: rows.collect() }
+        Self { width, rows: rows.collect() }
     }
 }
 

@@ -29,8 +29,8 @@ impl Validation {
 pub struct Check {
     /// `"out"`, or the name of a statistic or a gradient.
     pub name: &'static str,
-    /// Its absolute error; infinite for a NaN on one side only. For `argmax` it is how far
-    /// the named key's logit lies below the largest.
+    /// Its absolute error; infinite for a NaN on one side only. For `argmax` and `top_keys` it is
+    /// how far the named key's logit lies from the right key's.
     pub error: f64,
     /// The largest error that passes in its row.
     pub tolerance: f64,

@@ -4,7 +4,7 @@
 mod backends;
 mod bench;
 mod bench_cpu;
-mod bench_serving;
+mod bench_pairs;
 mod browser;
 mod cache_file;
 mod captures;
@@ -34,3 +34,4 @@ mod tensors;
 mod tune;
 mod usage;
 mod validate;
+mod variants;

@@ -21,13 +21,17 @@ fn the_pictures_show_the_chosen_heads_numbers() {
             weights: [pointAt("#heatmap", 0.5 / 8, last), pointAt("#heatmap", last, 0.5 / 8)[2]],
             curves: ["#key-mass", "#width", "#variation"].map((plot) => pointAt(plot, last)),
             titles: texts(".axis-title"),
+            topKeys: [text("#top-query"), ...texts("#top-keys li")],
             cells: all(".cell").length,
             marks: all(".mark").length,
         };
+        const { y, height } = all("#heatmap .frame")[0].getBoundingClientRect();
+        all("#heatmap")[0].dispatchEvent(new MouseEvent("click", { clientY: y + (1.5 / 8) * height }));
+        const second = [text("#top-query"), ...texts("#top-keys li")];
         await choosing(() => all("#sink-map .cell")[2].dispatchEvent(new MouseEvent("click")));
         const clicked = [text("#chosen"), pointAt("#width", last)[1]];
         await choosing(() => all("#concerns a")[0].click());
-        const flagged = [text("#chosen"), pointAt("#heatmap", 0.5 / 8, last)[2]];
+        const flagged = [text("#chosen"), pointAt("#heatmap", 0.5 / 8, last)[2], text("#top-query")];
         await choosing(() => {
             all("#head")[0].value = 0;
             all("#head")[0].dispatchEvent(new Event("change"));
@@ -37,7 +41,7 @@ fn the_pictures_show_the_chosen_heads_numbers() {
         const tooltipIsHidden = [all("#tooltip")[0].hidden];
         await choosing(() => history.back());
         tooltipIsHidden.push(all("#tooltip")[0].hidden);
-        return { opened, clicked, flagged, selected, tooltipIsHidden };
+        return { opened, second, clicked, flagged, selected, tooltipIsHidden };
     "##;
     // The last row's weights are 9/16 and seven of 1/16. A window keeps 2/16, or 11/16 with key 0.
     let query = r#"query 7 "h""#;
@@ -55,11 +59,16 @@ fn the_pictures_show_the_chosen_heads_numbers() {
                 "key", "query", "weight (log scale)", "key position", "mass (log scale)",
                 "query position", "keys (log scale)", "query position", "total variation",
             ],
+            "topKeys": [
+                r#"query 7 "h" reads:"#, r#" 0.563 on key 0 "a""#, r#" 0.0625 on key 1 "b""#,
+                r#" 0.0625 on key 2 "c""#, r#" 0.0625 on key 3 "d""#,
+            ],
             "cells": 8,
             "marks": 2,
         },
+        "second": [r#"query 1 "b" reads:"#, r#" 0.9 on key 0 "a""#, r#" 0.1 on key 1 "b""#],
         "clicked": ["Layer 1, head 0", "effective width: 8"],
-        "flagged": ["Layer 0, head 1", "weight: no number"],
+        "flagged": ["Layer 0, head 1", "weight: no number", r#"query 1 "b" has NaN in its results."#],
         "selected": "Layer 0, head 0",
         "tooltipIsHidden": [false, true],
     });
@@ -77,13 +86,17 @@ fn a_long_bidirectional_layer_is_pooled_and_compared_with_a_band() {
     let questions = r##"
         return {
             head: text("#chosen"),
-            tokens: Object.keys(JSON.parse(text("#data")).tokens).length,
+            topKey: [text("#top-query"), text("#top-keys li")],
             cell: pointAt("#heatmap", 0.5, 0.5),
             variation: pointAt("#variation", 0.5).slice(1),
         };
     "##;
     let answer = ask(&sandbox, "report.html", "#layer=0&head=1", questions);
-    assert_eq!((&answer["head"], &answer["tokens"]), (&json!("Layer 0, head 1"), &json!(512)));
+    assert_eq!(answer["head"], "Layer 0, head 1");
+    assert_eq!(
+        answer["topKey"],
+        json!([r#"query 2559 "t2559" reads:"#, r#" 0.000391 on key 0 "t0""#])
+    );
     let cell = |line: usize| answer["cell"][line].as_str().unwrap();
     assert_mentions(cell(0), &["queries 12", " to 12", ", from \"t12"]);
     assert_eq!(cell(2), "weight: 0.002");
@@ -124,6 +137,7 @@ fn hostile_tokens_and_names_stay_text() {
             title: [document.title, text("h1")],
             source: text("#source"),
             sinks: texts("#sinks li"),
+            topKey: text("#top-keys li"),
             keys,
         };
     "##;
@@ -136,6 +150,7 @@ fn hostile_tokens_and_names_stay_text() {
         "title": [title, title],
         "source": format!("{file}: not causal"),
         "sinks": ([0, 1, 2, 3].map(|head| format!("layer 0, head {head}: 1.000 on {}", keys[head]))),
+        "topKey": format!(" 1 on {}", keys[0]),
         "keys": keys,
     });
     assert_eq!(ask(&sandbox, "report.html", "", questions), expected);

@@ -35,6 +35,7 @@ mod submission_order;
 mod threads;
 mod tuning;
 mod validation;
+mod variants;
 mod views;
 mod visibility;
 mod worked_figures;

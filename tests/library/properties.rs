@@ -8,7 +8,7 @@ use proptest::option;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-fn config(cases: u32) -> ProptestConfig {
+pub fn config(cases: u32) -> ProptestConfig {
     let rng_seed = RngSeed::Fixed(1);
     ProptestConfig {
         cases,
@@ -20,7 +20,7 @@ fn config(cases: u32) -> ProptestConfig {
 }
 
 prop_compose! {
-    fn shapes()(
+    pub fn shapes()(
         (queries, keys) in prop_oneof![(1..20usize, 1..20usize), (1..150usize, 1..300usize), (1..4usize, 500..1500usize)],
         batch in 1..3usize,
         kv_heads in 1..3usize,
@@ -32,7 +32,7 @@ prop_compose! {
 }
 
 prop_compose! {
-    fn masks()(
+    pub fn masks()(
         lookahead in option::of(prop_oneof![Just(0), 0..70usize]),
         window in option::of(1..200usize),
         keep_first in 0..40usize,

@@ -11,6 +11,7 @@ pub mod inputs;
 #[cfg(not(target_family = "wasm"))]
 pub mod runs;
 pub mod serving;
+pub mod variants;
 #[cfg(not(target_family = "wasm"))]
 pub mod worked_figures;
 

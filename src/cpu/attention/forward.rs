@@ -1,11 +1,12 @@
 //! The fused pass over a tile: the online softmax, its statistics and the weighted values.
 
 use super::row_state::{FinishedRow, RowState};
+use super::top_keys::TopKeys;
 use super::weighted_sums::{self, KeyRun};
 use crate::cpu::memory::Buffer;
 use crate::cpu::simd::{Accumulation, Product, padded};
 use crate::cpu::tiling::{Places, Row, STRIP_ROWS, Strip, Tile};
-use crate::spec::{CacheConfig, Stats, record};
+use crate::spec::{CacheConfig, Problem, Stats, record};
 use rayon::prelude::*;
 use std::ops::Range;
 
@@ -16,11 +17,16 @@ const FEWEST_KEYS_IN_A_SPLIT: usize = 1024;
 pub struct TileState {
     pub states: Vec<RowState>,
     pub values: Buffer,
+    pub top: TopKeys,
 }
 
 impl TileState {
-    pub fn new(rows: usize, value_dim: usize) -> Self {
-        Self { states: vec![RowState::EMPTY; rows], values: Buffer::zeros(rows, padded(value_dim)) }
+    pub fn new(rows: usize, problem: &Problem) -> Self {
+        Self {
+            states: vec![RowState::EMPTY; rows],
+            values: Buffer::zeros(rows, padded(problem.value_dim)),
+            top: TopKeys::new(rows, problem.top_keys()),
+        }
     }
 
     /// Adds a state and values over other keys to one row.
@@ -33,9 +39,11 @@ impl TileState {
             .for_each(|(sum, x)| *sum = *sum * own + x * other);
     }
 
-    pub fn merge(&mut self, other: &Self, tile: &Tile<'_>) {
-        for (index, row) in tile.rows.iter().enumerate() {
-            self.merge_row(index, other.states[index], other.values.row(index), row.sharpness());
+    /// Its `rows` are those of `other` from `first` on.
+    pub fn merge(&mut self, other: &Self, first: usize, rows: &[Row]) {
+        for (index, (there, row)) in (first..).zip(rows).enumerate() {
+            self.merge_row(index, other.states[there], other.values.row(there), row.sharpness());
+            self.top.merge_row(index, &other.top, there);
         }
     }
 
@@ -72,7 +80,7 @@ pub fn attend(tile: &Tile<'_>, splits: usize) -> TileState {
     }
     let mut parts: Vec<_> = (0..splits).into_par_iter().with_max_len(1).map(of_split).collect();
     let mut total = parts.remove(0);
-    parts.iter().for_each(|part| total.merge(part, tile));
+    parts.iter().for_each(|part| total.merge(part, 0, &tile.rows));
     total
 }
 
@@ -82,12 +90,13 @@ fn sum(
     sets_non_finite_aside: bool,
 ) -> TileState {
     let (arithmetic, value_dim) = (tile.call.arithmetic, tile.call.problem.value_dim);
-    let mut total = TileState::new(tile.rows.len(), value_dim);
+    let mut total = TileState::new(tile.rows.len(), tile.call.problem);
+    let mut gains = tile.call.dropout.map(|_| Buffer::new(1, tile.call.chunk_keys()));
     for chunk in chunks {
         let mut values = None;
         tile.each_strip(&chunk, |strip| {
             let Some(v) = tile.keys.v else {
-                add_keys(tile, strip, &mut total.states);
+                add_keys(tile, strip, &mut total);
                 return;
             };
             let (v, set_aside) = values.get_or_insert_with(|| {
@@ -99,8 +108,15 @@ fn sum(
                 };
                 (v, set_aside)
             });
-            let seen = visible_pairs(strip, set_aside);
-            let factors = add_keys(tile, strip, &mut total.states);
+            let seen = kept_pairs(tile, strip, set_aside);
+            let factors = add_keys(tile, strip, &mut total);
+            if let Some(gains) = &mut gains {
+                let (first_key, gains) = (strip.keys.start, &mut gains[..strip.keys.len()]);
+                for (row, weights) in strip.each_row() {
+                    tile.gains(row, first_key, gains);
+                    weights.iter_mut().zip(&*gains).for_each(|(weight, gain)| *weight *= gain);
+                }
+            }
             let product = Product {
                 a: strip.logits.matrix(),
                 b: v.matrix().starting_at(strip.keys.start - chunk.start, 0),
@@ -125,7 +141,8 @@ fn sum(
 }
 
 /// Turns the logits into weights, and returns the factor that each row's earlier values need.
-fn add_keys(tile: &Tile<'_>, strip: &mut Strip<'_>, states: &mut [RowState]) -> [f32; STRIP_ROWS] {
+fn add_keys(tile: &Tile<'_>, strip: &mut Strip<'_>, total: &mut TileState) -> [f32; STRIP_ROWS] {
+    let TileState { states, top, .. } = total;
     let (arithmetic, problem) = (tile.call.arithmetic, tile.call.problem);
     let (wanted, first_row) = (problem.stats(), strip.rows.start);
     let (keys, places) = (&strip.keys.clone(), &tile.keys.places);
@@ -139,6 +156,9 @@ fn add_keys(tile: &Tile<'_>, strip: &mut Strip<'_>, states: &mut [RowState]) -> 
             let place = places.earliest_with(keys, logits, m).expect("the largest is one of them");
             let place = i32::try_from(place).unwrap_or(CacheConfig::ARGMAX_TOO_FAR);
             state.argmax = state.argmax.min(place.cast_unsigned());
+        }
+        if wanted.contains(Stats::TOP_KEYS) {
+            top.add(row, logits, m, keys.start, places);
         }
         if wanted.contains(Stats::VISIBLE_KEYS) {
             state.count += logits.iter().filter(|&&z| z != f32::NEG_INFINITY).count() as f64;
@@ -180,8 +200,10 @@ fn take_non_finite(values: &mut Buffer, first_key: usize) -> Vec<(usize, Vec<f32
     non_finite.map(take).collect()
 }
 
-/// The row and column in the strip of each visible pair that has one of these values.
-fn visible_pairs<'v>(
+/// The row and column in the strip of each pair that has one of these values, and is neither hidden
+/// nor dropped.
+fn kept_pairs<'v>(
+    tile: &Tile<'_>,
     strip: &Strip<'_>,
     values: &'v [(usize, Vec<f32>)],
 ) -> Vec<(usize, usize, &'v [f32])> {
@@ -189,7 +211,12 @@ fn visible_pairs<'v>(
     let pairs = inside.flat_map(|(key, value)| {
         (0..strip.rows.len()).map(move |row| (row, key - strip.keys.start, &value[..]))
     });
-    pairs.filter(|&(row, column, _)| strip.logits.row(row)[column] != f32::NEG_INFINITY).collect()
+    let is_kept = |&(row, column, _): &(usize, usize, _)| {
+        let mut gain = [0.0];
+        tile.gains(strip.rows.start + row, strip.keys.start + column, &mut gain);
+        strip.logits.row(row)[column] != f32::NEG_INFINITY && gain != [0.0]
+    };
+    pairs.filter(is_kept).collect()
 }
 
 /// With no early exit, so that it is vectorised.

@@ -7,6 +7,7 @@ pub mod partial;
 pub mod results;
 mod row_state;
 pub mod summary;
+mod top_keys;
 mod weighted_sums;
 
 pub use forward::{TileState, attend, each_weight};

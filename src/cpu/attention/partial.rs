@@ -80,7 +80,7 @@ fn each_merged(
     };
     grid.run(tables, |region, parts| {
         let first = (region.sequence * heads + region.heads.start) * queries + region.rows.start;
-        let mut tile_state = TileState::new(region.rows.len(), problem.value_dim);
+        let mut tile_state = TileState::new(region.rows.len(), problem);
         let mut temperatures = vec![0.0; region.rows.len()];
         for partial in partials {
             for (row, temperature) in temperatures.iter_mut().enumerate() {

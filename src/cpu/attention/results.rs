@@ -61,6 +61,10 @@ pub fn write_padding(call: &Call<'_>, region: &Region, parts: &mut Parts<'_>) {
             part.row_mut(row)[0] = values[head - region.heads.start];
         }
     }
+    if let Some(part) = parts.get(Stats::TOP_KEYS.name()) {
+        let no_key = f32::from_bits((-1i32).cast_unsigned());
+        (0..region.each_row().count()).for_each(|row| part.row_mut(row).fill(no_key));
+    }
 }
 
 pub fn write_weights(tile: &Tile<'_>, finished: &[FinishedRow], part: &mut Part<'_>) {

@@ -7,14 +7,16 @@ use crate::cpu::memory::{Buffer, Table};
 use crate::cpu::simd::{Accumulation, Matrix, Product, padded};
 use crate::cpu::tiling::{Call, Strip, each_tile_that_sees};
 use crate::error::Result;
+use crate::functions::Leaf;
 
 /// `d_k` and `d_v`, if the call gives them.
 pub fn compute(call: &Call<'_>, all_rows: &[RowGradient]) -> Result<Vec<Table>> {
-    let problem = call.problem;
+    let (problem, scale) = (call.problem, call.problem.scale() as f32);
     let (mut tables, features) =
         (tables(problem, ["d_k", "d_v"])?, [problem.head_dim, problem.value_dim]);
     call.chunks_of(problem.kv_heads).run(&mut tables, |chunk, parts| {
-        let keys = &chunk.rows;
+        let first_row = call.sequence(chunk.sequence).key_rows.start;
+        let keys = &(chunk.rows.start - first_row..chunk.rows.end - first_row);
         // With a row for each feature, the strips' rows serve as they are.
         let mut sums = features.map(|features| Buffer::staggered(features, keys.len()));
         sums.iter_mut().for_each(|sums| sums.fill(0.0));
@@ -31,8 +33,8 @@ pub fn compute(call: &Call<'_>, all_rows: &[RowGradient]) -> Result<Vec<Table>> 
                     transposed.zero_non_finite();
                     Some(transposed)
                 });
-                backward.each_strip(keys, |strip, gradients| {
-                    backward.differentiate(row_gradients, strip, gradients, |_, _| ());
+                backward.each_strip(keys, Some(Leaf::Score), |strip, gradients| {
+                    backward.differentiate(row_gradients, scale, strip, gradients, |_, _| ());
                     for (which, b) in
                         [gradients.matrix(), strip.logits.matrix()].into_iter().enumerate()
                     {

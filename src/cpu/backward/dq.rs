@@ -6,6 +6,7 @@ use crate::cpu::attention::{FinishedRow, TileState};
 use crate::cpu::memory::Buffer;
 use crate::cpu::simd::{Accumulation, Product, padded};
 use crate::cpu::tiling::{Parts, Region, Strip, Tile};
+use crate::functions::Leaf;
 
 /// Writes the tile's `d_q` or `d_scores`, and returns what the dK/dV pass needs of its rows.
 pub fn of_tile(
@@ -27,13 +28,14 @@ pub fn of_tile(
         })
         .collect();
 
+    let scale = call.problem.scale() as f32;
     let mut of_temperatures = vec![0.0f64; row_gradients.len()];
     let mut d_q = Buffer::zeros(row_gradients.len(), padded(head_dim));
     for chunk in tile.chunks() {
         let mut k = tile.keys.k.map(|k| tile.read(k, &chunk, head_dim));
         k.iter_mut().for_each(Buffer::zero_non_finite);
-        backward.each_strip(&chunk, |strip, gradients| {
-            backward.differentiate(&row_gradients, strip, gradients, |row, x| {
+        backward.each_strip(&chunk, Some(Leaf::Score), |strip, gradients| {
+            backward.differentiate(&row_gradients, scale, strip, gradients, |row, x| {
                 of_temperatures[row] += f64::from(x)
             });
             let Strip { rows, keys, .. } = strip;

@@ -4,6 +4,7 @@
 pub mod broadcasts;
 pub mod dkdv;
 pub mod dq;
+pub mod pair_sums;
 mod row_gradient;
 mod tile;
 

@@ -5,6 +5,7 @@ use crate::cpu::attention::{FinishedRow, TileState};
 use crate::cpu::memory::Buffer;
 use crate::cpu::simd::Differentiation;
 use crate::cpu::tiling::{Call, Columns, Region, STRIP_ROWS, Strip, Tile, gather};
+use crate::functions::Leaf;
 use std::f32::consts::LN_2;
 use std::ops::Range;
 
@@ -21,16 +22,17 @@ impl<'a> BackwardTile<'a> {
         Self { tile, d_out: d_out.map(|d_out| gather(Some(d_out), region, value_dim)) }
     }
 
-    /// Gives `visit` each strip, and the gradients of its weights.
+    /// Gives `visit` each strip, and the gradients of its weights as dropout left them.
     pub fn each_strip(
         &self,
         chunk: &Range<usize>,
+        leaf: Option<Leaf>,
         mut visit: impl FnMut(&mut Strip<'_>, &mut Buffer),
     ) {
         let (tile, Call { problem, inputs, .. }) = (self.tile, self.tile.call);
         let d_weights = tile.call.view(&inputs.d_weights, tile.sequence).map(Columns::OfEveryKey);
         let (mut gradients, mut transposed) = (Buffer::staggered(STRIP_ROWS, chunk.len()), None);
-        tile.each_strip(chunk, |strip| {
+        tile.each_strip_by(chunk, leaf, |strip| {
             match self.d_out.as_ref().zip(tile.keys.v) {
                 Some((d_out, v)) => {
                     let v = transposed
@@ -50,26 +52,30 @@ impl<'a> BackwardTile<'a> {
         });
     }
 
-    /// Turns a strip's logits into weights, and their gradients into the scores'. Gives `visit`
-    /// what each row's temperature gets.
+    /// Turns a strip's logits into the weights that reached `out`, and their gradients into the
+    /// logits' times the slopes and `scale`. Gives `visit` what each row's temperature gets.
     pub fn differentiate(
         &self,
         row_gradients: &[RowGradient],
+        scale: f32,
         strip: &mut Strip<'_>,
         gradients: &mut Buffer,
         mut visit: impl FnMut(usize, f32),
     ) {
         let (call, first, slopes) = (self.tile.call, strip.rows.start, strip.slopes);
+        let first_key = strip.keys.start;
+        let mut gains = Buffer::new(call.dropout.map_or(0, |_| 1), strip.keys.len());
         for (index, logits) in strip.each_row() {
-            let row = &self.tile.rows[index];
-            let how = row_gradients[index].differentiation(row, call.problem.scale() as f32);
+            let (row, gradients) = (&self.tile.rows[index], gradients.row_mut(index - first));
+            self.tile.gains(index, first_key, &mut gains);
+            for (gradient, &gain) in gradients.iter_mut().zip(&*gains) {
+                // A dropped key's value may be NaN.
+                *gradient = if gain == 0.0 { 0.0 } else { *gradient * gain };
+            }
+            let how = row_gradients[index].differentiation(row, scale);
             let slopes = slopes.map(|slopes| slopes.row(index - first));
-            let moment = call.arithmetic.differentiate(
-                how,
-                logits,
-                gradients.row_mut(index - first),
-                slopes,
-            );
+            let moment = call.arithmetic.differentiate(how, logits, gradients, slopes);
+            logits.iter_mut().zip(&*gains).for_each(|(weight, gain)| *weight *= gain);
             visit(index, -LN_2 * moment / row.temperature);
         }
     }
@@ -87,7 +93,7 @@ impl<'a> BackwardTile<'a> {
         }
 
         for chunk in tile.chunks().filter(|_| tile.call.inputs.d_weights.is_some()) {
-            self.each_strip(&chunk, |strip, gradients| {
+            self.each_strip(&chunk, None, |strip, gradients| {
                 let first = strip.rows.start;
                 for (row, logits) in strip.each_row() {
                     // With no level or slope, this leaves each weight times its gradient.

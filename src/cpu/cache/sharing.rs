@@ -72,11 +72,7 @@ impl Shared {
     /// Adds what one sequence's `rows` of one KV head got.
     pub fn merge_into(&self, total: &mut TileState, sequence: usize, head: usize, rows: &[Row]) {
         for &(first_state, first_row) in &self.shares[sequence].groups {
-            let TileState { states, values } = &self.states[first_state + head];
-            for (index, row) in rows.iter().enumerate() {
-                let there = first_row + index;
-                total.merge_row(index, states[there], values.row(there), row.sharpness());
-            }
+            total.merge(&self.states[first_state + head], first_row, rows);
         }
     }
 }

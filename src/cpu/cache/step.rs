@@ -14,7 +14,7 @@ use std::slice;
 
 /// A step's results, and what its passes hand to each other.
 struct Tables {
-    /// `out` and the per-row statistics, and then the normalisers if `per_key` has any table.
+    /// `out`, the per-row statistics and the top keys, and then the normalisers if `per_key` has any table.
     per_row: Vec<Table>,
     per_key: Vec<Table>,
     columns: usize,
@@ -74,7 +74,7 @@ impl Cache {
         if evicts_by_weight {
             per_key |= Stats::KEY_MASS;
         }
-        let mut per_row = results::tables(problem, true, wanted.per_row())?;
+        let mut per_row = results::tables(problem, true, wanted.per_row() | (wanted & Stats::TOP))?;
         if !per_key.is_empty() {
             per_row.push(normalisers::table(problem)?);
         }
@@ -109,6 +109,7 @@ impl Tables {
             );
             let finished = total.finish(&rows);
             results::write_rows(&total, &finished, parts);
+            total.top.write(&finished, &rows, parts);
             normalisers::write(&finished, parts);
         });
         if !self.per_key.is_empty() {
@@ -128,7 +129,10 @@ impl Tables {
             .run(&mut tables[1..], |region, parts| results::write_padding(call, region, parts));
         summary::summarise(call, &tables, &mut summaries);
         let is_wanted = |table: &Table| call.problem.stats().names().any(|name| name == table.name);
+        let top =
+            tables.split_off(tables.len() - (call.problem.stats() & Stats::TOP).iter().count());
         tables.extend(per_key.into_iter().filter(is_wanted).chain(key_tokens).chain(summaries));
+        tables.extend(top);
         tables
     }
 }

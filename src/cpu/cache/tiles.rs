@@ -62,11 +62,11 @@ impl<'a> Tiles<'a> {
         for tile in self.over(regions, keys) {
             let part = attend(&tile, splits);
             match &mut total {
-                Some(total) => total.merge(&part, &tile),
+                Some(total) => total.merge(&part, 0, &tile.rows),
                 None => total = Some(part),
             }
         }
-        total.unwrap_or_else(|| TileState::new(rows_in(regions), self.cache.config.value_dim))
+        total.unwrap_or_else(|| TileState::new(rows_in(regions), self.call.problem))
     }
 
     /// With the bands and positions that hold for the recent keys.
@@ -74,7 +74,15 @@ impl<'a> Tiles<'a> {
         let own = &self.all[region.sequence];
         let in_tensors = Region { sequence: own.batch, ..region.clone() };
         let rows = Row::each_of(self.call, &in_tensors, |row| own.band(row));
-        rows.map(|row| Row { position: own.place(row.query) as i64, ..row }).collect()
+        let in_stream = |row: Row| {
+            let position = own.place(row.query) as i64;
+            Row {
+                position,
+                indices: [own.sequence as i32, row.head as i32, position as i32],
+                ..row
+            }
+        };
+        rows.map(in_stream).collect()
     }
 
     /// Where one head's `keys` stand in the stream. Either all are in fixed slots, or none is.

@@ -1,5 +1,7 @@
 //! `exp2`, `ln` and `tanh` of a vector.
 
+use crate::functions::graph::Unary;
+use crate::functions::lanes::{Curves, LANES};
 use fearless_simd::prelude::*;
 use std::f32::consts::{LN_2, LOG2_E};
 
@@ -21,7 +23,7 @@ pub fn bounded<S: Simd>(simd: S, power: S::f32s) -> S::f32s {
     power.simd_lt(-126.0).select(S::f32s::splat(simd, LOWEST_POWER), power)
 }
 
-/// Of a bounded power that is at most 0, within 2e-7 of the result. 0 gives exactly 1.
+/// Of a bounded power that is under 127.5, within 2e-7 of the result. 0 gives exactly 1.
 #[inline(always)]
 pub fn exp2<S: Simd>(simd: S, power: S::f32s) -> S::f32s {
     // Adding this rounds to a whole number, and leaves it, biased as an exponent, in the low bits.
@@ -54,4 +56,35 @@ pub fn tanh<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
     let near =
         x * polynomial(simd, x * x, [62.0 / 2835.0, -17.0 / 315.0, 2.0 / 15.0, -1.0 / 3.0, 1.0]);
     x.abs().simd_lt(0.3).select(near, far)
+}
+
+/// The same for a user's function, which may give them any number.
+#[derive(Clone, Copy)]
+pub struct VectorCurves<S>(pub S);
+
+impl<S: Simd> Curves for VectorCurves<S> {
+    #[inline(always)]
+    fn of(self, curve: Unary, mut values: [f32; LANES]) -> [f32; LANES] {
+        let simd = self.0;
+        let [low, high, nan] =
+            [f32::NEG_INFINITY, f32::INFINITY, f32::NAN].map(|x| S::f32s::splat(simd, x));
+        for place in values.chunks_exact_mut(S::f32s::LEN) {
+            let x = S::f32s::from_slice(simd, place);
+            let result = match curve {
+                Unary::Exp => {
+                    // The last power of two is apart, since `exp2` cannot round up to 2^128.
+                    let (power, is_large) = (x * LOG2_E, x.simd_gt(64.0));
+                    let most = exp2(simd, bounded(simd, is_large.select(power - 1.0, power)));
+                    power.simd_ge(128.0).select(high, is_large.select(most + most, most))
+                }
+                Unary::Log => {
+                    let of_others = x.simd_eq(0.0).select(low, x.simd_eq(high).select(high, nan));
+                    (x.simd_gt(0.0) & x.simd_lt(high)).select(ln(simd, x), of_others)
+                }
+                _ => tanh(simd, x),
+            };
+            result.store_slice(place);
+        }
+        values
+    }
 }

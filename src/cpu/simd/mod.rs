@@ -3,6 +3,7 @@
 //! Each operation covers a row or a block, so the call through the trait costs nothing that shows,
 //! and the rest of the backend is ordinary code that is compiled once.
 
+mod dropout;
 mod functions;
 mod level;
 mod products;
@@ -10,13 +11,15 @@ mod read_ahead;
 mod rows;
 mod unpacking;
 
+pub use dropout::Dropping;
 pub use level::SimdLevel;
 pub use unpacking::{Encoding, RowForm, Scales, StoredRows, StoredRun};
 
+use crate::functions::lanes::{self, Evaluator, Run};
 use fearless_simd::Simd;
 
 /// Rows are padded to a multiple of this, which every level's width divides.
-pub const LANES: usize = 16;
+pub const LANES: usize = lanes::LANES;
 
 pub fn padded(len: usize) -> usize {
     len.next_multiple_of(LANES)
@@ -104,6 +107,12 @@ pub trait Arithmetic: Send + Sync {
     /// With a softcap, `slopes` gets its derivative.
     fn to_logits(&self, options: &LogitOptions<'_>, scores: &mut [f32], slopes: &mut [f32]);
 
+    /// A score or mask function.
+    fn evaluate(&self, evaluator: &mut Evaluator<'_>, run: &Run<'_>);
+
+    /// What dropout multiplies each weight by, from this key on. These need no padding.
+    fn gains(&self, dropping: &Dropping, first_key: u32, to: &mut [f32]);
+
     /// It may pass over a NaN.
     fn largest(&self, logits: &[f32]) -> f32;
 
@@ -158,6 +167,14 @@ impl<S: Simd, const MANY_REGISTERS: bool> Arithmetic for Vectors<S, MANY_REGISTE
 
     fn to_logits(&self, options: &LogitOptions<'_>, scores: &mut [f32], slopes: &mut [f32]) {
         vectorized!(self.0, rows::to_logits(self.0, options, scores, slopes));
+    }
+
+    fn evaluate(&self, evaluator: &mut Evaluator<'_>, run: &Run<'_>) {
+        vectorized!(self.0, evaluator.evaluate(functions::VectorCurves(self.0), run));
+    }
+
+    fn gains(&self, dropping: &Dropping, first_key: u32, to: &mut [f32]) {
+        vectorized!(self.0, dropout::gains(dropping, first_key, to));
     }
 
     fn largest(&self, logits: &[f32]) -> f32 {

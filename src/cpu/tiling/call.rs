@@ -6,7 +6,8 @@ use super::sequence::Sequence;
 use super::visibility::Visibility;
 use crate::cpu::memory::{Buffer, KeyMap, KeyStore, KeyTensor, Pages, View};
 use crate::cpu::simd::Arithmetic;
-use crate::spec::{Inputs, KeyPlaces, Problem, Request, Tensor};
+use crate::functions::lanes::Tables;
+use crate::spec::{Dropout, Inputs, KeyPlaces, Problem, Request, Tensor};
 use ndarray::Axis;
 use std::sync::OnceLock;
 
@@ -26,6 +27,9 @@ pub struct Call<'a> {
     pub problem: &'a Problem,
     pub inputs: &'a Inputs<Tensor<'a>>,
     pub visibility: Visibility<'a>,
+    /// Those that the score function reads.
+    pub score_tables: Tables,
+    pub dropout: Option<Dropout>,
     request: &'a Request<'a>,
     keys_and_values: [Option<KeyTensor<'a>>; 2],
     splits: OnceLock<usize>,
@@ -44,8 +48,18 @@ impl<'a> Call<'a> {
         let (inputs, visibility) = (&request.inputs, Visibility::new(request, problem));
         let keys_and_values = [(&inputs.k, &inputs.k_scale), (&inputs.v, &inputs.v_scale)]
             .map(|(numbers, scales)| Some(KeyTensor::new(numbers.as_ref()?, scales.as_ref())));
-        let splits = OnceLock::new();
-        Self { arithmetic, problem, inputs, visibility, request, keys_and_values, splits }
+        let score = problem.options.score_function.as_ref();
+        Self {
+            arithmetic,
+            problem,
+            inputs,
+            visibility,
+            score_tables: score.map(|score| request.tables_of(&score.function)).unwrap_or_default(),
+            dropout: request.dropout(),
+            request,
+            keys_and_values,
+            splits: OnceLock::new(),
+        }
     }
 
     /// The same tensors under other options.

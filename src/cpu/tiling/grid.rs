@@ -62,6 +62,12 @@ impl Grid {
         tasks.for_each(|(region, mut parts)| task(&region, &mut parts));
     }
 
+    /// Those of all its tasks.
+    pub fn regions(&self) -> Vec<Region> {
+        let tasks = if self.tasks() == 0 { Vec::new() } else { self.divide(&mut []) };
+        tasks.into_iter().map(|(region, _)| region).collect()
+    }
+
     fn divide<'t>(&self, tables: &'t mut [Table]) -> Vec<(Region, Parts<'t>)> {
         let whole = |batch| Span { sequence: batch, batch, rows: self.rows.clone() };
         let spans = self.spans.clone().unwrap_or_else(|| (0..self.batch).map(whole).collect());

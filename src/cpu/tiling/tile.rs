@@ -6,9 +6,13 @@
 use super::call::Call;
 use super::grid::Region;
 use super::keys::{Columns, Keys, Places};
+use super::mask_function::StripMask;
+use super::score_function::StripScores;
 use super::visibility::{Band, Visibility};
-use crate::cpu::memory::{Buffer, KeyStore, View};
-use crate::cpu::simd::{Accumulation, LANES, LogitOptions, Product, padded};
+use super::walking::gather;
+use crate::cpu::memory::{Buffer, KeyStore};
+use crate::cpu::simd::{Accumulation, Dropping, LANES, LogitOptions, Product, padded};
+use crate::functions::Leaf;
 use std::f32::consts::LOG2_E;
 use std::ops::Range;
 
@@ -19,6 +23,8 @@ pub struct Row {
     pub head: usize,
     /// Along the token axis.
     pub query: usize,
+    /// Its `b`, `h` and `i`, for functions and dropout.
+    pub indices: [i32; 3],
     pub band: Band,
     /// Where the query stands in its whole sequence, or in a cache's whole stream.
     pub position: i64,
@@ -40,11 +46,14 @@ impl Row {
         let temperatures =
             call.per_row(&inputs.temperature, sequence, problem.options.temperature.unwrap_or(1.0));
         let (sinks, slopes) = (call.sinks(), call.per_head(&inputs.alibi, 0.0));
+        let indices = call.visibility.indices(sequence);
         region.each_row().map(move |(head, query)| {
-            let band = bands(query);
+            let indices = indices(head, query);
+            let band = call.visibility.narrowed(bands(query), sequence, indices);
             Self {
                 head,
                 query,
+                indices,
                 band,
                 position: band.position,
                 temperature: temperatures(head, query),
@@ -81,8 +90,10 @@ pub struct Strip<'a> {
     /// They start a whole number of vectors into the chunk.
     pub keys: Range<usize>,
     pub logits: &'a mut Buffer,
-    /// The softcap's derivative, if there is one.
+    /// The logits' derivatives through the softcap and the score function, unless all are 1.
     pub slopes: Option<&'a Buffer>,
+    /// For a leaf that reads a table, the bits of each pair's place in it.
+    pub places: Option<&'a Buffer>,
 }
 
 impl Strip<'_> {
@@ -130,19 +141,38 @@ impl<'a> Tile<'a> {
     }
 
     /// Gives `visit` each strip that may see any key of the chunk.
-    pub fn each_strip(&self, chunk: &Range<usize>, mut visit: impl FnMut(&mut Strip<'_>)) {
+    pub fn each_strip(&self, chunk: &Range<usize>, visit: impl FnMut(&mut Strip<'_>)) {
+        self.each_strip_by(chunk, None, visit);
+    }
+
+    /// The same, with the score function's derivative by `leaf` in the slopes.
+    pub fn each_strip_by(
+        &self,
+        chunk: &Range<usize>,
+        leaf: Option<Leaf>,
+        mut visit: impl FnMut(&mut Strip<'_>),
+    ) {
         let (call, height) = (self.call, STRIP_ROWS.min(self.rows.len()));
-        let (has_softcap, has_bias) =
-            (call.problem.options.softcap.is_some(), self.mask.or(self.bias).is_some());
-        let [mut logits, mut slopes, mut bias] = [true, has_softcap, has_bias]
-            .map(|is_used| Buffer::staggered(if is_used { height } else { 0 }, chunk.len()));
+        let mut mask = StripMask::new(self, height, chunk.len());
+        let mut function = StripScores::new(self, leaf, chunk.len());
+        let has_slopes = call.problem.options.softcap.is_some()
+            || function.as_ref().is_some_and(StripScores::has_slopes);
+        let (has_bias, has_places) =
+            (self.mask.or(self.bias).is_some(), matches!(leaf, Some(Leaf::Read(_))));
+        let [mut logits, mut slopes, mut bias, mut places] =
+            [true, has_slopes, has_bias, has_places]
+                .map(|is_used| Buffer::staggered(if is_used { height } else { 0 }, chunk.len()));
         let mut transposed = None;
 
         for first in (0..self.rows.len()).step_by(STRIP_ROWS) {
             let rows = first..self.rows.len().min(first + STRIP_ROWS);
             let seen = self.seen(rows.clone(), chunk).into_iter().filter(|keys| !keys.is_empty());
             let Some(hull) = seen.reduce(|kept, window| kept.start..window.end) else { continue };
-            let keys = hull.start - (hull.start - chunk.start) % LANES..hull.end;
+            let mut keys = hull.start - (hull.start - chunk.start) % LANES..hull.end;
+            if let Some(mask) = &mut mask {
+                let Some(seen) = mask.open(&self.rows[rows.clone()], keys) else { continue };
+                keys = seen;
+            }
             if has_bias && !self.read_bias(&rows, &keys, &mut bias, &mut logits) {
                 continue;
             }
@@ -161,18 +191,31 @@ impl<'a> Tile<'a> {
                 }
                 None => self.read_pairs(self.scores, &rows, &keys, &mut logits),
             }
-            let mut strip = Strip { rows, keys: keys.clone(), logits: &mut logits, slopes: None };
+            let mut strip =
+                Strip { rows, keys: keys.clone(), logits: &mut logits, slopes: None, places: None };
             for (index, logits) in strip.each_row() {
-                let slopes = if has_softcap { slopes.row_mut(index - first) } else { &mut [] };
-                self.scores_to_logits(
-                    &self.rows[index],
-                    &keys,
-                    logits,
-                    has_bias.then(|| bias.row(index - first)),
-                    slopes,
-                );
+                let (row, own) = (&self.rows[index], index - first);
+                let slopes = if has_slopes { slopes.row_mut(own) } else { &mut [] };
+                let bias = has_bias.then(|| bias.row(own));
+                self.scores_to_logits(row, &keys, logits, (bias, function.as_mut()), slopes);
+                mask.iter().for_each(|mask| mask.hide(own, &keys, logits));
+                if let Some(read) = function.as_ref().and_then(StripScores::places) {
+                    places.row_mut(own)[..keys.len()].copy_from_slice(&read[..keys.len()]);
+                }
             }
-            visit(&mut Strip { slopes: has_softcap.then_some(&slopes), ..strip });
+            let (slopes, places) = (has_slopes.then_some(&slopes), has_places.then_some(&places));
+            visit(&mut Strip { slopes, places, ..strip });
+        }
+    }
+
+    /// Fills `to` with what dropout multiplies a row's weights by, from `first_key` on.
+    pub fn gains(&self, row: usize, first_key: usize, to: &mut [f32]) {
+        let Some(dropout) = &self.call.dropout else { return to.fill(1.0) };
+        let (dropping, places) =
+            (Dropping::new(dropout, self.rows[row].indices), &self.keys.places);
+        let in_order = if matches!(places, Places::After(_)) { to.len().max(1) } else { 1 };
+        for (key, to) in (first_key..).zip(to.chunks_mut(in_order)) {
+            self.call.arithmetic.gains(&dropping, places.of(key) as u32, to);
         }
     }
 
@@ -250,10 +293,14 @@ impl<'a> Tile<'a> {
     /// Raises each row's element of `highest` to the highest finite bias of a key that it may see.
     pub fn raise_to_biases(&self, highest: &mut [f32]) {
         let [mut bias, mut spare] = [(); 2].map(|()| Buffer::new(1, self.call.chunk_keys()));
-        for keys in self.chunks() {
+        let mut mask = StripMask::new(self, 1, self.call.chunk_keys());
+        for chunk in self.chunks() {
             for (index, (row, highest)) in self.rows.iter().zip(&mut *highest).enumerate() {
+                let seen = mask.as_mut().map(|mask| mask.open(&[*row], chunk.clone()));
+                let Some(keys) = seen.unwrap_or(Some(chunk.clone())) else { continue };
                 self.read_bias(&(index..index + 1), &keys, &mut bias, &mut spare);
                 let bias = &mut bias[..keys.len()];
+                mask.iter().for_each(|mask| mask.hide(0, &keys, bias));
                 row.band.hide_the_rest(self.kept_keys, &keys, bias);
                 *highest = bias.iter().filter(|x| x.is_finite()).fold(*highest, |a, &b| a.max(b));
             }
@@ -287,12 +334,12 @@ impl<'a> Tile<'a> {
         row: &Row,
         keys: &Range<usize>,
         logits: &mut [f32],
-        bias: Option<&[f32]>,
+        (bias, function): (Option<&[f32]>, Option<&mut StripScores<'_>>),
         slopes: &mut [f32],
     ) {
         let Call { arithmetic, problem, inputs, .. } = self.call;
         let (has_alibi, places) = (inputs.alibi.is_some(), &self.keys.places);
-        let options = LogitOptions {
+        let mut options = LogitOptions {
             given_scale: self.scores.map(|_| problem.scale() as f32),
             softcap: problem.options.softcap,
             lowest_score: self.lowest_score,
@@ -301,11 +348,37 @@ impl<'a> Tile<'a> {
             alibi: (has_alibi && matches!(places, Places::After(_)))
                 .then(|| (row.slope, (row.band.position - keys.start as i64) as i32)),
         };
+        let mut of_function = None;
+        if let Some(function) = function {
+            if options.given_scale.is_some() {
+                let scaling = LogitOptions {
+                    softcap: None,
+                    bias: None,
+                    alibi: None,
+                    bias_cutoff: f32::NEG_INFINITY,
+                    ..options
+                };
+                arithmetic.to_logits(&scaling, logits, slopes);
+            }
+            function.apply(row, keys, logits, options.given_scale.is_some());
+            of_function = function.slopes();
+            // As given scores, its results of -inf stay hidden whatever follows.
+            let more_follows = options.softcap.is_some() || bias.is_some() || has_alibi;
+            (options.given_scale, options.lowest_score) =
+                (more_follows.then_some(1.0), f32::NEG_INFINITY);
+        }
         if !matches!(
             options,
             LogitOptions { given_scale: None, softcap: None, bias: None, alibi: None, .. }
         ) {
             arithmetic.to_logits(&options, logits, slopes);
+        }
+        match of_function {
+            Some(own) if options.softcap.is_some() => {
+                slopes.iter_mut().zip(&own[..logits.len()]).for_each(|(slope, own)| *slope *= own);
+            }
+            Some(own) => slopes[..logits.len()].copy_from_slice(&own[..logits.len()]),
+            None => {}
         }
         if let (true, Places::Listed(places)) = (has_alibi, places) {
             for (logit, &place) in logits.iter_mut().zip(&places[keys.clone()]) {
@@ -313,45 +386,5 @@ impl<'a> Tile<'a> {
             }
         }
         row.band.hide_the_rest(self.kept_keys, keys, logits);
-    }
-}
-
-/// A region's rows of `q` or `d_out`, padded, in the order of the tile's.
-pub fn gather(view: Option<View<'_>>, region: &Region, features: usize) -> Buffer {
-    if let (Some(view), 1) = (view, region.heads.len()) {
-        return view.rows(region.heads.start, region.rows.clone(), features);
-    }
-    let mut buffer = Buffer::zeros(region.heads.len() * region.rows.len(), padded(features));
-    for (index, (head, row)) in region.each_row().enumerate() {
-        view.iter()
-            .for_each(|view| view.read(head, row, 0, &mut buffer.row_mut(index)[..features]));
-    }
-    buffer
-}
-
-/// For a pass that holds a chunk of keys: gives `visit` each tile of these heads that may see any of
-/// `keys`, and that tile's share of `per_row`, which has an element for each row of the call.
-pub fn each_tile_that_sees<T: Copy>(
-    call: &Call<'_>,
-    per_row: &[T],
-    (sequence, heads, keys): (usize, Range<usize>, &Range<usize>),
-    mut visit: impl FnMut(&Tile<'_>, &Region, &[T]),
-) {
-    let (problem, queries) = (call.problem, call.visibility.queries_that_see(sequence, keys));
-    let batch = if problem.packing.is_some() { 0 } else { sequence };
-    let at_once = call.queries_at_once(heads.len().max(1));
-    for first in queries.clone().step_by(at_once).filter(|_| !heads.is_empty()) {
-        let region = Region {
-            sequence,
-            heads: heads.clone(),
-            rows: first..queries.end.min(first + at_once),
-        };
-        let of_row =
-            |(head, query)| per_row[(batch * problem.heads + head) * problem.queries + query];
-        visit(
-            &Tile::new(call, &region),
-            &region,
-            &region.each_row().map(of_row).collect::<Vec<_>>(),
-        );
     }
 }

@@ -1,12 +1,14 @@
 //! Which keys each query sees: the CPU backend's one account of it.
 //!
-//! A key is visible if it is in the query's band or among the kept first keys, `mask` allows it, its
-//! bias is above the row's *bias cutoff*, and any given score is above the lowest of its type. The
-//! cutoff depends on the whole row, and left padding on the whole sequence, so a call with `mask` or
-//! `bias` reads them once beforehand.
+//! A key is visible if it is in the query's band or among the kept first keys, `mask` and the mask
+//! function allow it, its bias is above the row's *bias cutoff*, and any given score is above the
+//! lowest of its type. The cutoff depends on the whole row, and left padding on the whole sequence, so
+//! a call with `mask` or `bias` reads them once beforehand.
 
+use super::mask_function::MaskFunction;
 use super::sequence::Sequence;
 use crate::cpu::memory::View;
+use crate::functions::graph::Arguments;
 use crate::spec::{DType, HIDING_GAP, Inputs, Problem, Request, Tensor, hiding_value};
 use rayon::prelude::*;
 use std::ops::Range;
@@ -40,6 +42,7 @@ impl Band {
 }
 
 pub struct Visibility<'a> {
+    pub function: Option<MaskFunction<'a>>,
     request: &'a Request<'a>,
     problem: &'a Problem,
     /// Sequences, heads and queries, with 1 along each axis that no rule tells apart.
@@ -53,6 +56,7 @@ impl<'a> Visibility<'a> {
     pub fn new(request: &'a Request<'a>, problem: &'a Problem) -> Self {
         let inputs = &request.inputs;
         let mut found = Self {
+            function: MaskFunction::new(request, problem),
             request,
             problem,
             shape: [0; 3],
@@ -116,9 +120,30 @@ impl<'a> Visibility<'a> {
         }
     }
 
-    /// The rows of a sequence that position may let see any of `keys`.
-    pub fn queries_that_see(&self, batch: usize, keys: &Range<usize>) -> Range<usize> {
-        let (real, bands) = (Sequence::new(self.request, batch).real_rows(), self.bands(batch));
+    /// The `b`, `h` and `i` of each of a sequence's heads and rows along the token axis.
+    pub fn indices(&self, batch: usize) -> impl Fn(usize, usize) -> [i32; 3] + use<> {
+        let first_row = self.problem.packing.map(|_| Sequence::new(self.request, batch).query_rows);
+        let (b, first_row) =
+            (self.problem.first_sequence + batch, first_row.map_or(0, |x| x.start));
+        move |head, row| [b, head, row - first_row].map(|index| index as i32)
+    }
+
+    /// Without the tiles at either end that the mask function leaves empty for this row.
+    pub fn narrowed(&self, band: Band, batch: usize, [_, head, query]: [i32; 3]) -> Band {
+        let tiles = self.function.as_ref().and_then(|mask| mask.tiles(batch, head as usize));
+        let Some(tiles) = tiles.filter(|_| band.end > 0) else { return band };
+        let keys = tiles.keys_of(&(query as usize..query as usize + 1));
+        let end = band.end.min(keys.end);
+        Band { start: band.start.max(keys.start).min(end), end, ..band }
+    }
+
+    /// The rows of a sequence's head that position and the mask's tiles may let see any of `keys`.
+    pub fn queries_that_see(&self, batch: usize, head: usize, keys: &Range<usize>) -> Range<usize> {
+        let (mut real, bands) = (Sequence::new(self.request, batch).real_rows(), self.bands(batch));
+        if let Some(tiles) = self.function.as_ref().and_then(|mask| mask.tiles(batch, head)) {
+            let (queries, row) = (tiles.queries_of(keys), |query| real.end.min(real.start + query));
+            real = row(queries.start)..row(queries.end);
+        }
         // Both ends of a band move on with the query.
         let first_where = |is_past: &dyn Fn(Band) -> bool| {
             let mut left = real.clone();
@@ -155,6 +180,8 @@ impl<'a> Visibility<'a> {
     pub fn mark_rows_with_a_key(&self, batch: usize, head: usize, rows: &mut [bool]) {
         let (Pairs { mask, bias, scores }, lowest_score) = (self.pairs(batch), self.lowest_score());
         let (bands, real) = (self.bands(batch), self.left_padding(batch)..self.problem.keys);
+        let mut function = self.function.as_ref().map(|mask| (mask, mask.evaluator(RUN)));
+        let indices = self.indices(batch);
         for query in Sequence::new(self.request, batch).real_rows() {
             let cutoff = self.bias_cutoff(batch, head, query);
             let is_hidden = |key| {
@@ -162,8 +189,15 @@ impl<'a> Visibility<'a> {
                     || bias.is_some_and(|bias| bias.at(head, query, key) <= cutoff)
                     || scores.is_some_and(|scores| scores.at(head, query, key) <= lowest_score)
             };
-            rows[query] =
-                !self.seen(batch, [bands(query)], &real).into_iter().flatten().all(is_hidden);
+            let row = indices(head, query);
+            let seen = self.seen(batch, [self.narrowed(bands(query), batch, row)], &real);
+            rows[query] = seen.into_iter().flat_map(runs).any(|keys| match &mut function {
+                Some((mask, evaluator)) => {
+                    let allowed = mask.allowed(evaluator, row, &keys);
+                    keys.zip(allowed).any(|(key, &allowed)| allowed != 0 && !is_hidden(key))
+                }
+                None => !keys.into_iter().all(is_hidden),
+            });
         }
     }
 
@@ -194,9 +228,12 @@ impl<'a> Visibility<'a> {
         let mut cutoffs = vec![0.0; sequences * heads * queries];
         cutoffs.par_chunks_mut(heads * queries).enumerate().for_each(|(batch, cutoffs)| {
             let (pairs, bands, kept) = (self.pairs(batch), self.bands(batch), kept(batch));
-            cutoffs.par_iter_mut().enumerate().with_min_len(16).for_each(|(row, cutoff)| {
+            let (rows, indices) = (cutoffs.par_iter_mut().enumerate(), self.indices(batch));
+            let function = || self.function.as_ref().map(|mask| (mask, mask.evaluator(RUN)));
+            rows.with_min_len(16).for_each_init(function, |function, (row, cutoff)| {
                 let (head, query, mut highest) = (row / queries, row % queries, lowest);
-                let (band, mut biases) = (bands(query), [0.0; RUN]);
+                let (row, mut biases) = (indices(head, query), [0.0; RUN]);
+                let band = self.narrowed(bands(query), batch, row);
                 let seen = [0..kept.min(band.start).min(band.end), band.start..band.end];
                 for keys in seen.into_iter().flat_map(runs) {
                     let biases = &mut biases[..keys.len()];
@@ -204,6 +241,10 @@ impl<'a> Visibility<'a> {
                     // Few runs raise it, and this test is vectorised.
                     if !biases.iter().fold(false, |any, &bias| any | (bias > highest)) {
                         continue;
+                    }
+                    if let Some((mask, evaluator)) = function {
+                        let allowed = mask.allowed(evaluator, row, &keys);
+                        Self::fold_mask_into_bias(bytemuck::cast_slice(allowed), biases);
                     }
                     for (key, &bias) in keys.zip(&*biases) {
                         let hides = |scores: View<'_>| scores.at(head, query, key) <= lowest_score;
@@ -249,10 +290,12 @@ fn distinct_rows(problem: &Problem, inputs: &Inputs<Tensor<'_>>) -> [usize; 3] {
     };
     let has_lengths = inputs.key_lengths.is_some() || inputs.query_lengths.is_some();
     let by_position = inputs.bias.is_some() && problem.options.mask.hides_by_position();
+    let function = problem.options.mask_function.as_ref().filter(|_| inputs.bias.is_some());
+    let reads = |argument| function.is_some_and(|function| function.depends_on(argument));
     [
-        (has_lengths || has_axis(3..usize::MAX), problem.batch()),
-        (has_axis(2..3), problem.heads),
-        (by_position || has_axis(1..2), problem.queries),
+        (has_lengths || reads(Arguments::BATCH) || has_axis(3..usize::MAX), problem.batch()),
+        (reads(Arguments::HEAD) || has_axis(2..3), problem.heads),
+        (by_position || reads(Arguments::QUERY) || has_axis(1..2), problem.queries),
     ]
     .map(|(differs, len)| if differs { len } else { 1 })
 }

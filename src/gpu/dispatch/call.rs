@@ -1,6 +1,7 @@
 //! One problem with its tensors in place. The kernels take their arguments from it.
 
 use super::{Block, CacheSlots, Input, Operand, PackedView, Pool, Scales, Starts};
+use crate::functions::TileGrid;
 use crate::spec::{Inputs, Problem, Stats, record};
 use std::ops::Range;
 
@@ -10,6 +11,8 @@ pub struct Call<'a> {
     pub problem: &'a Problem,
     /// The rows to work on.
     pub block: Block,
+    /// The `b` of its first sequence.
+    pub first_sequence: usize,
 
     pub q: Option<Operand>,
     pub k: Option<Operand>,
@@ -29,10 +32,13 @@ pub struct Call<'a> {
     /// `[batch, kv_heads, 1, 6]` in the packed inputs, where bf16 runs on f16 matrices.
     pub bf16_ranges: Option<Operand>,
     pub findings: MaskFindings,
+    pub mask_tiles: Option<Tiles>,
 
     pub out: Option<Operand>,
     pub weights: Option<Operand>,
     pub stats: Option<Operand>,
+    /// `top_keys` and `top_weights`. With them, records have room for a list of keys.
+    pub top: Option<[Operand; 2]>,
     /// Whether `stats` gets one record a row, to be merged with others, in place of results.
     pub keeps_record: bool,
     /// Where to leave each row's largest logit and that key's weight as well, for a second pass.
@@ -52,6 +58,16 @@ pub struct MaskFindings {
     pub bias_cutoffs: Option<Operand>,
     /// How many of a sequence's keys follow its left padding.
     pub keys_after_padding: Option<Operand>,
+}
+
+/// The table of a mask function's tiles.
+#[derive(Clone, Copy)]
+pub struct Tiles {
+    /// In the packed inputs, broadcast to all sequences and KV heads.
+    pub words: Operand,
+    pub grid: TileGrid,
+    /// From the first to the last that a workgroup's rows may see.
+    pub most_keys: usize,
 }
 
 /// Some of a call's rows against some of its keys.
@@ -74,6 +90,7 @@ impl Call<'_> {
             out: None,
             weights: None,
             stats: None,
+            top: None,
             normalisers: None,
             value_dim: 0,
             wanted: Stats::empty(),
@@ -98,7 +115,12 @@ impl Call<'_> {
     }
 
     pub fn record_words(&self) -> usize {
-        record::WORDS + self.value_dim
+        record::WORDS + self.value_dim + 2 * self.top_keys()
+    }
+
+    /// How many each row lists.
+    pub fn top_keys(&self) -> usize {
+        self.top.map_or(0, |[keys, _]| keys.shape[3])
     }
 
     pub fn pass<'a>(&'a self, block: &'a Block, keys: &Range<usize>, splits: usize) -> Pass<'a> {
@@ -112,7 +134,8 @@ impl Call<'_> {
 
     /// For a kernel that reads neither `q` nor `k`.
     pub fn without_keys(&self) -> Self {
-        Self { q: None, k: None, pool: None, scales: Scales::default(), ..self.clone() }
+        let (q, k, pool, mask_tiles) = (None, None, None, None);
+        Self { q, k, pool, mask_tiles, scales: Scales::default(), ..self.clone() }
     }
 }
 

@@ -182,6 +182,18 @@ impl Param for PackedView {
     }
 }
 
+/// A function's table, which is dense in the packed inputs. So its `View` has the last index along
+/// each axis in place of the strides.
+#[derive(Clone, Copy, Debug)]
+pub struct PackedTable(pub Operand);
+
+impl Param for PackedTable {
+    fn add_to(&self, name: &'static str, arguments: &mut Arguments) {
+        let strides = self.0.shape.map(|len| len as u32 - 1);
+        arguments.add_view(name, View { strides, ..self.0.view(0) });
+    }
+}
+
 /// Those of some tensors.
 pub type Names = &'static [&'static str];
 

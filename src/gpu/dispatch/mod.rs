@@ -9,9 +9,9 @@ mod storage;
 
 pub use argument::{Input, KEYS, Output, PAGES, TensorArgument};
 pub use block::Block;
-pub use call::{Call, MaskFindings, Pass};
+pub use call::{Call, MaskFindings, Pass, Tiles};
 pub use interface::{
-    Arguments, Binding, Constant, Interface, Names, PackedList, PackedView, Param,
+    Arguments, Binding, Constant, Interface, Names, PackedList, PackedTable, PackedView, Param,
 };
 pub(crate) use interface::{choices, interface};
 pub use operand::{BufferId, Intermediate, Operand, Placed, STRIP_BYTES};

@@ -35,7 +35,7 @@ pub enum Intermediate {
     RowGradients,
     /// Each row's, to the gradients of the sink and the temperature.
     Contributions,
-    /// Of `mask_scan`, on their way to the packed inputs.
+    /// Of `mask_scan` and `find_mask_tiles`, on their way to the packed inputs.
     Findings,
     /// A cache's per-key statistics, by slot.
     KeySums,
@@ -72,6 +72,16 @@ impl Placed {
         let dtype = self.layout.dtype();
         let start = self.offset + skipped * dtype.size() as u64;
         Operand { buffer: BufferId::Caller(self.buffer), start, dtype, shape, strides }
+    }
+
+    /// The gradient of a tensor that broadcasts, in its own shape, at one index of any batch axes before
+    /// the last. With it comes whether an earlier index has the same elements.
+    pub fn unbroadcast(&self, outer: &[usize]) -> (Operand, bool) {
+        let mut own_shape = vec![1; outer.len() + 4 - self.layout.shape().len()];
+        own_shape.extend(self.layout.shape());
+        let (own_outer, &shape) = own_shape.split_last_chunk::<4>().expect("padded");
+        let is_repeated = outer.iter().zip(own_outer).any(|(&index, &len)| len == 1 && index > 0);
+        (self.operand(outer, shape), is_repeated)
     }
 
     /// Adds axes of length 1 at the end.

@@ -81,15 +81,18 @@ impl<Results> Launcher<Results> {
         [self].into_iter().chain(self.fallback.as_deref())
     }
 
-    /// Workgroups for one split.
+    /// Workgroups for one split. For a dK/dV pass, `keys` counts those of all packed sequences.
     pub fn groups(&self, problem: &Problem, block: &Block, keys: usize) -> u64 {
         let packed = self.division.groups_of_packed(problem, block, keys);
         packed.unwrap_or_else(|| self.division.groups(block, keys)) * self.parts as u64
     }
 
     pub fn dispatch(&self, pass: &Pass<'_>, results: &Results) -> Dispatch {
-        let groups =
-            self.groups(pass.call.problem, pass.block, pass.keys.len()) * pass.splits as u64;
+        let keys = match self.division {
+            Division::KeyTiles { .. } if pass.call.pool.is_some() => &pass.pages,
+            _ => &pass.keys,
+        };
+        let groups = self.groups(pass.call.problem, pass.block, keys.len()) * pass.splits as u64;
         let kernel = Launched { kernel: &*self.kernel, pass, results };
         Dispatch::new(self.source, Grid { threads: self.threads, groups }, &kernel)
     }
@@ -141,7 +144,10 @@ impl Division {
             (Self::KeysOfHead { keys: tile }, _) => {
                 (block.heads.len(), sequences * keys.div_ceil(tile))
             }
-            (Self::KeyTiles { .. } | Self::Lanes { .. }, _) => return None,
+            (Self::KeyTiles { keys: tile, .. }, _) => {
+                (block.kv_heads().len(), tiles(keys, 1, tile))
+            }
+            (Self::Lanes { .. }, _) => return None,
         };
         Some(heads as u64 * tiles as u64)
     }

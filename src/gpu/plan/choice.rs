@@ -27,7 +27,7 @@ impl Choice {
         outputs: Outputs<Placed>,
     ) -> Task<'a> {
         let (launcher, repeats_forward) = (&self.launcher, self.repeats_forward);
-        Task { problem, launcher, repeats_forward, inputs, outputs }
+        Task { problem, launcher, repeats_forward, inputs, outputs, mask_tiles: None }
     }
 }
 

@@ -19,7 +19,9 @@ use crate::gpu::hardware::Hardware;
 use crate::gpu::schedule::{self, Task};
 use crate::gpu::shader::Shader;
 use crate::gpu::tensor::{DeviceTensor, OutputKind, Outputs, check_apart, check_records};
-use crate::spec::{Attention, HeadSummary, Inputs, Layout, Output, PassedOver, Problem, Stats};
+use crate::spec::{
+    Attention, HeadSummary, Inputs, Layout, Output, PassedOver, Problem, Stats, Tensor,
+};
 use choice::Choice;
 use std::sync::Arc;
 
@@ -84,7 +86,9 @@ impl Gpu {
     ) -> Result<Plan> {
         let checked = each_request(batch, |inputs| {
             let layouts = inputs.map(|tensor| tensor.as_ref().clone());
-            Ok((Problem::new(attention, &layouts)?, layouts))
+            let mut problem = Problem::new(attention, &layouts)?;
+            problem.find_mask_tiles_from_shapes()?;
+            Ok((problem, layouts))
         })?;
         let mut plan = Plan::new(self, checked, OutputKind::Results)?;
         plan.compile()?;
@@ -164,7 +168,9 @@ impl Plan {
             outputs.check(&Outputs::of(&request.problem, &self.kind))?;
 
             let inputs = inputs.map(|tensor| buffers.place(tensor));
-            Ok(request.task(inputs, outputs.map(|_, tensor| buffers.place(tensor))))
+            let tiles = request.mask_tiles().map(|words| self.gpu.upload(words)).transpose()?;
+            let mask_tiles = tiles.map(|tiles| buffers.place(&tiles));
+            Ok(request.task(inputs, outputs.map(|_, tensor| buffers.place(tensor)), mask_tiles))
         })?;
         check_apart(inputs.iter().flat_map(Inputs::iter), outputs.iter().flat_map(Outputs::iter))?;
         let schedule = schedule::lower(&self.hardware, &tasks, &self.kind)?;
@@ -281,7 +287,8 @@ impl Plan {
         let tasks = self.requests.iter().map(|request| {
             let outputs =
                 Outputs::of(&request.problem, &self.kind).map(|_, layout| place(1, layout));
-            request.task(request.inputs.map(|layout| place(0, layout)), outputs)
+            let mask_tiles = request.mask_tiles().map(|words| place(2, &words.layout()));
+            request.task(request.inputs.map(|layout| place(0, layout)), outputs, mask_tiles)
         });
         let schedule = schedule::lower(&self.hardware, &tasks.collect::<Vec<_>>(), &self.kind)?;
         for step in schedule.steps {
@@ -307,8 +314,20 @@ impl Plan {
 }
 
 impl Planned {
-    fn task(&self, inputs: Inputs<Placed>, outputs: Outputs<Placed>) -> Task<'_> {
-        self.choice.task(&self.problem, inputs, outputs)
+    fn task(
+        &self,
+        inputs: Inputs<Placed>,
+        outputs: Outputs<Placed>,
+        mask_tiles: Option<Placed>,
+    ) -> Task<'_> {
+        Task { mask_tiles, ..self.choice.task(&self.problem, inputs, outputs) }
+    }
+
+    /// The table of the mask function's tiles, if the host has one.
+    fn mask_tiles(&self) -> Option<Tensor<'_>> {
+        let tiles = self.problem.mask_tiles.as_ref()?;
+        let words = ndarray::aview1(bytemuck::cast_slice::<_, i32>(tiles.words()));
+        Some(words.into_shape_with_order(tiles.grid().shape()).expect("its own shape").into())
     }
 
     fn check(&self, inputs: &Inputs<DeviceTensor>) -> Result<()> {

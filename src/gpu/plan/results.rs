@@ -32,15 +32,23 @@ impl Outputs<Tensor<'static>> {
         tensors.extend(self.key_tokens.map(|tokens| ("key_tokens", tokens)));
         tensors.extend(self.head_summary.map(|table| ("head_summary", table)));
         tensors.extend(self.width_by_position.map(|table| ("width_by_position", table)));
-        let gradients = [
+        let the_rest = [
+            ("top_keys", self.top_keys),
+            ("top_weights", self.top_weights),
             ("d_q", self.d_q),
             ("d_k", self.d_k),
             ("d_v", self.d_v),
             ("d_scores", self.d_scores),
             ("d_sink", self.d_sink),
             ("d_temperature", self.d_temperature),
+            ("d_bias", self.d_bias),
+            ("d_alibi", self.d_alibi),
+            ("d_table_0", self.d_table_0),
+            ("d_table_1", self.d_table_1),
+            ("d_table_2", self.d_table_2),
+            ("d_table_3", self.d_table_3),
         ];
-        tensors.extend(gradients.into_iter().filter_map(|(name, tensor)| Some((name, tensor?))));
+        tensors.extend(the_rest.into_iter().filter_map(|(name, tensor)| Some((name, tensor?))));
         Ok(Output {
             tensors,
             backend: "gpu",
@@ -54,9 +62,16 @@ impl Outputs<Tensor<'static>> {
 impl Outputs {
     /// Without `out`, `weights` and the gradients, which are far larger.
     pub(crate) fn statistics(&self) -> Self {
-        let Self { stats, key_stats, key_tokens, head_summary, width_by_position, .. } =
-            self.clone();
-        Self { stats, key_stats, key_tokens, head_summary, width_by_position, ..Self::default() }
+        Self {
+            stats: self.stats.clone(),
+            key_stats: self.key_stats.clone(),
+            key_tokens: self.key_tokens.clone(),
+            head_summary: self.head_summary.clone(),
+            width_by_position: self.width_by_position.clone(),
+            top_keys: self.top_keys.clone(),
+            top_weights: self.top_weights.clone(),
+            ..Self::default()
+        }
     }
 }
 

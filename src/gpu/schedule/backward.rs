@@ -1,15 +1,17 @@
 //! The backward pass of a call, from the records that its forward pass saved.
 
-use super::gradient_pass;
+use super::fit::fitted;
 use super::queue::Queue;
 use super::task::Task;
+use super::{gradient_pass, pair_sums};
 use crate::error::{Error, Result};
-use crate::gpu::dispatch::{Block, Call, Intermediate, Operand, Placed};
+use crate::gpu::dispatch::{Block, Call, Dispatch, Intermediate, Operand, Placed};
 use crate::gpu::kernels::backward::{backward_softmax, row_gradient, unbroadcast};
-use crate::gpu::kernels::common::{CONTRIBUTIONS, GradientPass, Lanes, SavedRow};
+use crate::gpu::kernels::common::{CONTRIBUTIONS, GradientPass, Lanes, PairTarget, SavedRow};
 
 /// One call's backward pass.
 pub struct Backward<'a> {
+    /// It has `v` only if there is a `d_out`.
     call: Call<'a>,
     task: &'a Task<'a>,
     /// The call's index along any batch axes before the last.
@@ -31,7 +33,8 @@ impl<'a> Backward<'a> {
     ) -> Self {
         let mut reserve = |kind, words| queue.reserve_intermediate(kind, call.block.shape(words));
         let contributions = reserve(Intermediate::Contributions, CONTRIBUTIONS);
-        let call = call.without_results();
+        let v = call.v.filter(|_| task.inputs.d_out.is_some());
+        let call = Call { v, products: 2, ..call.without_results() };
         let mut pass = Self { call, task, outer, saved, contributions, row_gradients: None };
         let words = row_gradient::words(pass.per_query(&task.inputs.d_out));
         pass.row_gradients = pass.call.k.map(|_| reserve(Intermediate::RowGradients, words));
@@ -45,7 +48,7 @@ impl<'a> Backward<'a> {
 
     fn per_key(&self, tensor: &Option<Placed>) -> Option<Operand> {
         let (problem, features) = (self.call.problem, *tensor.as_ref()?.layout.shape().last()?);
-        let shape = [problem.batch(), problem.kv_heads, problem.keys, features];
+        let shape = [problem.batch(), problem.kv_heads, self.call.key_rows(), features];
         Some(tensor.as_ref()?.operand(&[], shape))
     }
 
@@ -55,19 +58,14 @@ impl<'a> Backward<'a> {
         if call.block.rows() == 0 {
             return Ok(());
         }
-        let saved = |block: &Block| SavedRow::new(call, block, self.saved, self.contributions);
         if let Some(to) = self.row_gradients {
             let d_out = self.per_query(&task.inputs.d_out);
             return queue.push_fitted(&call.block, |block| {
-                row_gradient::dispatch(call, block, task.launcher, saved(block), d_out, to)
+                row_gradient::dispatch(call, block, task.launcher, self.saved_row(block), d_out, to)
             });
         }
 
-        let d_weights = self.per_query(&task.inputs.d_weights);
-        let d_scores = self.per_query(&task.outputs.d_scores).expect("a softmax's gradient");
-        let dispatch = |block: &Block| {
-            backward_softmax::dispatch(call, block, saved(block), d_weights, d_scores)
-        };
+        let dispatch = |block: &Block| self.of_softmax(block, None);
         let (what, keys) = ("the backward pass of one row of `scores`", call.problem.keys as u64);
         Error::check_limit(what, keys, "softmax_backward_keys", backward_softmax::MOST_KEYS)?;
         let one_row = dispatch(&Block::of_rows([1; 4])).arguments.tensors;
@@ -76,16 +74,33 @@ impl<'a> Backward<'a> {
         queue.push_fitted(&call.block, dispatch)
     }
 
+    fn saved_row(&self, block: &Block) -> SavedRow {
+        SavedRow::new(&self.call, block, self.saved, self.contributions)
+    }
+
+    fn of_softmax(&self, block: &Block, target: Option<PairTarget>) -> Dispatch {
+        let d_weights = self.per_query(&self.task.inputs.d_weights);
+        let d_scores = self.per_query(&self.task.outputs.d_scores).expect("a softmax's gradient");
+        let saved = self.saved_row(block);
+        backward_softmax::dispatch(&self.call, block, saved, d_weights, d_scores, target)
+    }
+
+    /// A dQ pass with nothing more.
+    fn plain_pass(&self) -> GradientPass {
+        GradientPass {
+            is_dkv: false,
+            head_dim: self.call.problem.head_dim,
+            value_dim: self.call.v.map_or(0, |v| v.shape[3]),
+            has_temperature: false,
+            has_pair_sums: false,
+        }
+    }
+
     fn over_pairs(&self, queue: &mut Queue<'_>, is_dkv: bool) -> Result<()> {
-        let (Self { task, .. }, problem) = (self, self.call.problem);
+        let Self { call, task, .. } = self;
         let Some(row_gradients) = self.row_gradients else { return Ok(()) };
-        let v = self.per_key(&task.inputs.v).filter(|_| task.inputs.d_out.is_some());
-        let kind = GradientPass {
-            is_dkv,
-            head_dim: problem.head_dim,
-            value_dim: v.map_or(0, |_| problem.value_dim),
-            has_temperature: task.outputs.d_temperature.is_some(),
-        };
+        let has_temperature = task.outputs.d_temperature.is_some();
+        let kind = GradientPass { is_dkv, has_temperature, ..self.plain_pass() };
         let of_temperature = self.contributions.columns(CONTRIBUTIONS - 1..CONTRIBUTIONS);
         let gradients = match is_dkv {
             true => [&task.outputs.d_k, &task.outputs.d_v].map(|tensor| self.per_key(tensor)),
@@ -93,8 +108,38 @@ impl<'a> Backward<'a> {
                 [self.per_query(&task.outputs.d_q), kind.has_temperature.then_some(of_temperature)]
             }
         };
-        let call = Call { v, products: 2, ..self.call.clone() };
-        gradient_pass::lower(queue, &call, task.launcher, kind, row_gradients, gradients)
+        gradient_pass::lower(queue, call, task.launcher, kind, row_gradients, gradients)
+    }
+
+    /// The gradients of `bias`, `alibi` and the tables.
+    fn over_shared_tensors(&self, queue: &mut Queue<'_>) -> Result<()> {
+        let Self { call, task, .. } = self;
+        let kernels =
+            (call, task.launcher, GradientPass { has_pair_sums: true, ..self.plain_pass() });
+        for (tensor, _) in call.problem.pair_tensors() {
+            let gradient = task.outputs.get(tensor.gradient_name()).expect("checked");
+            pair_sums::lower(
+                queue,
+                (call, self.outer),
+                (tensor, gradient),
+                |hardware, block, keys, target| {
+                    if let Some(rows) = self.row_gradients {
+                        return gradient_pass::adding_to(
+                            hardware,
+                            kernels,
+                            rows,
+                            (block, keys, target),
+                        );
+                    }
+                    let what = format!("a row of `scores` that has `{}`", tensor.gradient_name());
+                    let (keys, most) =
+                        (call.problem.keys as u64, backward_softmax::MOST_KEYS_WITH_TARGET);
+                    Error::check_limit(what, keys, "softmax_backward_keys", most)?;
+                    fitted(hardware, block, |block| self.of_softmax(block, Some(target)))
+                },
+            )?;
+        }
+        Ok(())
     }
 
     /// Sums the rows' contributions into the gradients of the sink and the temperature.
@@ -105,20 +150,14 @@ impl<'a> Backward<'a> {
             ("`d_temperature`'s terms", &outputs.d_temperature, 1..CONTRIBUTIONS, 1),
         ] {
             let Some(gradient) = gradient else { continue };
-            let gradient = gradient.with_trailing_axes(axes_after);
-            let mut own_shape = vec![1; self.outer.len() + 4 - gradient.layout.shape().len()];
-            own_shape.extend(gradient.layout.shape());
-            let (own_outer, &shape) = own_shape.split_last_chunk::<4>().expect("padded");
-            let (to, from) =
-                (gradient.operand(self.outer, shape), self.contributions.columns(columns));
-            let Some(terms) = self.call.block.rows().checked_div(shape.iter().product()) else {
+            let (to, accumulates) = gradient.with_trailing_axes(axes_after).unbroadcast(self.outer);
+            let from = self.contributions.columns(columns);
+            let Some(terms) = self.call.block.rows().checked_div(to.shape.iter().product()) else {
                 continue;
             };
             queue.hardware.check_binding(what, from.bytes().max(to.bytes()))?;
             Error::check_limit(what, terms as u64, "rows_in_a_sum", Lanes::MOST_TERMS)?;
 
-            let accumulates =
-                self.outer.iter().zip(own_outer).any(|(&index, &len)| len == 1 && index > 0);
             if accumulates {
                 queue.end_wave();
             }
@@ -136,5 +175,7 @@ pub fn lower(queue: &mut Queue<'_>, passes: &[Backward<'_>]) -> Result<()> {
         passes.iter().try_for_each(|pass| pass.over_pairs(queue, is_dkv))?;
     }
     queue.end_wave();
-    passes.iter().try_for_each(|pass| pass.over_broadcasts(queue))
+    passes.iter().try_for_each(|pass| pass.over_broadcasts(queue))?;
+    queue.end_wave();
+    passes.iter().try_for_each(|pass| pass.over_shared_tensors(queue))
 }

@@ -19,17 +19,21 @@ pub fn lower(queue: &mut Queue<'_>, calls: &[Placement<'_>]) -> Result<()> {
     for Placement { call, task, saved, .. } in with_rows {
         let is_attention = task.problem.operation == Operation::Attention;
         if let Some(saved) = *saved {
+            // A softmax runs again below, and makes these then.
             let normalisers = call.normalisers.filter(|_| is_attention);
+            let top = call.top.filter(|_| is_attention);
             passes::reduce(
                 queue,
-                &Call { normalisers, ..call.recording(saved) },
+                &Call { normalisers, top, ..call.recording(saved) },
                 task.launcher,
                 to_fill,
             )?;
         }
+        let top_keys = call.top.map(|[keys, _]| keys);
+        let results = [call.stats, call.out, call.weights, call.normalisers, top_keys];
         match saved.filter(|_| is_attention) {
             Some(saved) => to_finish.extend(call.stats.or(call.out).map(|_| (call, saved))),
-            None if call.stats.or(call.out).or(call.weights).or(call.normalisers).is_some() => {
+            None if results.iter().any(Option::is_some) => {
                 passes::reduce(queue, call, task.launcher, to_fill)?;
             }
             None => {}
@@ -41,7 +45,7 @@ pub fn lower(queue: &mut Queue<'_>, calls: &[Placement<'_>]) -> Result<()> {
     }
     queue.end_wave();
     for (call, saved) in to_finish {
-        passes::merge(queue, call, saved)?;
+        passes::merge(queue, &Call { top: None, ..call.clone() }, saved)?;
     }
     passes::weights(queue, &with_weights)?;
 

@@ -4,6 +4,7 @@
 use super::fit::{Piece, unbindable};
 use super::queue::Queue;
 use crate::error::{Error, Result};
+use crate::functions::lanes::ROW_ARGUMENTS;
 use crate::gpu::dispatch::{Block, Call, Dispatch, Intermediate, MaskFindings, Operand, Pass};
 use crate::gpu::kernels::inputs::mask_scan::{self, Scan};
 use crate::gpu::kernels::inputs::pack;
@@ -75,9 +76,12 @@ fn distinct_rows(call: &Call<'_>) -> Block {
         false,
         call.bias.is_some() && call.problem.options.mask.hides_by_position(),
     ];
+    let function = call.problem.options.mask_function.as_ref().filter(|_| call.bias.is_some());
     let [batch, heads, queries] = [0, 1, 2].map(|axis| {
+        let is_read = function.is_some_and(|function| function.depends_on(ROW_ARGUMENTS[axis]));
         let mut tensors = [call.scores, call.mask, call.bias].into_iter().flatten();
-        let differs = by_position[axis] || tensors.any(|tensor| tensor.strides[axis] != 0);
+        let differs =
+            by_position[axis] || is_read || tensors.any(|tensor| tensor.strides[axis] != 0);
         if differs { call.block.shape(1)[axis] } else { 1 }
     });
     Block::of_rows([batch, heads, queries, 1])

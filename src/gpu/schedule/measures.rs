@@ -1,13 +1,16 @@
 //! Measures, which go through the weights a strip at a time.
 
 use super::fit::{Obstacle, Piece, unbindable};
+use super::pack;
 use super::queue::Queue;
 use super::strip::{Lengths, StripKeys};
 use super::task::Task;
 use super::{mask_scan, passes, search};
 use crate::error::{Error, Result};
+use crate::functions::hull;
 use crate::gpu::dispatch::{Block, BufferId, Call, Dispatch, Intermediate, Operand, STRIP_BYTES};
 use crate::gpu::kernels::measures::{pool, variation};
+use crate::spec::Problem;
 use crate::spec::{CheckedMeasure, record};
 use std::ops::Range;
 
@@ -38,7 +41,12 @@ pub fn lower(
             })
         }
         CheckedMeasure::Variation(other) => {
-            let mut other = Call { problem: other, ..call.clone() };
+            let mask_tiles =
+                call.mask_tiles.filter(|_| other.mask_tiles == call.problem.mask_tiles);
+            let mut other = Call { problem: other, mask_tiles, ..call.clone() };
+            // Its functions may read other tables.
+            other.packed = pack::small_tensors(queue, other.problem, &task.inputs, &[], 0)?;
+            queue.end_wave();
             mask_scan::find(queue, &mut other)?;
             queue.end_wave();
             let calls = [&call, &other];
@@ -80,7 +88,10 @@ fn in_strips<const N: usize>(
     let room = STRIP_BYTES.min(hardware.binding_bytes() - hardware.alignment());
     let row_bytes = 4 * total as u64;
     Error::check_limit("a row of weights, in bytes,", row_bytes, "strip_bytes", room)?;
-    let keys_of = |block: &Block| StripKeys::seen_by(block, total, &rules, lengths);
+    let keys_of = |block: &Block| {
+        let allowed = hull(calls.map(|call| keys_in_tiles(call.problem, block)));
+        StripKeys::seen_by(block, (total, allowed), &rules, lengths)
+    };
     let pairs = |block: &Block| block.rows() as u64 * keys_of(block).columns().max(1) as u64;
     let strips = |block: &Block, keys: &StripKeys| {
         let shape = block.shape(keys.columns());
@@ -117,4 +128,12 @@ fn in_strips<const N: usize>(
         queue.end_wave();
     }
     Ok(())
+}
+
+/// It has every key that the mask function's tiles let the block see.
+fn keys_in_tiles(problem: &Problem, block: &Block) -> Range<usize> {
+    let Some(tiles) = &problem.mask_tiles else { return 0..problem.keys };
+    let heads =
+        block.batch.clone().flat_map(|b| block.kv_heads().map(move |h| tiles.of_head(b, h)));
+    hull(heads.map(|head| head.keys_of(&block.queries)))
 }

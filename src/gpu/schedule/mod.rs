@@ -8,8 +8,10 @@ mod forward;
 mod gradient_pass;
 mod key_stats;
 mod mask_scan;
+mod mask_tiles;
 mod measures;
 mod pack;
+mod pair_sums;
 mod passes;
 mod queue;
 mod search;
@@ -28,7 +30,7 @@ use crate::error::Result;
 use crate::gpu::dispatch::{Call, Intermediate, Placed};
 use crate::gpu::hardware::Hardware;
 use crate::gpu::tensor::{OutputKind, Outputs};
-use crate::spec::{CheckedMeasure, Inputs, Problem};
+use crate::spec::{CheckedMeasure, Inputs, Problem, record};
 use backward::Backward;
 use ndarray::Dimension;
 use queue::Queue;
@@ -56,7 +58,7 @@ pub fn lower(hardware: &Hardware, tasks: &[Task<'_>], kind: &OutputKind) -> Resu
             call.normalisers = outputs.key_stats.as_ref().map(|_| {
                 queue.reserve_intermediate(Intermediate::Normalisers, call.block.shape(2))
             });
-            let shape = call.block.shape(call.record_words());
+            let shape = call.block.shape(record::WORDS + call.value_dim);
             let given = inputs.saved.as_ref().filter(|_| !task.repeats_forward);
             let saved = match given.or(outputs.saved.as_ref()) {
                 Some(saved) => Some(saved.operand(outer.slice(), shape)),
@@ -76,6 +78,7 @@ pub fn lower(hardware: &Hardware, tasks: &[Task<'_>], kind: &OutputKind) -> Resu
             bf16_ranges::measure(&mut queue, call, task.launcher)?;
         }
         mask_scan::find(&mut queue, call)?;
+        mask_tiles::find(&mut queue, call, task.mask_tiles.as_ref())?;
     }
     queue.end_wave();
 

@@ -6,8 +6,8 @@ use crate::gpu::dispatch::{Block, Operand, Placed};
 use crate::gpu::kernels::inputs::pack;
 use crate::spec::{Inputs, Problem};
 
-/// Each one's place in the packed inputs, broadcast to `[batch, heads, queries, 1]`. `outer` is
-/// the index along any batch axes before the last, and `flat` its rank among them.
+/// Each one's place in the packed inputs, broadcast to `[batch, heads, queries, 1]` unless it is a table
+/// or the seed. `outer` is the index along any batch axes before the last, and `flat` its rank among them.
 pub fn small_tensors(
     queue: &mut Queue<'_>,
     problem: &Problem,
@@ -19,7 +19,11 @@ pub fn small_tensors(
     let rows = [batch, heads, problem.queries, 1];
     let mut places = Inputs::default();
     for (name, tensor) in inputs.iter() {
+        let keeps_its_shape = name == "seed" || problem.options.reads_table(name);
         let source = match name {
+            _ if keeps_its_shape => {
+                tensor.with_trailing_axes(4 - tensor.layout.shape().len()).unbroadcast(&[]).0
+            }
             "temperature" | "d_entropy" | "d_lse" => {
                 tensor.with_trailing_axes(1).operand(outer, rows).without_repeats()
             }
@@ -41,7 +45,8 @@ pub fn small_tensors(
         let packed = queue.reserve_packed(name, source.shape)?;
         queue.hardware.check_binding(format_args!("`{name}`"), source.bytes())?;
         queue.push([pack::dispatch(&Block::of_rows(source.shape), source, packed)]);
-        *places.field_mut(name).expect("an input's name") = Some(Operand { shape: rows, ..packed });
+        let shape = if keeps_its_shape { packed.shape } else { rows };
+        *places.field_mut(name).expect("an input's name") = Some(Operand { shape, ..packed });
     }
     Ok(places)
 }

@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::gpu::dispatch::{Block, BufferId, Call, Dispatch, Operand, Pass};
 use crate::gpu::hardware::Hardware;
 use crate::gpu::kernels::Launcher;
-use crate::gpu::kernels::attention::merge;
+use crate::gpu::kernels::attention::{merge, merge_top};
 use crate::gpu::kernels::common::{Destination, Mode, RowResults};
 use crate::gpu::kernels::softmax::{scores, softmax};
 use crate::spec::{Problem, record};
@@ -57,7 +57,7 @@ pub fn reduce_together(
         earlier_splits + splits(piece.round_keys),
     ) {
         (true, records) => [records + 1; 2],
-        (false, 1) if call.normalisers.is_none() => [0, 0],
+        (false, 1) if call.normalisers.is_none() && call.top.is_none() => [0, 0],
         (false, records) => [records, normalises.into()],
     };
     let scratch = |piece: &Piece| {
@@ -75,7 +75,12 @@ pub fn reduce_together(
             )
         };
         let first_round = run(launcher, &piece.first_pass(call), None);
-        unbindable(&first_round, hardware).or_else(normalisers).or_else(too_much)
+        let top = merge_top::dispatches(call, &piece.block, one_record(&piece.block), None);
+        let mut dispatches = top.iter().chain([&first_round]);
+        dispatches
+            .find_map(|dispatch| unbindable(dispatch, hardware))
+            .or_else(normalisers)
+            .or_else(too_much)
     })?;
 
     for piece in pieces {
@@ -120,6 +125,8 @@ pub fn reduce_together(
             let to = goes_on.then(|| (Mode::Record, records(round + 1, 0, 1))).or(record);
             let all = records(round, 0, carried + splits);
             chain.push(merge::dispatch(call, block, all, to));
+            let next = (round + 1 < rounds.len()).then(|| records(round + 1, 0, 1));
+            chain.extend(merge_top::dispatches(call, block, all, next));
             if let Some(normalisers) = call.normalisers.filter(|_| round + 1 == rounds.len()) {
                 chain.push(merge::dispatch(
                     call,

@@ -20,8 +20,14 @@ pub struct StripKeys {
 pub type Lengths = [usize; 2];
 
 impl StripKeys {
-    /// Of `total` keys, under these rules together. `lengths` has an entry for each sequence.
-    pub fn seen_by(block: &Block, total: usize, rules: &[Mask], lengths: &[Lengths]) -> Self {
+    /// Of `total` keys, those `allowed`, under these rules together. `lengths` has an entry for each
+    /// sequence.
+    pub fn seen_by(
+        block: &Block,
+        (total, allowed): (usize, Range<usize>),
+        rules: &[Mask],
+        lengths: &[Lengths],
+    ) -> Self {
         let (mut kept, mut start, mut end) = (0, total, 0);
         for &[queries, keys] in &lengths[block.batch.clone()] {
             let real = block.queries.start..block.queries.end.min(queries);
@@ -32,6 +38,7 @@ impl StripKeys {
                 (start, end) = (start.min(first), end.max(past));
             }
         }
+        let (start, end) = (start.max(allowed.start), end.min(allowed.end));
         let end = end.max(1).next_multiple_of(ALIGNMENT).min(total);
         let start = start.min(end.saturating_sub(1)) / ALIGNMENT * ALIGNMENT;
         match kept.next_multiple_of(ALIGNMENT) {
@@ -71,7 +78,7 @@ mod tests {
             (&[streaming], [4200, 5200], 4, 4968..5200),
             (&[Mask::none()], [4096, 8192], 0, 0..4),
         ] {
-            let found = StripKeys::seen_by(&block, 8192, masks, &[lengths]);
+            let found = StripKeys::seen_by(&block, (8192, 0..8192), masks, &[lengths]);
             assert_eq!(found, StripKeys { kept, band }, "{masks:?}, {lengths:?}");
         }
     }

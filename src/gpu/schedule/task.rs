@@ -14,6 +14,8 @@ pub struct Task<'a> {
     pub repeats_forward: bool,
     pub inputs: Inputs<Placed>,
     pub outputs: Outputs<Placed>,
+    /// The words of the problem's own.
+    pub mask_tiles: Option<Placed>,
 }
 
 /// A task at one index of any batch axes before its last.
@@ -35,6 +37,8 @@ impl<'a> Call<'a> {
         packed: Inputs<Operand>,
     ) -> Self {
         let batch = problem.batch_shape[outer.len()];
+        let axes = outer.iter().zip(&problem.batch_shape);
+        let earlier_calls = axes.fold(0, |flat, (index, len)| flat * len + index);
         let rows = |columns| [batch, problem.heads, problem.queries, columns];
         let per_query = |tensor: &Option<Placed>| {
             let tensor = tensor.as_ref()?;
@@ -69,6 +73,7 @@ impl<'a> Call<'a> {
         Self {
             problem,
             block: Block { group: problem.group(), ..Block::of_rows(rows(1)) },
+            first_sequence: problem.first_sequence + earlier_calls * batch,
             q: per_query(&inputs.q),
             k: per_key(&inputs.k, problem.head_dim),
             v: per_key(&inputs.v, problem.value_dim),
@@ -87,10 +92,12 @@ impl<'a> Call<'a> {
             cache: None,
             bf16_ranges: None,
             findings: MaskFindings::default(),
+            mask_tiles: None,
             out: per_query(&outputs.out),
             // Attention's come from a second pass.
             weights: per_pair(&outputs.weights).filter(|_| problem.operation == Operation::Softmax),
             stats: per_query(&outputs.stats).or(per_query(&outputs.partial)),
+            top: per_query(&outputs.top_keys).zip(per_query(&outputs.top_weights)).map(Into::into),
             keeps_record: outputs.partial.is_some(),
             normalisers: None,
             value_dim: problem.value_dim,

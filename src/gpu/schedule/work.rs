@@ -7,6 +7,9 @@ use std::ops::Range;
 
 /// What a logit's masks and exponential cost.
 const OF_A_LOGIT: u64 = 32;
+/// What each operation of a function costs, and what dropout's random bits do.
+const OF_AN_OPERATION: u64 = 4;
+const OF_DROPOUT: u64 = 32;
 /// What a slow GPU could do while it moves a byte.
 const OF_A_BYTE: u64 = 4;
 /// A tile is computed whole, even where a rule hides most of it.
@@ -33,7 +36,9 @@ impl Call<'_> {
             self.cache.and_then(|slots| slots.heavy_keys).map_or(0, |_| self.problem.queries);
         let (reach, kept) = (self.problem.options.mask.reach(), kept.saturating_add(chunk));
         let band = reach.end - reach.start - 1 + kept as i128 + (rows + 3 * tile) as i128;
-        band.min(keys as i128) as usize
+        let allowed =
+            self.mask_tiles.map_or(keys, |tiles| tiles.most_keys + 2 * tile + kept.min(keys));
+        band.min(keys.min(allowed) as i128) as usize
     }
 
     /// How far the keys that are exempt from the window may reach. Only the device knows the padding.
@@ -45,7 +50,14 @@ impl Call<'_> {
 
     pub fn work_of_a_pair(&self) -> u64 {
         let features = [self.k, self.v].iter().flatten().map(|x| x.shape[3] as u64).sum::<u64>();
-        self.products * features + OF_A_LOGIT
+        let of_dropout = self.problem.dropout().map_or(0, |_| OF_DROPOUT);
+        self.products * (features + self.work_of_functions()) + OF_A_LOGIT + of_dropout
+    }
+
+    /// For one pair.
+    pub fn work_of_functions(&self) -> u64 {
+        let functions = self.problem.options.functions();
+        OF_AN_OPERATION * functions.map(|(_, function)| function.steps.len() as u64).sum::<u64>()
     }
 
     /// Of a dispatch of `groups` workgroups.

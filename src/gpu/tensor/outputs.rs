@@ -57,6 +57,10 @@ outputs! {
     head_summary,
     /// f32 `[H, Nq]`.
     width_by_position,
+    /// i32 `[B, H, Nq, K]`.
+    top_keys,
+    /// f32 `[B, H, Nq, K]`.
+    top_weights,
     /// What [`Inputs::saved`](crate::Inputs::saved()) takes, if
     /// [`save_for_backward`](crate::Attention::save_for_backward) asked for it: about `Dv + 8` f32
     /// words a row, with a stride of 1. Their number and meaning may differ between versions.
@@ -74,7 +78,19 @@ outputs! {
     /// f32, in the shape of `sink`.
     d_sink,
     /// f32, in the shape of `temperature`.
-    d_temperature
+    d_temperature,
+    /// f32, in the shape of `bias`, if [`Attention::gradients`](crate::Attention::gradients) asks for it.
+    d_bias,
+    /// The same for `alibi`.
+    d_alibi,
+    /// The same for `table_0`.
+    d_table_0,
+    /// The same for `table_1`.
+    d_table_1,
+    /// The same for `table_2`.
+    d_table_2,
+    /// The same for `table_3`.
+    d_table_3
 }
 
 impl<T> Default for Outputs<T> {
@@ -86,6 +102,10 @@ impl<T> Default for Outputs<T> {
 impl<T> Outputs<T> {
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&'static str, &T)> {
         self.fields().into_iter().filter_map(|(name, tensor)| Some((name, tensor?)))
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<&T> {
+        self.iter().find_map(|(known, tensor)| (known == name).then_some(tensor))
     }
 
     pub(crate) fn map<'s, U>(
@@ -101,8 +121,9 @@ impl Outputs<Layout> {
         let floats = |shape: Vec<usize>| Layout::new(DType::F32, &shape);
         let only = |shape| Self { stats: Some(floats(shape)), ..Self::default() };
         let asked = problem.stats();
-        let alone =
-            |statistic| asked.contains(statistic).then(|| floats(problem.shape_of(statistic)));
+        let alone = |one: Stats| {
+            asked.contains(one).then(|| Layout::new(one.dtype(), &problem.shape_of(one)))
+        };
         let side_by_side = |some: Stats| {
             let (first, _) = some.named().next()?;
             Some(floats([problem.shape_of(first), vec![some.names().count()]].concat()))
@@ -126,6 +147,8 @@ impl Outputs<Layout> {
                 key_stats: side_by_side(asked.per_key()),
                 head_summary: alone(Stats::HEAD_SUMMARY),
                 width_by_position: alone(Stats::WIDTH_BY_POSITION),
+                top_keys: alone(Stats::TOP_KEYS),
+                top_weights: alone(Stats::TOP_WEIGHTS),
                 saved: problem.options.saves.then(|| problem.record_layout()),
                 ..gradients
             },

@@ -62,6 +62,7 @@ fn steps(
     let launcher = kernels.find_map(|kernel| kernel.launcher(hardware, &problem)).unwrap();
     let place = |buffer, layout: &Layout| Placed { buffer, offset: 0, layout: layout.clone() };
     let task = Task {
+        mask_tiles: None,
         problem: &problem,
         launcher: &launcher,
         repeats_forward: false,

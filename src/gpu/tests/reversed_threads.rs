@@ -169,7 +169,7 @@ fn every_kernel_with_a_barrier_is_right_in_reverse() {
         return;
     }
     IS_REVERSED.set(true);
-    let per_row = Stats::all().per_row();
+    let per_row = Stats::all().per_row() | Stats::TOP_KEYS;
     let [hardware, software] =
         [hardware_with(Features::SHADER_F16), Gpu::new().unwrap().on_trial(Features::SHADER_F16)];
     let per_key = per_row | Stats::KEY_MASS;

@@ -2,6 +2,7 @@
 //! The calls are only scheduled, so this needs no device.
 
 use crate::DType::{BF16, Bool, F16, F32, FP8, I8, I32};
+use crate::functions::{Table, documents, t5_bucket};
 use crate::gpu::dispatch::Placed;
 use crate::gpu::hardware::{Hardware, MatrixType};
 use crate::gpu::kernels::common::{CacheMemory, StateLayout};
@@ -12,7 +13,9 @@ use crate::gpu::shader::{Shader, spirv};
 use crate::gpu::tensor::{OutputKind, Outputs};
 use crate::paging::RowFormat;
 use crate::spec::{CheckedMeasure, Problem};
-use crate::{Attention, CacheConfig, CacheType, DType, Inputs, Layout, Mask, Rope, Stats};
+use crate::{
+    Attention, CacheConfig, CacheType, DType, Gradients, Inputs, Layout, Mask, Rope, Stats,
+};
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
@@ -78,10 +81,27 @@ impl Call {
         Self { options: call.options.mask(band.keep_first(5)), inputs, ..call }
     }
 
+    /// Its functions use every helper that one can call.
+    fn with_every_variant(self) -> Self {
+        let (ids, bias) = (Table::integers(0), Table::floats(1));
+        let options = (self.options.mask_mod(|b, h, i, j| documents(ids, b, i, j) | (j % h).eq(1)))
+            .score_mod(|x, _, h, i, j| {
+                let bent = x.tanh().exp().sqrt() + bias.at([t5_bucket(32, 128, true, i, j), h]);
+                (j / 4).ne(i).select(bent.max(x), f32::NEG_INFINITY)
+            })
+            .dropout(0.1, 1)
+            .gradients(Gradients::TABLE_1)
+            .stats(Stats::TOP_KEYS | Stats::KEY_MASS);
+        let inputs = (self.inputs.table_0(Layout::new(I32, &[BATCH, self.keys])))
+            .table_1(Layout::new(F32, &[32, HEADS]));
+        Self { options, inputs, ..self }.with_gradients()
+    }
+
     fn with_gradients(mut self) -> Self {
         self.inputs.d_out = self.inputs.q.clone();
         self.inputs.d_weights = self.inputs.scores.as_ref().map(|s| Layout::new(F32, s.shape()));
-        let of_rows = Layout::new(F32, &self.rows);
+        let main = &self.inputs.first().unwrap().1.shape();
+        let of_rows = Layout::new(F32, &main[..main.len() - 1]);
         Self { inputs: self.inputs.d_entropy(of_rows.clone()).d_lse(of_rows), ..self }
     }
 
@@ -97,7 +117,7 @@ impl Call {
     ) -> Task<'a> {
         let inputs = self.inputs.map(|layout| place(0, layout));
         let outputs = Outputs::of(problem, kind).map(|_, layout| place(1, layout));
-        Task { problem, launcher, repeats_forward: false, inputs, outputs }
+        Task { problem, launcher, repeats_forward: false, inputs, outputs, mask_tiles: None }
     }
 
     fn schedule(&self, hardware: &Hardware, kind: &OutputKind, copies: usize) -> Schedule {
@@ -230,6 +250,7 @@ fn of_portable_attention(on: &Hardware) -> Samples {
         ("decode_f16_128", Call::attention(F16, DECODE, 128).run(on)),
         ("every_option", every_option(BF16, PREFILL).stats(Stats::all()).with_gradients().run(on)),
         ("decode_every_option", every_option(BF16, few_rows).run(on)),
+        ("variants", Call::attention(F16, PREFILL, 64).with_every_variant().run(on)),
         ("odd_size", Call::attention(F16, [64, 64], 13).with_gradients().run(on)),
         ("batch_128", Call::attention(F16, PREFILL, 128).run_in_a_batch(on)),
         ("batch", every_option(F16, PREFILL).with_gradients().run_in_a_batch(on)),
@@ -246,6 +267,7 @@ fn of_portable_attention(on: &Hardware) -> Samples {
             Call::attention(F16, PREFILL, 64)
                 .packed()
                 .stats(Stats::KEY_MASS | Stats::WIDTH_BY_POSITION)
+                .with_gradients()
                 .run(on),
         ),
         (
@@ -272,6 +294,7 @@ fn of_whole_rows(on: &Hardware) -> Samples {
             "weights",
             Call::new(F32, [50, 9001], weights).with_no_option().stats(Stats::ENTROPY).run(on),
         ),
+        ("softmax_variants", softmax(F32, 1000).with_every_variant().run(on)),
         ("pooled", softmax(F32, 1000).measure(on, CheckedMeasure::Pooled([8, 8]))),
         (
             "variation",
@@ -289,6 +312,7 @@ fn of_software_drivers(on: &Hardware) -> Samples {
     vec![
         ("f16", call(PREFILL).stats(Stats::ENTROPY | Stats::KEY_MASS).with_gradients().run(on)),
         ("decode_every_option", call(DECODE).with_every_option().run(on)),
+        ("variants", call(PREFILL).with_every_variant().run(on)),
     ]
 }
 
@@ -297,6 +321,7 @@ fn of_matrices(on: &Hardware) -> Samples {
     let mut samples = vec![
         ("f16_128", Call::attention(F16, PREFILL, 128).with_gradients().run(on)),
         ("every_option", every_option.with_gradients().run_in_a_batch(on)),
+        ("variants", Call::attention(F16, PREFILL, 64).with_every_variant().run(on)),
         ("cache", Call::attention(F16, [100; 2], 64).with_cache_options().push(on, |cache| cache)),
         ("pages", Call::attention(BF16, PREFILL, 64).on_pages().packed().run(on)),
     ];

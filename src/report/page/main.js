@@ -89,6 +89,7 @@ function showChosen() {
   say("source", `${layer.file}: ${layer.rule}`);
   say("facts", describeHead(head));
   showWeights(head);
+  showTopKeys(head);
   showKeyMass(head);
   showWidth(head);
   showVariation(layer, head);
@@ -100,5 +101,16 @@ byId("head").append(...report.layers[0].heads.map((_, head) => new Option(head))
 for (const id of ["layer", "head"]) {
   byId(id).addEventListener("change", () => choose(byId("layer").value, byId("head").value));
 }
+say("top-caption", [
+  "The keys of largest weight. Type a query, or click its row above.",
+  report.listedQueries < report.queries && `The page holds them for ${report.listedQueries} evenly spread queries.`,
+  report.sequences > 1 && "They are those of the first sequence.",
+].filter(Boolean).join(" "));
+byId("query").max = report.queries - 1;
+byId("query").addEventListener("change", () => chooseQuery(byId("query").valueAsNumber));
+byId("heatmap").addEventListener("click", (event) => {
+  const { y, height } = byId("heatmap").querySelector(".frame").getBoundingClientRect();
+  chooseQuery(Math.floor(((event.clientY - y) / height) * report.queries));
+});
 addEventListener("hashchange", showChosen);
 showChosen();

@@ -4,6 +4,7 @@ use super::Report;
 use super::findings::{Concern, Findings, Ranking, describe_sink};
 use super::layer::{Head, MeasuredLayer};
 use super::pictures::{DECADES, cells};
+use super::top_keys::listed_queries;
 use crate::front_end::text::abridge;
 use serde_json::{Map, Value, json};
 use std::collections::BTreeSet;
@@ -14,10 +15,12 @@ const SCRIPT: &str = concat!(
     include_str!("data.js"),
     include_str!("drawing.js"),
     include_str!("charts.js"),
+    include_str!("top_keys.js"),
     include_str!("main.js"),
 );
-/// Of more tokens than this, the page gets the first of each heatmap cell.
+/// Of more tokens than this, the page gets the first of each heatmap cell, and some for the top keys.
 const MOST_TOKENS: usize = 2048;
+const MOST_TOKENS_FOR_TOP_KEYS: usize = 4096;
 const LONGEST_FILE_NAME: usize = 200;
 
 pub fn render(report: &Report, findings: &Findings) -> String {
@@ -88,6 +91,7 @@ fn data(report: &Report, findings: &Findings) -> Value {
         "queryOffset": offset,
         "rows": resolution.rows,
         "columns": resolution.columns,
+        "listedQueries": resolution.listed_queries,
         "decades": DECADES,
         "prefix": options.prefix.unwrap_or(1),
         "keepFirst": cache.keep_first,
@@ -113,6 +117,8 @@ fn head(head: &Head, layer: &MeasuredLayer, report: &Report) -> Value {
         "visible": pictures.visible,
         "dropped": pictures.dropped,
         "kept": pictures.kept,
+        "topKeys": head.top_keys.packed_keys(),
+        "topWeights": head.top_keys.weights,
     })
 }
 
@@ -124,11 +130,33 @@ fn tokens(report: &Report, query_offset: i64) -> Map<String, Value> {
     } else {
         let queries = cells(rows.queries, resolution.rows)
             .filter_map(|cell| usize::try_from(cell.start as i64 + query_offset).ok());
-        cells(rows.keys, resolution.columns).map(|cell| cell.start).chain(queries).collect()
+        let of_cells = cells(rows.keys, resolution.columns).map(|cell| cell.start).chain(queries);
+        of_cells.chain(positions_of_top_keys(report, query_offset)).collect()
     };
     let first = report.layers[0].first_token;
     let entry = |key: usize| Some((key.to_string(), model.token(first + key)?.into()));
     positions.into_iter().filter_map(entry).collect()
+}
+
+/// Those of the listed queries and their keys, from the last query back, until there are too many.
+fn positions_of_top_keys(report: &Report, query_offset: i64) -> BTreeSet<usize> {
+    let queries =
+        Vec::from_iter(listed_queries(report.rows.queries, report.resolution.listed_queries));
+    let mut positions = BTreeSet::new();
+    for (row, &query) in queries.iter().enumerate().rev() {
+        let heads = report.layers.iter().flat_map(|layer| &layer.heads);
+        let keys = heads.flat_map(|Head { top_keys, .. }| {
+            let count = top_keys.keys.len() / queries.len();
+            top_keys.keys[row * count..][..count].iter().map(|&key| i64::from(key))
+        });
+        for position in [query as i64 + query_offset].into_iter().chain(keys) {
+            if positions.len() == MOST_TOKENS_FOR_TOP_KEYS {
+                return positions;
+            }
+            positions.extend(usize::try_from(position));
+        }
+    }
+    positions
 }
 
 /// How a layer attends, in a few words.

@@ -7,6 +7,7 @@ mod caches;
 mod gradients;
 mod matrices;
 mod serving;
+mod variants;
 
 use super::case::{Case, Request};
 use crate::DType::{self, BF16, F16, F32};
@@ -32,6 +33,7 @@ pub fn cases() -> Result<Vec<Case>> {
     suite.add_gradients()?;
     suite.add_for_matrices()?;
     suite.add_for_serving()?;
+    suite.add_variants()?;
     Ok(suite.cases)
 }
 

@@ -15,9 +15,9 @@ use attnscope::ndarray::{Axis, concatenate};
 use attnscope::{Attention, Backend, CacheConfig, DType, Inputs, Stream, Tensor};
 use std::ops::Range;
 
-const SHAPE: fn(usize) -> Shape = |tokens| Shape::new(tokens, tokens).batch(2).heads(4, 2);
+pub const SHAPE: fn(usize) -> Shape = |tokens| Shape::new(tokens, tokens).batch(2).heads(4, 2);
 
-fn config() -> CacheConfig {
+pub fn config() -> CacheConfig {
     CacheConfig::new(DType::F32, 2, FEATURES).batch(2).tokens_at_once(24)
 }
 
@@ -30,7 +30,7 @@ fn chunk<'a>(inputs: &'a Owned, tokens: Range<usize>) -> Inputs<Tensor<'a>> {
 }
 
 /// Every result of feeding all the tokens, `size` at a time.
-fn feed(
+pub fn feed(
     backend: &dyn Backend,
     config: &CacheConfig,
     attn: &Attention,

@@ -4,15 +4,19 @@ use super::edit;
 use crate::support::Owned;
 use crate::support::gradients::{keeping_gradients, with_gradients};
 use crate::support::inputs::{Shape, normal};
+use crate::support::variants::{every_variant, with_tables};
+use attnscope::functions::Table;
 use attnscope::ndarray::Dimension;
-use attnscope::{Attention, Expected, Inputs, Mask, Stats};
+use attnscope::{Attention, Expected, Gradients, Inputs, Mask, Stats};
 
 /// Inputs are rounded to multiples of this, so that f32 holds them exactly a step to either side.
 const STEP: f32 = 1.0 / 65_536.0;
 /// A central difference is off by about the square of the step.
 const BOUND: f64 = 1e-7;
 
-const INPUTS: [&str; 6] = ["q", "k", "v", "scores", "sink", "temperature"];
+/// Every call gives the gradients of those of these that it has.
+const ALWAYS: [&str; 6] = ["q", "k", "v", "scores", "sink", "temperature"];
+const IF_ASKED: [&str; 4] = ["bias", "alibi", "table_1", "table_3"];
 
 /// The loss that has the incoming gradients of `inputs` as its own.
 fn loss(attn: &Attention, inputs: &Owned) -> f64 {
@@ -31,7 +35,12 @@ fn loss(attn: &Attention, inputs: &Owned) -> f64 {
 /// Checks every element of every gradient, from each incoming gradient alone and from all at once.
 #[track_caller]
 fn assert_differentiates(label: &str, attn: &Attention, mut inputs: Owned) {
-    for name in INPUTS {
+    let asked = Vec::from_iter(IF_ASKED.into_iter().filter(|name| inputs.get(name).is_some()));
+    let attn = &attn
+        .clone()
+        .gradients(asked.iter().map(|name| name.parse::<Gradients>().unwrap()).collect());
+    let names = [&ALWAYS[..], &asked].concat();
+    for name in &names {
         edit(&mut inputs, name, |x| x.mapv_inplace(|x| (x / STEP).round() * STEP));
     }
     let incoming: Vec<_> =
@@ -40,7 +49,7 @@ fn assert_differentiates(label: &str, attn: &Attention, mut inputs: Owned) {
     for kept in incoming.chunks(1).chain([&incoming[..]]) {
         let inputs = keeping_gradients(&inputs, kept);
         let expected = Expected::strict(attn, &inputs).unwrap();
-        for name in INPUTS {
+        for name in &names {
             let gradient = expected.get(&format!("d_{name}"));
             let shapes =
                 (gradient.as_ref().map(|x| x.shape()), inputs.get(name).map(|x| x.shape()));
@@ -107,6 +116,40 @@ fn everything_at_once() {
         let inputs = small().with_every_tensor(main).alibi(vec![0.5f32, 0.25, 0.125, 0.0]);
         assert_differentiates(label, &attn, with_gradients(inputs));
     }
+}
+
+#[test]
+fn every_variant_with_every_tensor() {
+    let (shape, options) = (small().heads(2, 1), Attention::new().scale(0.8).softcap(1.5));
+    for (label, main) in [("qkv", shape.qkv()), ("scores", shape.scores())] {
+        let inputs = with_tables(shape, 4, shape.with_every_tensor(main));
+        let attn = every_variant(options.clone(), Stats::empty());
+        assert_differentiates(label, &attn, with_gradients(inputs));
+    }
+}
+
+#[test]
+fn each_operation_of_a_score_function() {
+    let attn = Attention::new().score_mod(|x, _, _, i, j| {
+        let [a, b] = [i, j].map(|index| Table::floats(1).at([index]));
+        let smooth = (x * a).tanh() / (b * b + 1.0) - (x * x + 0.5).log() + (0.1 * x - b).exp();
+        // The root and the logarithm are not finite where they are not chosen.
+        let in_pieces = x.abs() * a.floor() + x.max(0.0).sqrt() * x.min(b);
+        smooth + in_pieces + x.gt(0.0).select(x.log() * x * x, -x)
+    });
+    let inputs = small().batch(1).heads(2, 1).scores().table_1(normal(1, &[4]));
+    assert_differentiates("operations", &attn, with_gradients(inputs));
+}
+
+#[test]
+fn packed_sequences() {
+    let inputs = Inputs::new(normal(1, &[2, 6, 2]), normal(2, &[1, 9, 2]), normal(3, &[1, 9, 3]))
+        .query_starts(vec![0, 2, 2, 5])
+        .key_starts(vec![0, 3, 4, 8])
+        .alibi(vec![0.5f32, 0.25])
+        .sink(normal(4, &[2]));
+    let attn = Attention::new().mask(Mask::causal()).dropout(0.3, 1);
+    assert_differentiates("packed", &attn, with_gradients(inputs));
 }
 
 #[test]

@@ -59,7 +59,6 @@ fn bad_starts_are_named() {
         (packed().key_lengths(vec![2, 5]), "key_lengths", "5 at [1]"),
         (packed().mask(vec![true; 6]), "mask", "bool"),
         (packed().bias(vec![0f32; 6]), "bias", "f32"),
-        (packed().d_out(normal(3, &[2, 6, 8])), "query_starts", "i32"),
         (Shape::new(6, 6).qkv().query_starts(vec![0, 6]), "q", "[1, 1, 6, 16]"),
     ]);
     assert_names(&error_everywhere(&plain().stats(Stats::WEIGHTS), &packed()), "stats", "weights");

@@ -5,6 +5,7 @@ use crate::Owned;
 use crate::gradients::with_gradients;
 use crate::inputs::{Shape, every_option, weights};
 use crate::serving::{batch, packed, paged, quantised, ragged};
+use crate::variants::{EVERY_GRADIENT, every_variant, with_tables};
 use attnscope::{Attention, DType, Inputs, Mask, Stats};
 
 /// Past one tile of rows and of keys, with a shorter second sequence.
@@ -27,6 +28,9 @@ pub fn calls() -> Vec<(&'static str, Attention, Owned)> {
     let scales: [&[usize]; 2] = [&[6, 2, 80, 1], &[2, 1, 1]];
     let stored = |dtype| ragged(quantised(batch().every_tensor(), dtype, scales));
     let latent = Shape::new(2, 41).heads(4, 1).features(576, 512).dtype(DType::F16);
+    let variants = every_variant(every_option(), Stats::ENTROPY).gradients(EVERY_GRADIENT);
+    let tall = Shape { queries: 70, ..tiled() };
+    let trained = |main| with_gradients(with_tables(tall, 40, tall.with_every_tensor(main)));
     vec![
         ("i8 in pages, every option", per_row.clone(), paged(stored(DType::I8), 5)),
         (
@@ -44,6 +48,8 @@ pub fn calls() -> Vec<(&'static str, Attention, Owned)> {
             every_statistic.clone(),
             tiled().with_every_tensor(tiled().qk()),
         ),
+        ("every variant", variants.clone(), trained(tall.qkv())),
+        ("softmax, every variant", variants, trained(tall.scores())),
         ("gradients", per_row, with_gradients(tiled().every_tensor())),
         ("gradients at head size 512", every_option(), with_gradients(widest.every_tensor())),
         ("softmax, every statistic", every_statistic, scores(tiled())),

@@ -26,7 +26,12 @@ use std::path::PathBuf;
     "How many first keys that cache keeps as well [default: 4]")))]
 #[command(mut_arg("prefix", |flag| flag.help(
     "How many first keys always count towards the weight on sinks [default: 1]")))]
+#[command(mut_arg("top", |flag| flag.help(
+    "How many top keys to show for a query, from 1 to 16 [default: 4]")))]
 #[command(mut_arg("stats", |flag| flag.hide(true)))]
+#[command(mut_arg("dropout", |flag| flag.hide(true)))]
+#[command(mut_arg("seed", |flag| flag.hide(true)))]
+#[command(mut_arg("gradients", |flag| flag.hide(true)))]
 #[command(after_help = "Examples:\n  attnscope report gpt2/\n  \
     attnscope report layer*.npz --causal --window 128 --keep-first 4 --out layers.html")]
 pub struct Report {

@@ -22,7 +22,7 @@ use std::path::PathBuf;
 /// float, or i8 or fp8 with k_scale and v_scale.
 ///
 /// With d_out, d_entropy or d_lse, a loss's gradients for those results, it also gives d_q, d_k and
-/// d_v, and d_sink and d_temperature if the input holds those tensors.
+/// d_v, and d_sink and d_temperature if the input holds those tensors. --gradients asks for more.
 #[derive(clap::Args)]
 #[command(mut_arg("files", |files| files.required(true)))]
 #[command(after_help = "Examples:\n  \

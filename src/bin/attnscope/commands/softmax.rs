@@ -30,6 +30,8 @@ const BAR_CELLS: usize = 48;
 #[derive(clap::Args)]
 #[command(mut_arg("files", |files| files.required_unless_present("values")))]
 #[command(mut_arg("ignore_metadata", |flag| flag.hide(true)))]
+#[command(mut_arg("dropout", |flag| flag.hide(true)))]
+#[command(mut_arg("seed", |flag| flag.hide(true)))]
 #[command(after_help = "Examples:\n  \
     attnscope softmax --values 3,2.1,-0.8 --temperature 0.5\n  \
     attnscope softmax scores.npy --causal --softmax1 --stats entropy,sink_mass --out weights.npz")]
@@ -175,6 +177,10 @@ fn row_tables(
                     .iter()
                     .map(|head| ["entropy_share".into(), number(head.entropy_share.into())]),
             ),
+            "top_keys" | "top_weights" => {
+                let listed = Vec::from_iter(values.iter().map(|&x| shown(name, x)));
+                statistics.push([name.into(), listed.join(", ")]);
+            }
             _ => statistics.extend(values.iter().map(|&x| [name.into(), shown(name, x)])),
         }
         if name == "entropy" {
@@ -195,8 +201,8 @@ fn row_tables(
 
 fn shown(statistic: &str, value: f64) -> String {
     match statistic {
-        "argmax" if value < 0.0 => "none".into(),
-        "argmax" | "visible_keys" | "visible_queries" => value.to_string(),
+        "argmax" | "top_keys" if value < 0.0 => "none".into(),
+        "argmax" | "top_keys" | "visible_keys" | "visible_queries" => value.to_string(),
         _ => number(value),
     }
 }

@@ -29,6 +29,7 @@ use std::path::PathBuf;
 #[command(mut_arg("stats", |flag| flag.help(stats_help(Sequences::STATS))))]
 #[command(mut_arg("lookahead", |flag| flag.hide(true)))]
 #[command(mut_arg("query_offset", |flag| flag.hide(true)))]
+#[command(mut_arg("gradients", |flag| flag.hide(true)))]
 #[command(after_help = "Examples:\n  \
     attnscope stream qkv.safetensors --window 124 --keep-first 4 --rope-theta 10000 --out result.npz\n  \
     attnscope stream layer.safetensors --window 32 --chunk 64 --stats entropy,prefix_mass\n  \

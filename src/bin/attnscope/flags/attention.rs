@@ -1,7 +1,7 @@
 //! The flags that say what to compute.
 
-use attnscope::Stats;
 use attnscope::front_end::Options;
+use attnscope::{Gradients, Stats};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Attention")]
@@ -46,6 +46,21 @@ pub struct AttentionFlags {
     /// padding [default: 1]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     prefix: Option<usize>,
+    /// List each query's K keys of largest weight, as top_keys and top_weights. K is from 1 to 16
+    /// [default: 4, if --stats asks for them]
+    #[arg(long, value_name = "K", allow_negative_numbers = true)]
+    top: Option<usize>,
+    /// Drop each weight with probability P on its way to out, and divide the rest by 1 - P.
+    /// Statistics describe the weights before that [default: 0]
+    #[arg(long, value_name = "P", allow_hyphen_values = true)]
+    dropout: Option<f32>,
+    /// Choose the pairs that --dropout drops. They are the same on every backend [default: 0]
+    #[arg(long, value_name = "S", allow_negative_numbers = true)]
+    seed: Option<u64>,
+    /// Give d_bias or d_alibi too, beside the other gradients: bias, alibi or both, separated by a
+    /// comma [default: none]
+    #[arg(long, value_name = "A,B")]
+    gradients: Option<Gradients>,
 }
 
 /// The help of `--stats`, for a command that can compute these.
@@ -70,6 +85,10 @@ impl AttentionFlags {
             softmax1: self.softmax1,
             stats: self.stats,
             prefix: self.prefix,
+            top: self.top,
+            dropout: self.dropout,
+            seed: self.seed,
+            gradients: self.gradients,
         }
     }
 }

@@ -73,7 +73,8 @@ pub fn launcher(
 fn fits_later_passes(hardware: &Hardware, problem: &Problem, matrices: Matrices) -> bool {
     let Problem { head_dim, value_dim, .. } = *problem;
     let fits_gradients = |is_dkv| {
-        let kind = GradientPass { is_dkv, head_dim, value_dim, has_temperature: false };
+        let (has_temperature, has_pair_sums) = (false, false);
+        let kind = GradientPass { is_dkv, head_dim, value_dim, has_temperature, has_pair_sums };
         head_dim.max(value_dim) <= MOST_FEATURES_WITH_GRADIENTS
             && matrix_backward::launchers(hardware, matrices, kind).is_some()
     };

@@ -50,7 +50,8 @@ pub fn dispatch(
         packed: PackedInputs::new(call, block),
         options: SoftmaxOptions::new(call, block),
         merging: MergeLanes::WITHOUT_SUBGROUPS,
-        results: RowResults::new(call, block, instead),
+        // `merge_top` has the top keys.
+        results: RowResults::new(&Call { top: None, ..call.clone() }, block, instead),
     };
     let quads = block.rows() * call.value_dim.div_ceil(4).max(1);
     let grid = Grid { threads: THREADS, groups: quads.div_ceil(THREADS / lanes) as u64 };

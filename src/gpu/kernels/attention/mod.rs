@@ -3,5 +3,6 @@
 pub mod decode;
 pub mod matrix;
 pub mod merge;
+pub mod merge_top;
 pub mod prefill;
 pub mod rows;

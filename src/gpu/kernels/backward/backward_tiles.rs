@@ -56,7 +56,7 @@ pub fn launcher(hardware: &Hardware, kind: GradientPass) -> Launcher<GradientBuf
     let threads = 4 * outer;
 
     let value_chunks = if kind.is_dkv { kind.value_dim.div_ceil(64) } else { 0 };
-    let chunks = kind.head_dim.div_ceil(64) + value_chunks;
+    let chunks = if kind.has_pair_sums { 1 } else { kind.head_dim.div_ceil(64) + value_chunks };
     let parts = chunks.div_ceil(MOST_PART_CHUNKS);
     let kernel = BackwardTiles {
         shared_quads: shared_quads(shape),

@@ -4,6 +4,7 @@ mod backward_rows;
 pub mod backward_softmax;
 mod backward_tiles;
 pub mod matrix_backward;
+pub mod round_sums;
 pub mod row_gradient;
 pub mod sum_splits;
 pub mod unbroadcast;

@@ -1,6 +1,6 @@
 //! What `shaders/common/backward_passes.wgsl` takes.
 
-use super::{Logits, QueriesAndKeys, ValueSize};
+use super::{Logits, PairSums, PairTarget, QueriesAndKeys, ValueSize};
 use crate::gpu::dispatch::{Input, Operand, Output, Pass, interface};
 
 /// A row gradient's four words, and four more for the matrix kernels. The row's `d_out` follows.
@@ -14,6 +14,8 @@ pub struct GradientPass {
     /// 0 without `d_out`.
     pub value_dim: usize,
     pub has_temperature: bool,
+    /// Whether it is a dQ pass that only adds to a [`PairTarget`].
+    pub has_pair_sums: bool,
 }
 
 impl GradientPass {
@@ -29,8 +31,15 @@ impl GradientPass {
 pub struct GradientBuffers {
     pub kind: GradientPass,
     pub row_gradients: Operand,
+    pub sums: Sums,
+}
+
+/// Where a pass adds.
+#[derive(Clone, Copy, Debug)]
+pub enum Sums {
     /// f32, with each split's sums side by side.
-    pub sums: Operand,
+    OfOuterItems(Operand),
+    OfPairs(PairTarget),
 }
 
 interface! {
@@ -39,7 +48,7 @@ interface! {
         bindings {
             v: Option<Input>,
             row_gradients: Input,
-            gradient_sums: Output,
+            gradient_sums: Option<Output>,
         }
         params {
             splits: usize,
@@ -56,6 +65,7 @@ interface! {
             operands: QueriesAndKeys,
             values: ValueSize,
             logits: Logits,
+            pairs: PairSums,
         }
     }
 }
@@ -63,17 +73,27 @@ interface! {
 impl BackwardPass {
     pub fn new(pass: &Pass<'_>, buffers: &GradientBuffers) -> Self {
         let (&GradientBuffers { kind, row_gradients, sums }, block) = (buffers, pass.block);
-        let (gradient_sums, accumulates) = if kind.is_dkv {
-            let has_earlier_rows =
-                block.queries.start > 0 || !block.heads.start.is_multiple_of(block.group);
-            (Output::of_keys(pass.keys_of(sums)), has_earlier_rows)
-        } else {
-            (Output::of_rows(block.rows_of(sums)), pass.keys.start > 0)
+        let has_earlier_rows =
+            block.queries.start > 0 || !block.heads.start.is_multiple_of(block.group);
+        let (gradient_sums, accumulates) = match sums {
+            Sums::OfPairs(_) => (None, true),
+            Sums::OfOuterItems(sums) if !kind.is_dkv => {
+                let has_earlier_keys = pass.keys.start > 0 || pass.pages.start > 0;
+                (Some(Output::of_rows(block.rows_of(sums))), has_earlier_keys)
+            }
+            Sums::OfOuterItems(sums) if pass.call.pool.is_some() => {
+                let own = sums.heads(block.kv_heads()).rows(pass.pages.clone());
+                (Some(Output::of_heads(own)), has_earlier_rows)
+            }
+            Sums::OfOuterItems(sums) => {
+                (Some(Output::of_keys(pass.keys_of(sums))), has_earlier_rows)
+            }
         };
+        let target = if let Sums::OfPairs(target) = sums { Some(target) } else { None };
         Self {
-            v: pass.call.v.map(|v| Input::of_keys(pass.keys_of(v)).in_quads()),
+            v: pass.call.v.map(|v| pass.key_input(v).in_quads()),
             row_gradients: Input::of_rows(block.rows_of(row_gradients)).wide(),
-            gradient_sums: gradient_sums.wide(),
+            gradient_sums: gradient_sums.map(Output::wide),
             splits: pass.splits,
             accumulates,
             dkv_pass: kind.is_dkv,
@@ -82,7 +102,8 @@ impl BackwardPass {
             sums_temperature: !kind.is_dkv && kind.has_temperature,
             operands: QueriesAndKeys::new(pass),
             values: ValueSize::new(kind.value_dim),
-            logits: Logits::new(pass),
+            logits: Logits::with_slopes(pass, PairTarget::leaf(target)),
+            pairs: PairSums::new(block, target),
         }
     }
 }

@@ -25,6 +25,7 @@ impl PackedInputs {
         let (found, starts, cache) = (call.findings, call.starts, call.cache);
         let made = [
             call.bf16_ranges,
+            call.mask_tiles.map(|tiles| tiles.words),
             found.bias_cutoffs,
             found.keys_after_padding,
             starts.map(|starts| starts.queries),

@@ -59,7 +59,7 @@ impl RowResults {
         let (mode, results) = instead.unwrap_or((Mode::Final, rows_of(call.stats, DType::F32, 0)));
 
         let given_weights = problem.operation == Operation::RowEntropy;
-        let mut state = RowState::tracking(call.wanted);
+        let mut state = RowState::tracking(call.wanted, call.top_keys());
         // `entropy.wgsl` has a use of its own for it.
         state.tracks_argmax |= given_weights;
         Self {

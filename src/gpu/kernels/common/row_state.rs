@@ -12,6 +12,8 @@ interface! {
             tracks_argmax: bool,
             tracks_count: bool,
             weighted_sums: Stats,
+            /// How many top keys a thread lists beside it.
+            top: usize,
         }
         shared {
             table: StatisticsTable,
@@ -25,12 +27,13 @@ impl RowState {
         4 * (record::FIRST_WEIGHTED_SUM - 1 + wanted.weighted_sums().iter().count())
     }
 
-    pub fn tracking(wanted: Stats) -> Self {
+    pub fn tracking(wanted: Stats, top: usize) -> Self {
         Self {
             tracks_entropy: wanted.contains(Stats::ENTROPY),
             tracks_argmax: wanted.contains(Stats::ARGMAX),
             tracks_count: wanted.contains(Stats::VISIBLE_KEYS),
             weighted_sums: wanted.weighted_sums(),
+            top,
             table: StatisticsTable,
         }
     }

@@ -31,7 +31,7 @@ impl SavedRow {
             contributions: Output::of_rows(block.rows_of(contributions)),
             d_entropy: block.packed_rows(call.packed.d_entropy),
             d_lse: block.packed_rows(call.packed.d_lse),
-            state: RowState::tracking(Stats::empty()),
+            state: RowState::tracking(Stats::empty(), 0),
         }
     }
 }

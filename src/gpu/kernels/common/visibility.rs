@@ -1,6 +1,7 @@
 //! What `shaders/common/visibility.wgsl` takes.
 
-use super::{KeyStorage, KeyTokens, Sequence};
+use super::functions::MaskTiles;
+use super::{Functions, KeyStorage, KeyTokens, Sequence};
 use crate::gpu::dispatch::{Input, PackedView, Pass, interface};
 
 interface! {
@@ -21,7 +22,14 @@ interface! {
             mask_columns: usize,
             bias_columns: usize,
         }
+        constants {
+            has_mask_tiles: bool,
+            /// Whether anything but position may hide a whole tile.
+            may_hide_tiles: bool,
+        }
         shared {
+            functions: Functions,
+            tiles: Option<MaskTiles>,
             sequence: Sequence,
             storage: KeyStorage,
             tokens: Option<KeyTokens>,
@@ -43,6 +51,7 @@ impl Visibility {
             Some(_) => Input::of_rows(pass.block.rows_of(tensor)),
             None => Input::of_pairs(pass.pairs_of(tensor)),
         };
+        let (functions, storage) = (Functions::new(call), KeyStorage::new(pass));
         Self {
             mask: call.mask.map(of_pairs),
             bias: call.bias.map(of_pairs),
@@ -53,7 +62,13 @@ impl Visibility {
             mask_columns: call.mask.map_or(0, |mask| mask.shape[3]),
             bias_columns: call.bias.map_or(0, |bias| bias.shape[3]),
             sequence: Sequence::new(pass),
-            storage: KeyStorage::new(pass),
+            has_mask_tiles: call.mask_tiles.is_some(),
+            may_hide_tiles: call.mask.or(call.bias).is_some()
+                || functions.has_mask_function
+                || storage.pool_in_parts,
+            functions,
+            tiles: MaskTiles::new(pass),
+            storage,
             tokens: KeyTokens::new(pass),
         }
     }

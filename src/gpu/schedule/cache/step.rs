@@ -155,9 +155,10 @@ fn with_lists<'a>(
 fn part_of<'a>(chunk: &Call<'a>, problem: &'a Problem, rows: &Range<usize>) -> Call<'a> {
     let block = Block { queries: 0..rows.len(), ..chunk.block.clone() };
     let mut part = Call { problem, block, ..chunk.clone() };
-    let Call { q, k, v, mask, bias, out, stats, packed, .. } = &mut part;
+    let Call { q, k, v, mask, bias, out, stats, top, packed, .. } = &mut part;
     let per_row = [q, k, v, mask, bias, out, stats, &mut packed.temperature, &mut packed.positions];
-    per_row.into_iter().flatten().for_each(|tensor| *tensor = tensor.rows(rows.clone()));
+    let per_row = per_row.into_iter().flatten().chain(top.iter_mut().flatten());
+    per_row.for_each(|tensor| *tensor = tensor.rows(rows.clone()));
     part
 }
 

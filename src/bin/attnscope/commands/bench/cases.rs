@@ -19,9 +19,14 @@ pub struct CaseFlags {
     /// quantised cache cost or save. The shape flags apply, and the attention flags do not
     /// [default: all five]
     #[arg(long, value_name = "PAIR", value_delimiter = ',', ignore_case = true, num_args = 0..=1)]
-    #[arg(value_parser = one_of(Pair::all(), |pair| pair.case.name.into()))]
+    #[arg(value_parser = one_of(Pair::for_serving(), |pair| pair.case.name.into()))]
     #[arg(conflicts_with_all = ["case", "wgsl", "AttentionFlags"])]
     serving: Option<Vec<Pair>>,
+    /// The same for score and mask functions, packed documents, dropout and top keys [default: all six]
+    #[arg(long, value_name = "PAIR", value_delimiter = ',', ignore_case = true, num_args = 0..=1)]
+    #[arg(value_parser = one_of(Pair::for_variants(), |pair| pair.case.name.into()))]
+    #[arg(conflicts_with_all = ["case", "wgsl", "AttentionFlags", "serving"])]
+    variants: Option<Vec<Pair>>,
     /// The storage types to run each case in, separated by commas [default: f32, or f16 with
     /// --serving]
     #[arg(long, value_name = "TYPE", value_delimiter = ',', ignore_case = true)]
@@ -88,11 +93,14 @@ impl CaseFlags {
         Ok(chosen.into_iter().flat_map(|case| self.in_each_type(case)).collect())
     }
 
-    /// What `--serving` asks for, if it is given.
+    /// What `--serving` or `--variants` asks for, if one is given.
     pub fn pairs(&self) -> Option<Vec<Pair>> {
-        let named = self.serving.clone()?;
+        let (named, all) = match (&self.serving, &self.variants) {
+            (Some(named), _) => (named.clone(), Pair::for_serving()),
+            (_, named) => (named.clone()?, Pair::for_variants()),
+        };
         let mut pairs = Vec::new();
-        for mut pair in if named.is_empty() { Pair::all() } else { named } {
+        for mut pair in if named.is_empty() { all } else { named } {
             let shaped = self.shape.apply(pair.case);
             for case in self.in_each_type(shaped) {
                 pair.case = Case { queries: case.queries.min(case.keys), ..case };

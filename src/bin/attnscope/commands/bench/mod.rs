@@ -2,7 +2,7 @@
 
 mod cases;
 mod format;
-mod serving;
+mod pairs;
 
 use super::Verdict;
 use crate::flags::{BackendFlags, Choice};
@@ -31,6 +31,7 @@ use std::path::{Path, PathBuf};
     attnscope bench --case causal,causal-backward --backend cpu\n  \
     attnscope bench --serving\n  \
     attnscope bench --serving q8 --keys 8192\n  \
+    attnscope bench --variants\n  \
     attnscope bench --heads 4 --queries 8192 --keys 8192 --causal --window 512")]
 pub struct Bench {
     /// Print one JSON object per line, for each case and type, and nothing else
@@ -86,10 +87,10 @@ impl Bench {
             pairs,
             |pair| &pair.case,
             |pair| Ok(pair.measure(backend, self.runs)?),
-            |comparison| serving::to_json(comparison, backend),
-            serving::skipped_json,
+            |comparison| pairs::to_json(comparison, backend),
+            pairs::skipped_json,
         )?;
-        self.finish(&format::describe_backend(backend), outcomes, serving::to_table)
+        self.finish(&format::describe_backend(backend), outcomes, pairs::to_table)
     }
 
     /// Goes on past one that is wrong or does not fit, and prints each one's JSON as it ends.

@@ -1,4 +1,4 @@
-//! `bench --serving`, with shapes small enough to take no time.
+//! `bench --serving` and `--variants`, with shapes small enough to take no time.
 
 use crate::sandbox::{Sandbox, assert_mentions};
 use serde_json::{Value, json};
@@ -35,4 +35,17 @@ fn every_pair_is_checked_and_gives_its_ratios() {
     assert_mentions(&table.stdout, &["B3 H4/2 5x81 D32", "forks / copies", "memory A / B"]);
     sandbox.refuses("bench --serving --window 4", &["--serving", "--window"]);
     sandbox.refuses("bench --serving --case decode", &["--serving", "--case"]);
+}
+
+#[test]
+fn every_variant_is_checked_and_gives_its_ratio() {
+    let shape = "--batch 2 --heads 2 --kv-heads 1 --queries 70 --keys 70 --head-dim 8 --runs 1";
+    let (sandbox, command) = (Sandbox::new(), format!("bench --variants {shape} --json"));
+    for printed in [sandbox.on_cpu(2, &command), sandbox.on_gpu(&command)] {
+        let lines = printed.json_lines();
+        assert!(lines.iter().all(|line| line["ratio"].as_f64().unwrap() > 0.0));
+        let labels = lines.iter().map(|line| line["subject"]["label"].as_str().unwrap());
+        assert!(labels.eq(["function", "function", "2 documents", "20 documents", "with", "with"]));
+    }
+    sandbox.refuses("bench --case causal --dropout 0.1 --backend cpu", &["--variants"]);
 }

@@ -1,37 +1,22 @@
 //! A plain call on keys and values that are dense, or in shuffled pages.
 
+use super::call::{Call, HostInputs};
 use super::{PAGE_SIZE, Side};
 use crate::bench::check::FinishedCall;
-use crate::bench::clock::{self, Clock};
 use crate::bench::{Case, Timing};
 use crate::front_end::{AnyBackend, Error, Random, Result};
-use crate::{Attention, Bound, Gpu, Inputs, Outputs, Plan, SimdLevel, Tensor};
+use crate::{Inputs, Tensor};
 use ndarray::{Array2, Array4, s};
 use std::rc::Rc;
 
-type HostInputs = Rc<Inputs<Tensor<'static>>>;
-
-pub struct PlainCall {
+pub struct PagedCall {
     case: Case,
     /// What the reference is given, whichever form the call reads.
     dense: HostInputs,
     call: Call,
 }
 
-enum Call {
-    OnGpu(Box<BoundCall>),
-    OnCpu { level: SimdLevel, attention: Attention, inputs: HostInputs },
-}
-
-struct BoundCall {
-    gpu: Gpu,
-    clock: Clock,
-    plan: Plan,
-    outputs: Outputs,
-    bound: Bound,
-}
-
-impl PlainCall {
+impl PagedCall {
     pub fn paged_and_dense(backend: &AnyBackend, case: &Case) -> Result<[Self; 2]> {
         let mut random = Random::new();
         let dense = case.layouts().try_map(|_, x| random.tensor(x.dtype(), x.shape()))?;
@@ -41,21 +26,6 @@ impl PlainCall {
             Ok::<_, Error>(Self { case: *case, dense: dense.clone(), call })
         };
         Ok([load(paged)?, load(dense.clone())?])
-    }
-}
-
-impl Call {
-    fn new(backend: &AnyBackend, attention: Attention, inputs: HostInputs) -> Result<Self> {
-        let gpu = match backend {
-            AnyBackend::Gpu(gpu) => gpu.clone(),
-            &AnyBackend::Cpu(level) => return Ok(Self::OnCpu { level, attention, inputs }),
-            AnyBackend::Reference => unreachable!("a pair refuses it"),
-        };
-        let inputs = inputs.try_map(|_, tensor| gpu.upload(tensor.view()))?;
-        let plan = gpu.plan(&attention, &inputs)?;
-        let outputs = plan.allocate_outputs()?;
-        let (bound, clock) = (plan.bind(&inputs, &outputs)?, Clock::new(&gpu)?);
-        Ok(Self::OnGpu(Box::new(BoundCall { gpu, clock, plan, outputs, bound })))
     }
 }
 
@@ -83,32 +53,17 @@ fn in_pages(case: &Case, dense: &Inputs<Tensor<'_>>) -> Result<Inputs<Tensor<'st
     Ok(pooled.page_table(table).key_lengths(vec![as_i32(case.keys)?; case.batch]))
 }
 
-impl Side for PlainCall {
+impl Side for PagedCall {
     fn mismatches(&mut self) -> Result<Vec<String>> {
-        let output = match &self.call {
-            Call::OnGpu(call) => {
-                call.gpu.submit(&call.bound)?;
-                call.plan.read(&call.outputs)?
-            }
-            Call::OnCpu { level, attention, inputs } => attention.run(level, inputs)?,
-        };
-        FinishedCall::on_host(self.case, &self.dense, &output).row_mismatches()
+        FinishedCall::on_host(self.case, &self.dense, &self.call.run()?).row_mismatches()
     }
 
     fn time(&mut self) -> Result<Timing> {
-        match &self.call {
-            Call::OnGpu(call) => call.clock.time_call(|| call.gpu.submit(&call.bound)),
-            Call::OnCpu { level, attention, inputs } => {
-                clock::time_on_host(|| Ok(attention.run(level, inputs)?))
-            }
-        }
+        self.call.time()
     }
 
     fn kernel(&self) -> String {
-        match &self.call {
-            Call::OnGpu(call) => call.plan.kernel(),
-            Call::OnCpu { level, .. } => level.to_string(),
-        }
+        self.call.kernel()
     }
 
     fn bytes(&self) -> Option<u64> {

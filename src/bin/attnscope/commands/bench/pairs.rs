@@ -1,4 +1,4 @@
-//! `attnscope bench --serving`: the pairs, as a table for people and as JSON for scripts.
+//! `attnscope bench --serving` and `--variants`: the pairs, as a table for people and as JSON for scripts.
 
 use super::format::{self, milliseconds};
 use crate::table::table;

@@ -1,9 +1,11 @@
-//! What serving costs: pairs of calls that do the same work, with a feature and without it.
+//! What a feature costs: pairs of calls that do the same work, with a feature and without it.
 
 mod cache;
 mod cache_step;
+mod call;
 mod comparison;
-mod plain_call;
+mod paged_call;
+mod variant_call;
 
 pub use comparison::{Comparison, SideTime};
 
@@ -13,8 +15,9 @@ use super::{Case, Operation, Timing};
 use crate::front_end::{AnyBackend, Context, ErrorKind, Options, Result, bail, ensure};
 use crate::{CacheType, DType, Stats};
 use cache_step::{RepeatedStep, Setup, Tokens};
-use plain_call::PlainCall;
+use paged_call::PagedCall;
 use std::num::NonZeroUsize;
+use variant_call::{MORE, Variant};
 
 const PAGE_SIZE: usize = 16;
 
@@ -29,6 +32,7 @@ enum Feature {
     SharedPrefix,
     /// The cache stores this type, and not that of the inputs.
     Quantised(CacheType),
+    Variant(Variant),
 }
 
 /// Two ways to do the same causal attention, to be timed in turn.
@@ -64,8 +68,8 @@ trait Side {
 }
 
 impl Pair {
-    /// Every named pair.
-    pub fn all() -> Vec<Self> {
+    /// `"pages"`, `"idle-slots"`, `"shared-prefix"`, `"q8"` and `"q4"`.
+    pub fn for_serving() -> Vec<Self> {
         let pair = |name, feature, shape: Case| Self {
             case: Case { name, dtype: DType::F16, options: Self::options(), ..shape },
             feature,
@@ -81,9 +85,30 @@ impl Pair {
         ]
     }
 
-    /// One of [`all`](Self::all): `"pages"`, `"idle-slots"`, `"shared-prefix"`, `"q8"` or `"q4"`.
+    /// `"mask-function"`, `"score-function"`, `"documents"`, `"more-documents"`, `"dropout"` and
+    /// `"top-keys"`.
+    pub fn for_variants() -> Vec<Self> {
+        let pair = |name, variant, shape: Case| Self {
+            case: Case { name, options: Self::options(), ..shape },
+            feature: Feature::Variant(variant),
+        };
+        let causal = Case { queries: 2048, keys: 2048, ..small_case("causal") };
+        // Not a multiple of a tile, since real documents are not.
+        let documents = Case { batch: 16, heads: 2, queries: 500, keys: 500, ..causal };
+        let operation = Operation::Attention { kv_heads: 2, head_dim: 64, value_dim: 64 };
+        vec![
+            pair("mask-function", Variant::MaskFunction, causal),
+            pair("score-function", Variant::ScoreFunction, causal),
+            pair("documents", Variant::Documents, Case { operation, ..documents }),
+            pair("more-documents", Variant::MoreDocuments, Case { operation, ..documents }),
+            pair("dropout", Variant::Dropout, causal),
+            pair("top-keys", Variant::TopKeys, causal),
+        ]
+    }
+
+    /// One of [`for_serving`](Self::for_serving) or [`for_variants`](Self::for_variants).
     pub fn named(name: &str) -> Result<Self> {
-        let all = Self::all();
+        let all = [Self::for_serving(), Self::for_variants()].concat();
         let found = all.iter().find(|pair| pair.case.name.eq_ignore_ascii_case(name));
         found.copied().with_context(|| {
             let names = Vec::from_iter(all.iter().map(|pair| pair.case.name)).join(", ");
@@ -99,6 +124,16 @@ impl Pair {
             Feature::IdleSlots => [format!("1 slot of {batch}"), "alone".into()],
             Feature::SharedPrefix => ["forks".into(), "copies".into()],
             Feature::Quantised(stored) => [stored.to_string(), dtype.to_string()],
+            Feature::Variant(variant) => match variant {
+                Variant::MaskFunction | Variant::ScoreFunction => {
+                    ["function", "built in"].map(Into::into)
+                }
+                Variant::Documents => [format!("{batch} documents"), "batch".into()],
+                Variant::MoreDocuments => {
+                    [format!("{} documents", MORE * batch), batch.to_string()]
+                }
+                Variant::Dropout | Variant::TopKeys => ["with", "without"].map(Into::into),
+            },
         }
     }
 
@@ -116,7 +151,8 @@ impl Pair {
         if matches!(backend, AnyBackend::Reference) {
             bail!("the reference checks a pair, so it cannot be timed on one");
         }
-        check_host_room(&[self.case])?;
+        let more = if self.feature == Feature::Variant(Variant::MoreDocuments) { MORE } else { 1 };
+        check_host_room(&[Case { batch: self.case.batch.saturating_mul(more), ..self.case }])?;
         let mut sides = self.load(backend)?;
         let mut wrong = Vec::new();
         for (side, label) in sides.iter_mut().zip(self.labels()) {
@@ -142,6 +178,14 @@ impl Pair {
             "only the name, the type and the sizes of a pair's case can be changed"
         );
         ensure!(case.queries <= case.keys, "a pair's keys include its queries' own");
+        ensure!(
+            case.queries == case.keys
+                || !matches!(
+                    self.feature,
+                    Feature::Variant(Variant::Documents | Variant::MoreDocuments)
+                ),
+            "a document has as many queries as keys"
+        );
         // Refuses heads that do not go together, before any time is spent on data.
         crate::spec::Problem::new(&case.options.attention(), &case.layouts())?;
         Ok(())
@@ -152,8 +196,11 @@ impl Pair {
         let copies = Setup::new(case);
         let [subject, baseline] = match self.feature {
             Feature::Pages => {
-                let calls = PlainCall::paged_and_dense(backend, &case)?;
+                let calls = PagedCall::paged_and_dense(backend, &case)?;
                 return Ok(calls.map(|call| Box::new(call) as _));
+            }
+            Feature::Variant(variant) => {
+                return Ok(variant.load(backend, &case)?.map(|call| Box::new(call) as _));
             }
             Feature::IdleSlots => {
                 let alone = Setup::new(Case { batch: 1, ..case });

@@ -1,0 +1,78 @@
+// Each thread's list of the TOP keys of largest logit that it has met, largest first. A row's lanes
+// merge their lists into its record, after its values: the logits, and then the tokens.
+//
+// The kernel defines `share_top_key(thread, key)` and `shared_top_key(thread)`, which pass a key
+// through its workgroup memory.
+
+#use floats
+
+#if TOP
+struct TopKey {
+    logit: f32,
+    token: u32,
+}
+
+alias TopKeys = array<TopKey, TOP>;
+
+// No hidden key outranks it.
+const NO_KEY = TopKey(EMPTY, 0u);
+
+fn no_top_keys() -> TopKeys {
+    var list = TopKeys();
+#unroll rank TOP
+    list[rank] = NO_KEY;
+#end
+    return list;
+}
+
+fn outranks(a: TopKey, b: TopKey) -> bool {
+    return (a.logit > b.logit) | ((a.logit == b.logit) & (a.token < b.token));
+}
+
+fn either(a: TopKey, b: TopKey, takes_b: bool) -> TopKey {
+    return TopKey(select(a.logit, b.logit, takes_b), select(a.token, b.token, takes_b));
+}
+
+fn with_top_key(before: TopKeys, key: TopKey) -> TopKeys {
+    var list = before;
+    var carried = key;
+#unroll rank TOP
+    let wins = outranks(key, before[rank]);
+    list[rank] = either(before[rank], carried, wins);
+    carried = either(key, before[rank], wins);
+#end
+    return list;
+}
+
+fn with_top_keys(before: TopKeys, logits: vec4f, tokens: vec4u) -> TopKeys {
+    var list = before;
+    // Soon few keys are good enough.
+    if largest(logits) >= before[TOP - 1u].logit {
+        var rest = logits;
+        for (var m = largest(rest); m >= list[TOP - 1u].logit && m != EMPTY; m = largest(rest)) {
+            let token = least(select(vec4u(NONE), tokens, rest == vec4f(m)));
+            list = with_top_key(list, TopKey(m, token));
+            rest = select(rest, vec4f(EMPTY), (rest == vec4f(m)) & (tokens == vec4u(token)));
+        }
+    }
+    return list;
+}
+
+// Takes the best key of a row from whichever of its `lanes` neighbouring threads has it.
+fn take_top_key(list: ptr<function, TopKeys>, thread: u32, lanes: u32) -> TopKey {
+    var best = (*list)[0];
+    for (var bit = 1u; bit < lanes; bit *= 2u) {
+        share_top_key(thread, best);
+        workgroupBarrier();
+        let other = shared_top_key(thread ^ bit);
+        best = either(best, other, outranks(other, best));
+        workgroupBarrier();
+    }
+    let is_own = !outranks(best, (*list)[0]);
+#unroll rank TOP
+    let next = either((*list)[min(rank + 1u, TOP - 1u)], NO_KEY, rank + 1u == TOP);
+    (*list)[rank] = either((*list)[rank], next, is_own);
+#end
+    return best;
+}
+#end

@@ -1,0 +1,145 @@
+//! A call's mask function on the CPU: what its tiles say, and its values where they are mixed.
+
+use super::keys::Places;
+use super::tile::{Row, Tile};
+use crate::cpu::memory::Buffer;
+use crate::cpu::simd::LANES;
+use crate::functions::lanes::{Evaluator, KeyIndices, PlainCurves, Run, Tables};
+use crate::functions::{Cover, Function, HeadTiles, hull};
+use crate::spec::{Problem, Request};
+use std::borrow::Cow;
+use std::ops::Range;
+
+pub struct MaskFunction<'a> {
+    problem: &'a Problem,
+    function: &'a Function,
+    tables: Cow<'a, Tables>,
+}
+
+impl<'a> MaskFunction<'a> {
+    pub fn new(request: &Request<'_>, problem: &'a Problem) -> Option<Self> {
+        let function = problem.options.mask_function.as_deref()?;
+        let tables = match &problem.mask_tiles {
+            Some(tiles) => Cow::Borrowed(tiles.tables()),
+            None => Cow::Owned(request.tables_of(function)),
+        };
+        Some(Self { problem, function, tables })
+    }
+
+    /// A cache's step has none.
+    pub fn tiles(&self, sequence: usize, head: usize) -> Option<HeadTiles<'a>> {
+        Some(self.problem.mask_tiles.as_ref()?.of_head(sequence, head / self.problem.group()))
+    }
+
+    pub fn evaluator(&self, most_keys: usize) -> Evaluator<'_> {
+        Evaluator::new(&self.function.graph, &[self.function.result], &self.tables, most_keys)
+    }
+
+    /// Not 0 for each of `keys` that it allows. `row` has `b`, `h` and `i`.
+    pub fn allowed<'e>(
+        &self,
+        evaluator: &'e mut Evaluator<'_>,
+        row: [i32; 3],
+        keys: &Range<usize>,
+    ) -> &'e [u32] {
+        let (len, keys) = (keys.len(), KeyIndices::From(keys.start as u64));
+        evaluator.evaluate(PlainCurves, &Run { row, keys, len, scores: &[] });
+        &evaluator.words(self.function.result)[..len]
+    }
+}
+
+/// The mask function for one strip at a time.
+pub struct StripMask<'a> {
+    tile: &'a Tile<'a>,
+    mask: &'a MaskFunction<'a>,
+    evaluator: Evaluator<'a>,
+    /// The strip's keys from the first to the last tile that is not full.
+    mixed: Range<usize>,
+    /// For each row, the bits of the function's values for those keys. One more row has their union.
+    allowed: Buffer,
+}
+
+impl<'a> StripMask<'a> {
+    pub fn new(tile: &'a Tile<'a>, rows: usize, keys: usize) -> Option<Self> {
+        let mask = tile.call.visibility.function.as_ref()?;
+        let (evaluator, allowed) = (mask.evaluator(keys), Buffer::staggered(rows + 1, keys));
+        Some(Self { tile, mask, evaluator, mixed: 0..0, allowed })
+    }
+
+    /// Readies it for a strip. Returns its keys without the whole vectors at either end that no row
+    /// sees, or None if no row sees any.
+    pub fn open(&mut self, rows: &[Row], keys: Range<usize>) -> Option<Range<usize>> {
+        let (mut seen, full);
+        (seen, full, self.mixed) = self.survey(rows, &keys);
+        if !self.mixed.is_empty() {
+            let found = self.evaluate(rows);
+            seen = hull([full, found]);
+        }
+        (!seen.is_empty()).then(|| seen.start - (seen.start - keys.start) % LANES..seen.end)
+    }
+
+    /// Gives -inf to the keys that it hides from this row of the strip.
+    pub fn hide(&self, row: usize, keys: &Range<usize>, logits: &mut [f32]) {
+        let own = self.mixed.start.max(keys.start)..self.mixed.end.min(keys.end);
+        if own.is_empty() {
+            return;
+        }
+        let allowed = &self.allowed.row(row)[own.start - self.mixed.start..][..own.len()];
+        for (logit, allowed) in logits[own.start - keys.start..].iter_mut().zip(allowed) {
+            *logit = if allowed.to_bits() == 0 { f32::NEG_INFINITY } else { *logit };
+        }
+    }
+
+    /// Where among `keys` lie the tiles that are not empty, the full ones, and those that need the
+    /// function.
+    fn survey(
+        &self,
+        rows: &[Row],
+        keys: &Range<usize>,
+    ) -> (Range<usize>, Range<usize>, Range<usize>) {
+        let Some(tiles) = self.mask.tiles(self.tile.sequence, rows[0].head) else {
+            return (keys.clone(), 0..0, keys.clone());
+        };
+        let real = rows.iter().filter(|row| row.band.end > 0).map(|row| row.indices[2] as usize);
+        let queries = hull(real.map(|query| query..query + 1));
+        let side = tiles.grid.side;
+        let each = (keys.start / side..keys.end.div_ceil(side)).map(|tile| {
+            let own = (tile * side).max(keys.start)..((tile + 1) * side).min(keys.end);
+            (tiles.cover(&queries, &own), own)
+        });
+        let around = |is_wanted: &dyn Fn(Cover, &Range<usize>) -> bool| {
+            let wanted = each.clone().filter(|(cover, own)| is_wanted(*cover, own));
+            hull(wanted.map(|(_, own)| own))
+        };
+        let seen = around(&|cover, _| cover.contains(Cover::VISIBLE));
+        let mixed = around(&|cover, own| cover != Cover::VISIBLE && seen.contains(&own.start));
+        (seen, around(&|cover, _| cover == Cover::VISIBLE), mixed)
+    }
+
+    /// Returns the range of the mixed keys that any row sees.
+    fn evaluate(&mut self, rows: &[Row]) -> Range<usize> {
+        let (mixed, stride) = (&self.mixed, self.allowed.stride);
+        let (each, union) = self.allowed.split_at_mut(rows.len() * stride);
+        let union: &mut [u32] = bytemuck::cast_slice_mut(&mut union[..mixed.len()]);
+        union.fill(0);
+        for (row, to) in rows.iter().zip(each.chunks_mut(stride)) {
+            let keys = key_indices(&self.tile.keys.places, mixed);
+            let run = Run { row: row.indices, keys, len: mixed.len(), scores: &[] };
+            self.tile.call.arithmetic.evaluate(&mut self.evaluator, &run);
+            let result = self.mask.function.result;
+            to[..mixed.len()].copy_from_slice(&self.evaluator.floats(result)[..mixed.len()]);
+            union.iter_mut().zip(self.evaluator.words(result)).for_each(|(any, own)| *any |= own);
+        }
+        let Some(first) = union.iter().position(|&any| any != 0) else { return 0..0 };
+        let last = union.iter().rposition(|&any| any != 0).unwrap_or(first);
+        mixed.start + first..mixed.start + last + 1
+    }
+}
+
+/// The `j` of each of these keys.
+pub fn key_indices<'a>(places: &'a Places, keys: &Range<usize>) -> KeyIndices<'a> {
+    match places {
+        Places::After(_) => KeyIndices::From(places.of(keys.start)),
+        Places::Listed(places) => KeyIndices::Listed(&places[keys.clone()]),
+    }
+}
