@@ -2,7 +2,8 @@
 
 use crate::device::check_same;
 use crate::{Error, Result};
-use attnscope::Inputs;
+use attnscope::functions::TABLES;
+use attnscope::{Gradients, Inputs};
 use burn::backend::DispatchTensor;
 use burn::tensor::{Bool, Device, Int, Tensor};
 
@@ -12,6 +13,9 @@ use burn::tensor::{Bool, Device, Int, Tensor};
 pub struct AttentionInput {
     pub(crate) tensors: Inputs<DispatchTensor>,
     pub(crate) summarize: bool,
+    pub(crate) top_keys: Option<usize>,
+    /// The number of a table that cannot be, for the call to refuse.
+    stray_table: Option<usize>,
 }
 
 impl AttentionInput {
@@ -19,7 +23,7 @@ impl AttentionInput {
     /// all in f16 or all in bf16. `Hkv` divides `H`.
     pub fn new(q: Tensor<4>, k: Tensor<4>, v: Tensor<4>) -> Self {
         let tensors = Inputs::new(q.into_dispatch(), k.into_dispatch(), v.into_dispatch());
-        Self { tensors, summarize: false }
+        Self { tensors, summarize: false, top_keys: None, stray_table: None }
     }
 
     /// Hides keys; **true is hidden**, as elsewhere in Burn. It broadcasts to `[B, H, Nq, Nk]`.
@@ -27,12 +31,12 @@ impl AttentionInput {
         Self { tensors: self.tensors.mask(hidden.into_dispatch()), ..self }
     }
 
-    /// Added to the scores. It broadcasts to `[B, H, Nq, Nk]`, and must not require a gradient.
+    /// Added to the scores. It broadcasts to `[B, H, Nq, Nk]`, and can be learned.
     pub fn bias(self, bias: Tensor<4>) -> Self {
         Self { tensors: self.tensors.bias(bias.into_dispatch()), ..self }
     }
 
-    /// One ALiBi slope per head, `[H]`. They must not require a gradient.
+    /// One ALiBi slope per head, `[H]`. They can be learned.
     pub fn alibi(self, slopes: Tensor<1>) -> Self {
         Self { tensors: self.tensors.alibi(slopes.into_dispatch()), ..self }
     }
@@ -58,9 +62,71 @@ impl AttentionInput {
         Self { tensors: self.tensors.query_lengths(lengths.into_dispatch()), ..self }
     }
 
+    /// Packs sequences along the token axis of a batch of 1: sequence `b` has the queries from
+    /// `starts[b]` up to `starts[b + 1]`. Without [`key_starts`](Self::key_starts) it has those keys too.
+    pub fn query_starts(self, starts: Tensor<1, Int>) -> Self {
+        Self { tensors: self.tensors.query_starts(starts.into_dispatch()), ..self }
+    }
+
+    /// The same for the keys and values.
+    pub fn key_starts(self, starts: Tensor<1, Int>) -> Self {
+        Self { tensors: self.tensors.key_starts(starts.into_dispatch()), ..self }
+    }
+
+    /// What a score or mask function reads as `Table::floats(number)`. It can be learned.
+    pub fn table<const D: usize>(self, number: usize, table: Tensor<D>) -> Self {
+        self.any_table(number, table.into_dispatch())
+    }
+
+    /// What one reads as `Table::integers(number)`.
+    pub fn int_table<const D: usize>(self, number: usize, table: Tensor<D, Int>) -> Self {
+        self.any_table(number, table.into_dispatch())
+    }
+
+    /// Two integers that take the place of dropout's seed. Give new ones at each step: a new seed in
+    /// the options would need a new plan.
+    pub fn seed(self, seed: Tensor<1, Int>) -> Self {
+        Self { tensors: self.tensors.seed(seed.into_dispatch()), ..self }
+    }
+
+    /// Lists so many [`TopKeys`](crate::TopKeys) of each query, from 1 to 16.
+    pub fn top_keys(self, count: usize) -> Self {
+        Self { top_keys: Some(count), ..self }
+    }
+
     /// Whether to compute [`Summaries`](crate::Summaries) too. The default is not to.
     pub fn summarize(self, summarize: bool) -> Self {
         Self { summarize, ..self }
+    }
+
+    pub(crate) fn any_table(mut self, number: usize, table: DispatchTensor) -> Self {
+        match self.tensors.field_mut(&format!("table_{number}")) {
+            Some(field) => *field = Some(table),
+            None => self.stray_table = Some(number),
+        }
+        self
+    }
+
+    /// As the kernels take it: packed sequences have no batch axis.
+    pub(crate) fn checked(mut self) -> Result<Self> {
+        if let Some(number) = self.stray_table {
+            return Err(Error::argument(
+                "table",
+                number,
+                format!("a number from 0 to {}", TABLES - 1),
+            ));
+        }
+        let Inputs { q, k, v, query_starts, .. } = &mut self.tensors;
+        for (name, field) in [("q", q), ("k", k), ("v", v)] {
+            let Some(tensor) = field.take_if(|_| query_starts.is_some()) else { continue };
+            let tensor = Tensor::<4>::from_dispatch(tensor);
+            if tensor.dims()[0] != 1 {
+                let found = format!("{:?}", tensor.dims());
+                return Err(Error::argument(name, found, "a batch of 1 beside `query_starts`"));
+            }
+            *field = Some(tensor.squeeze_dim::<3>(0).into_dispatch());
+        }
+        Ok(self)
     }
 
     /// The device of every tensor, with autodiff if any of them has it.
@@ -78,21 +144,14 @@ impl AttentionInput {
     }
 
     /// Whether a gradient must flow back through the call.
-    pub(crate) fn is_tracked(&self) -> Result<bool> {
-        let mut any = false;
-        for (name, tensor) in self.tensors.iter() {
-            let tracked = crate::bridge::is_tracked(tensor);
-            if tracked && matches!(name, "bias" | "alibi") {
-                return Err(Error::argument(
-                    name,
-                    "a tensor that requires a gradient",
-                    "a constant, since the kernels give it no gradient: use \
-                     `set_require_grad(false)` if it is not meant to be learned",
-                ));
-            }
-            any |= tracked;
-        }
-        Ok(any)
+    pub(crate) fn is_tracked(&self) -> bool {
+        self.tensors.iter().any(|(_, tensor)| crate::bridge::is_tracked(tensor))
+    }
+
+    /// Those that the backward pass must be asked for.
+    pub(crate) fn gradients(&self) -> Gradients {
+        let tracked = self.tensors.iter().filter(|(_, tensor)| crate::bridge::is_tracked(tensor));
+        tracked.filter_map(|(name, _)| name.parse::<Gradients>().ok()).collect()
     }
 }
 

@@ -5,6 +5,7 @@
 //! | open the device, before any other use of it | [`device()`], [`device_with`], [`device_from_setup`] |
 //! | attend, with differentiable entropy | [`attention()`] |
 //! | use a layer with softmax_1, a learned sink or temperature, or sink tokens | [`MultiHeadAttention`] |
+//! | use dropout, a learned relative bias, packed documents or your own variant | [`MultiHeadAttentionConfig`], [`MhaInput`] |
 //! | give a model register tokens | [`LearnedTokens`] |
 //! | keep logits from growing | [`SigmaReparamLinear`] |
 //! | feed a [`CollapseMonitor`](attnscope::analysis::CollapseMonitor) | [`Summaries`] |
@@ -20,7 +21,7 @@ mod input;
 mod modules;
 mod summaries;
 
-pub use attention::{AttentionOutput, attention};
+pub use attention::{AttentionOutput, TopKeys, attention};
 pub use attnscope;
 pub use device::{device, device_from_setup, device_with, gpu};
 pub use error::{Error, Result};

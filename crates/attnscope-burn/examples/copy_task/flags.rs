@@ -19,6 +19,18 @@ pub struct Flags {
     #[arg(long)]
     pub sigma_reparam: bool,
 
+    /// Learn a bias for each distance in each layer, in place of an embedding for each position
+    #[arg(long)]
+    pub relative_bias: bool,
+
+    /// In training, drop each attention weight with this probability
+    #[arg(long, value_name = "P")]
+    pub dropout: Option<f32>,
+
+    /// Pack four sequences into each row of a batch, as documents
+    #[arg(long)]
+    pub documents: bool,
+
     /// Adam's learning rate
     #[arg(long, value_name = "RATE", default_value_t = 0.003, value_parser = learning_rate)]
     pub learning_rate: f64,

@@ -15,12 +15,27 @@ use burn::backend::autodiff::grads::Gradients;
 use burn::backend::autodiff::ops::{Backward, Ops, OpsKind};
 use burn::backend::autodiff::{Autodiff, NodeId};
 use burn::backend::ops::FloatTensorOps;
-use burn::backend::{AutodiffBackend, BackendTensor, Cube, DispatchKindConversion, DispatchTensor};
+use burn::backend::{
+    AutodiffBackend, BackendTensor, Cube, DispatchKindConversion, DispatchTensor, TensorMetadata,
+};
 use burn::tensor::GradientCheckpointingStrategy;
 use std::sync::{Arc, Mutex, PoisonError};
 
 /// The inputs that have gradients, in the order of the shared node's parents.
-const LEARNED: [&str; 5] = ["q", "k", "v", "sink", "temperature"];
+const LEARNED: [&str; PARENTS] = [
+    "q",
+    "k",
+    "v",
+    "sink",
+    "temperature",
+    "bias",
+    "alibi",
+    "table_0",
+    "table_1",
+    "table_2",
+    "table_3",
+];
+const PARENTS: usize = 11;
 /// The gradients of `out`, `entropy` and `lse`.
 const INCOMING: [&str; 3] = ["d_out", "d_entropy", "d_lse"];
 
@@ -39,8 +54,10 @@ pub fn track(
     mut inputs: Inputs<DispatchTensor>,
     results: [DispatchTensor; 3],
 ) -> [DispatchTensor; 3] {
-    let learned =
-        LEARNED.map(|name| Some(with_autodiff(slot(&mut inputs, name).take()?, strategy)));
+    let learned = LEARNED.map(|name| {
+        let tensor = slot(&mut inputs, name).take_if(|tensor| tensor.dtype().is_float())?;
+        Some(with_autodiff(tensor, strategy))
+    });
     let constants = inputs.map(primitive);
     match strategy {
         GradientCheckpointingStrategy::Disabled => {
@@ -54,7 +71,7 @@ pub fn track(
 
 fn record<C: CheckpointStrategy>(
     call: Call,
-    learned: [Option<DispatchTensor>; 5],
+    learned: [Option<DispatchTensor>; PARENTS],
     constants: Inputs<Primitive>,
     results: [DispatchTensor; 3],
 ) -> [DispatchTensor; 3]
@@ -107,19 +124,27 @@ struct Shared;
 #[derive(Clone, Debug)]
 struct State {
     call: Call,
-    checkpoints: [Option<NodeId>; 5],
+    checkpoints: [Option<NodeId>; PARENTS],
     constants: Inputs<Primitive>,
     inbox: Inbox,
 }
 
-impl Backward<Cube, 5> for Shared {
+impl Backward<Cube, PARENTS> for Shared {
     type State = State;
 
-    fn backward(self, ops: Ops<State, 5>, grads: &mut Gradients, checkpointer: &mut Checkpointer) {
+    fn backward(
+        self,
+        ops: Ops<State, PARENTS>,
+        grads: &mut Gradients,
+        checkpointer: &mut Checkpointer,
+    ) {
         let State { call, checkpoints, constants, inbox } = ops.state;
         let mut inputs = constants.saved(call.saved);
         for (name, checkpoint) in LEARNED.into_iter().zip(checkpoints) {
-            *slot(&mut inputs, name) = checkpoint.map(|id| checkpointer.retrieve_node_output(id));
+            // A table of integers is among the constants.
+            if let Some(id) = checkpoint {
+                *slot(&mut inputs, name) = Some(checkpointer.retrieve_node_output(id));
+            }
         }
         for (name, gradient) in inbox.lock().unwrap_or_else(PoisonError::into_inner).drain(..) {
             *slot(&mut inputs, name) = Some(gradient);
@@ -129,13 +154,24 @@ impl Backward<Cube, 5> for Shared {
         let plan = plan.unwrap_or_else(|error| panic!("attention's backward pass: {error}"));
         let outputs = call.runner.queue(plan, &inputs);
 
-        let gradients =
-            [outputs.d_q, outputs.d_k, outputs.d_v, outputs.d_sink, outputs.d_temperature];
+        let gradients = [
+            outputs.d_q,
+            outputs.d_k,
+            outputs.d_v,
+            outputs.d_sink,
+            outputs.d_temperature,
+            outputs.d_bias,
+            outputs.d_alibi,
+            outputs.d_table_0,
+            outputs.d_table_1,
+            outputs.d_table_2,
+            outputs.d_table_3,
+        ];
         for ((name, parent), gradient) in LEARNED.into_iter().zip(ops.parents).zip(gradients) {
             if let (Some(parent), Some(gradient), Some(input)) =
                 (parent, gradient, inputs.get(name))
             {
-                // Those of the sink and the temperature come in f32.
+                // All but the first three come in f32.
                 grads.register::<Cube>(parent.id, Cube::float_cast(gradient, input.dtype.into()));
             }
         }

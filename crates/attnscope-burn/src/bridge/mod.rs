@@ -38,7 +38,9 @@ fn try_map_outputs<T, U, E>(
             }
         )*};
     }
-    convert!(out, stats, head_summary, saved, d_q, d_k, d_v, d_sink, d_temperature);
+    convert!(out, stats, head_summary, top_keys, top_weights, saved);
+    convert!(d_q, d_k, d_v, d_sink, d_temperature, d_bias, d_alibi);
+    convert!(d_table_0, d_table_1, d_table_2, d_table_3);
     Ok(converted)
 }
 

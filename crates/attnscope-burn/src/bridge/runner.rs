@@ -75,6 +75,7 @@ fn burn_dtype(output: &Layout) -> DType {
     match output.dtype() {
         attnscope::DType::F16 => DType::F16,
         attnscope::DType::BF16 => DType::BF16,
+        attnscope::DType::I32 => DType::I32,
         _ => DType::F32,
     }
 }

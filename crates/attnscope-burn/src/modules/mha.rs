@@ -1,17 +1,21 @@
 //! The multi-head attention layer.
 
+use super::variants::RelativeBias;
 use super::{LearnedTokens, MhaInput, Projection};
 use crate::device::runner;
-use crate::{AttentionInput, AttentionOutput, Error, Result, Summaries, attention};
+use crate::{AttentionInput, AttentionOutput, Error, Result, Summaries, TopKeys, attention};
 use attnscope::{Attention, Mask};
-use burn::module::{Module, Param};
-use burn::tensor::Tensor;
+use burn::module::{Flag, Module, Param};
+use burn::tensor::{Distribution, Int, Tensor};
+
+/// For each of a seed's two words. Burn draws them as f32, which holds this many whole numbers.
+const SEEDS: f64 = 16_777_216.0;
 
 /// Multi-head attention on the fused kernels. Make it with a
 /// [`MultiHeadAttentionConfig`](crate::MultiHeadAttentionConfig).
 ///
-/// Unlike Burn's layer it never holds the weights, so it neither returns them nor has dropout on
-/// them, and a query that sees no key attends to nothing instead of everything.
+/// Unlike Burn's layer it never holds the weights, so it returns at most each query's top keys. A
+/// query that sees no key attends to nothing instead of everything.
 #[derive(Module, Debug)]
 pub struct MultiHeadAttention {
     /// Makes the queries.
@@ -28,6 +32,12 @@ pub struct MultiHeadAttention {
     pub log_temperature: Option<Param<Tensor<1>>>,
     /// Tokens that go before the inputs of `key` and `value`.
     pub sink_tokens: Option<LearnedTokens>,
+    /// The learned bias of each bucket of distance, `[relative_buckets, n_heads]`.
+    pub relative_bias: Option<Param<Tensor<2>>>,
+    /// Only a layer with dropout has it.
+    pub(super) is_training: Option<Param<Flag>>,
+    pub(super) dropout: Option<f32>,
+    pub(super) relative_max_distance: usize,
     pub(super) d_model: usize,
     pub(super) n_heads: usize,
     pub(super) causal: bool,
@@ -49,6 +59,8 @@ pub struct MhaOutput {
     /// What [`MhaInput::summarize`] asks for. Its `prefix_mass` is the weight on the sink tokens
     /// and registers, or without any, on the first key after any padding.
     pub summaries: Summaries,
+    /// What [`MhaInput::top_keys`] asks for. The keys count from the first sink token.
+    pub top: Option<TopKeys>,
 }
 
 impl MultiHeadAttention {
@@ -61,8 +73,17 @@ impl MultiHeadAttention {
         let hidden = input.hidden(sink_tokens);
         let padded_queries =
             input.summarize.then(|| input.bias_of_padded_queries(self.causal)).flatten();
-        let MhaInput { query, mut key, mut value, summarize, .. } = input;
+        let MhaInput {
+            query, mut key, mut value, summarize, top_keys, variants, registers, ..
+        } = input;
         let [batch, queries, _] = query.dims();
+        let relative = self.relative_bias.as_ref().map(|table| RelativeBias {
+            table: table.val(),
+            max_distance: self.relative_max_distance,
+            bidirectional: !self.causal,
+            offset: key.dims()[1] as i32 - queries as i32,
+        });
+        let device = query.device();
         if let Some(tokens) = &self.sink_tokens {
             (key, value) = (tokens.prepend(key)?, tokens.prepend(value)?);
         }
@@ -79,16 +100,26 @@ impl MultiHeadAttention {
         if let Some(logarithm) = &self.log_temperature {
             input = input.temperature(logarithm.val().exp().unsqueeze_dims(&[0, 2]));
         }
-        let options = self.options(first_keys);
-        let AttentionOutput { out, entropy, lse, mut summaries } =
-            attention(&options, input.clone().summarize(summarize && padded_queries.is_none()))?;
+        let first = [registers, first_keys].map(|count| count as i32);
+        let (options, input) = variants.add_to((self.options(first_keys), input), relative, first);
+
+        let (mut main_options, mut main) = (options.clone(), input.clone());
+        let is_training = self.is_training.as_ref().is_some_and(|flag| flag.is_enabled());
+        if let Some(probability) = self.dropout.filter(|_| is_training && device.is_autodiff()) {
+            // From Burn's own generator, so that its seed repeats a run.
+            let seed = Tensor::<1, Int>::random([2], Distribution::Uniform(0.0, SEEDS), &device);
+            (main_options, main) = (main_options.dropout(probability, 0), main.seed(seed));
+        }
+        main.top_keys = top_keys;
+        let AttentionOutput { out, entropy, lse, mut summaries, top } =
+            attention(&main_options, main.summarize(summarize && padded_queries.is_none()))?;
         // Padded queries attend, as in Burn's layer, so leaving them out takes a pass of its own.
         if let Some(bias) = padded_queries {
             summaries = attention(&options, input.bias(bias).summarize(true))?.summaries;
         }
 
         let joined = out.swap_dims(1, 2).reshape([batch, queries, self.d_model]);
-        Ok(MhaOutput { context: self.output.forward(joined), entropy, lse, summaries })
+        Ok(MhaOutput { context: self.output.forward(joined), entropy, lse, summaries, top })
     }
 
     /// The same layer with plain projections, for inference. Its records load into a layer that

@@ -3,12 +3,13 @@
 use super::{LearnedTokensConfig, MultiHeadAttention, Projection, SigmaReparamLinearConfig};
 use crate::{Error, Result};
 use burn::config::Config;
-use burn::module::Initializer;
+use burn::module::{Initializer, Param};
 use burn::nn::LinearConfig;
 use burn::tensor::Device;
 
 /// The core crate's limit.
 const LARGEST_HEAD: usize = 1024;
+const T5_MAX_DISTANCE: usize = 128;
 
 /// Settings of a [`MultiHeadAttention`]. Apart from `bias`, every option is off by default.
 #[derive(Config, Debug)]
@@ -48,6 +49,13 @@ pub struct MultiHeadAttentionConfig {
     /// The projections' first values. The default is that of Burn's linear layer.
     #[config(default = "LinearConfig::new(1, 1).initializer")]
     pub initializer: Initializer,
+    /// In training, drops each weight with this probability on its way to the output.
+    pub dropout: Option<f32>,
+    /// Learns a bias for each head and each of so many buckets of distance, as T5 does with 32. A
+    /// layer that is not causal gives half of them to later keys. The bias starts at 0.
+    pub relative_buckets: Option<usize>,
+    /// The distance from which all keys share the last bucket. The default is T5's 128.
+    pub relative_max_distance: Option<usize>,
     // Later settings must be `Option`s, or stored configs stop loading: see `mod.rs`.
 }
 
@@ -70,6 +78,11 @@ impl MultiHeadAttentionConfig {
             sink: self.learned_sink.then(per_head),
             log_temperature: self.learned_temperature.then(per_head),
             sink_tokens: (self.sink_tokens > 0).then(tokens).transpose()?,
+            relative_bias: (self.relative_buckets)
+                .map(|buckets| Initializer::Zeros.init([buckets, n_heads], device)),
+            is_training: self.dropout.map(|_| Param::from_bool(true)),
+            dropout: self.dropout,
+            relative_max_distance: self.relative_max_distance.unwrap_or(T5_MAX_DISTANCE),
             d_model,
             n_heads,
             causal,
@@ -105,6 +118,20 @@ impl MultiHeadAttentionConfig {
         Error::check_not_zero("window", self.window.unwrap_or(1))?;
         if let Some(cap) = self.softcap.filter(|cap| !cap.is_normal() || *cap < 0.0) {
             return Err(Error::argument("softcap", cap, "a finite number above 0"));
+        }
+        if let Some(dropout) = self.dropout.filter(|dropout| !(0.0..1.0).contains(dropout)) {
+            return Err(Error::argument("dropout", dropout, "a probability from 0 to under 1"));
+        }
+        if let Some(buckets) = self.relative_buckets {
+            if buckets < 4 {
+                return Err(Error::argument("relative_buckets", buckets, "at least 4"));
+            }
+            let exact = if self.causal { buckets / 2 } else { buckets / 4 };
+            let far = self.relative_max_distance.unwrap_or(T5_MAX_DISTANCE);
+            if far <= exact || i32::try_from(far).is_err() {
+                let expected = format!("over the {exact} exact distances, and under 2^31");
+                return Err(Error::argument("relative_max_distance", far, expected));
+            }
         }
         if self.softmax_1 && self.learned_sink {
             let expected = "only one of them: a learned sink starts as softmax_1";

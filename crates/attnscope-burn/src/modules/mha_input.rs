@@ -1,9 +1,12 @@
 //! The tensors of one pass through the multi-head attention layer.
 
 use super::check_sequence;
+use super::variants::{OWN_TABLES, Variants};
 use crate::device::check_same;
 use crate::{Error, Result};
-use burn::tensor::{Bool, Tensor};
+use attnscope::functions::{self, Int as Index, Real};
+use burn::tensor::{Bool, Int, Tensor};
+use std::sync::Arc;
 
 /// The input of [`MultiHeadAttention::forward`](crate::MultiHeadAttention::forward). In its masks
 /// **true is hidden**, as in Burn's.
@@ -18,6 +21,8 @@ pub struct MhaInput {
     mask_attn: Option<Tensor<3, Bool>>,
     pub(super) registers: usize,
     pub(super) summarize: bool,
+    pub(super) top_keys: Option<usize>,
+    pub(super) variants: Variants,
 }
 
 impl MhaInput {
@@ -37,6 +42,8 @@ impl MhaInput {
             mask_attn: None,
             registers: 0,
             summarize: false,
+            top_keys: None,
+            variants: Variants::default(),
         }
     }
 
@@ -52,12 +59,63 @@ impl MhaInput {
         Self { mask_attn: Some(hidden), ..self }
     }
 
+    /// For sequences with several documents packed into each: every token's document, `[B, N]`. A query
+    /// sees only the keys of its own, and no time goes on the others.
+    pub fn documents(mut self, ids: Tensor<2, Int>) -> Self {
+        self.variants.documents = Some(ids);
+        self
+    }
+
+    /// A [score function](attnscope::Attention::score_mod). Any relative bias is added to its result.
+    /// Its indices leave out sink tokens and registers, whose scores it does not change.
+    pub fn score_mod(
+        mut self,
+        closure: impl for<'a> Fn(Real<'a>, Index<'a>, Index<'a>, Index<'a>, Index<'a>) -> Real<'a>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Self {
+        self.variants.score_mod = Some(Arc::new(closure));
+        self
+    }
+
+    /// A [mask function](attnscope::Attention::mask_mod), with the same indices. As in FlexAttention,
+    /// and unlike in the mask tensors, **true is visible**.
+    pub fn mask_mod(
+        mut self,
+        closure: impl for<'a> Fn(Index<'a>, Index<'a>, Index<'a>, Index<'a>) -> functions::Bool<'a>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Self {
+        self.variants.mask_mod = Some(Arc::new(closure));
+        self
+    }
+
+    /// What those functions read as `Table::floats(number)`, for a number of 0 or 1. It can be learned.
+    pub fn table<const D: usize>(mut self, number: usize, table: Tensor<D>) -> Self {
+        self.variants.tables.push((number, table.into_dispatch()));
+        self
+    }
+
+    /// What they read as `Table::integers(number)`.
+    pub fn int_table<const D: usize>(mut self, number: usize, table: Tensor<D, Int>) -> Self {
+        self.variants.tables.push((number, table.into_dispatch()));
+        self
+    }
+
+    /// Lists so many [`TopKeys`](crate::TopKeys) of each query, from 1 to 16.
+    pub fn top_keys(self, count: usize) -> Self {
+        Self { top_keys: Some(count), ..self }
+    }
+
     /// Says that the queries, keys and values start with this many
     /// [`LearnedTokens`](crate::LearnedTokens). Every other query sees them, and the masks' `Nq`
     /// and `Nk` leave them out.
     ///
     /// So that nothing leaks through them, they do not see a key that `causal`, `mask_pad` or
-    /// `mask_attn` hides from any query.
+    /// `mask_attn` hides from any query. With documents or a mask function they see only each other
+    /// and the sink tokens.
     pub fn registers(self, count: usize) -> Self {
         Self { registers: count, ..self }
     }
@@ -93,6 +151,17 @@ impl MhaInput {
         }
         if let Some(mask) = &self.mask_attn {
             self.check_mask("mask_attn", mask, [batch, queries, keys])?;
+        }
+        if let Some(ids) = &self.variants.documents {
+            let [sequences, tokens] = ids.dims();
+            if [tokens; 2] != [queries, keys] || ![1, batch].contains(&sequences) {
+                let expected =
+                    format!("[{batch}, N] for N queries and N keys, not {queries} and {keys}");
+                return Err(Error::argument("documents", format!("{:?}", ids.dims()), expected));
+            }
+        }
+        if let Some((number, _)) = self.variants.tables.iter().find(|own| own.0 >= OWN_TABLES) {
+            return Err(Error::argument("table", number, "0 or 1, since the layer has the others"));
         }
         Ok(())
     }

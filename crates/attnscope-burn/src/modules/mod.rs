@@ -12,6 +12,7 @@ mod mha_input;
 mod projection;
 mod sigma_reparam;
 mod tokens;
+mod variants;
 
 pub use mha::{MhaOutput, MultiHeadAttention};
 pub use mha_config::MultiHeadAttentionConfig;

@@ -50,12 +50,12 @@ fn tensors_that_burn_could_not_combine_are_refused() {
 }
 
 #[test]
-fn a_bias_or_slopes_that_would_go_untrained_are_refused() {
-    let bias = random([1, 1, 19, 19], 0, &gpu()).require_grad();
-    assert_call_refused(input(&gpu()).bias(bias.clone()), &["`bias`", "requires a gradient"]);
-    assert_call_refused(input(&gpu()).bias(bias * 2.0), &["`bias`", "requires a gradient"]);
-    let slopes = random([4], 0, &gpu()).require_grad();
-    assert_call_refused(input(&gpu()).alibi(slopes), &["`alibi`", "set_require_grad(false)"]);
+fn a_table_that_does_not_exist_and_a_packed_batch_are_refused() {
+    assert_call_refused(input(&gpu()).table(4, random([2], 0, &gpu())), &["table", "0 to 3"]);
+    let [x, starts] = [[2, 1, 3, 4], [1, 1, 1, 2]].map(|shape| random(shape, 0, &gpu()));
+    let packed =
+        AttentionInput::new(x.clone(), x.clone(), x).query_starts(starts.int().reshape([2]));
+    assert_call_refused(packed, &["`q`", "a batch of 1"]);
 }
 
 #[test]

@@ -11,3 +11,4 @@ mod records;
 mod released;
 mod sigma_reparam;
 mod tokens;
+mod variants;
