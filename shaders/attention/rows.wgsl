@@ -69,17 +69,20 @@ fn touch_page(k_rows: vec4u, v_rows: vec4u) {
 }
 #end
 
-fn add_tile(work: Work, span: Span, first_key: u32) {
+fn add_tile(work: Work, span: Span, first_key: u32, cover: u32) {
     let keys = first_key + vec4u(0u, 1u, 2u, 3u);
-    let cover = follow_mask_tiles(span.mask, first_key);
-    if cover == COVER_EMPTY { return; }
+    // The mask function is asked here alone, since a branch for each row would part their arithmetic.
+    var unseen = array<vec4<bool>, ROWS>();
     if needs_a_look(cover) {
-        var visible = false;
+        mask_is_mixed = cover == COVER_MIXED;
+        var is_hidden = true;
 #unroll r ROWS
-        visible |= sees_any(held[r].row, keys);
+        unseen[r] = !may_see(held[r].row, keys);
+        is_hidden &= all(unseen[r]);
 #end
-        if !visible { return; }
+        if is_hidden { return; }
     }
+    mask_is_mixed = false;
     let k_rows = key_rows(params.k, work, span, keys);
     let v_rows = key_rows(params.v, work, span, keys);
 #if IS_POOLED
@@ -98,17 +101,28 @@ fn add_tile(work: Work, span: Span, first_key: u32) {
 #end
 
     var factors = array<f32, ROWS>();
+    var all_logits = array<vec4f, ROWS>();
     var lowest = vec4f(POISONED);
 #unroll r ROWS
-    let logits = logits_of(held[r].row, keys, p[r], true);
+    let logits = select(logits_of(held[r].row, keys, p[r], true), vec4f(EMPTY), vec4(HAS_MASK_FUNCTION) & unseen[r]);
     lowest = min(lowest, logits);
     var state = held[r].state;
     factors[r] = raise_state(&state, max(state.m, largest(logits)), held[r].row.sharpness);
     p[r] = after_dropout(add_keys(&state, held[r].row, keys, logits), is_dropped(held[r].row.dropping, keys));
-#if TOP
-    held[r].top = with_top_keys(held[r].top, logits, tokens_of(keys));
-#end
     held[r].state = state;
+    all_logits[r] = logits;
+#end
+#if TOP
+    // Apart, and behind one test for all rows.
+    var may_enter = false;
+#unroll r ROWS
+    may_enter |= largest(all_logits[r]) >= held[r].top[TOP - 1u].logit;
+#end
+    if may_enter {
+#unroll r ROWS
+        held[r].top = with_top_keys(held[r].top, all_logits[r], tokens_of(keys));
+#end
+    }
 #end
 
 #if VALUE_DIM
@@ -197,9 +211,22 @@ fn main(
         }
     }
 
-    for (var visit = span.begin; visit < span.end; visit++) {
-        add_tile(work, span, first_key_of(span, visit));
+#if HAS_MASK_TILES
+    // A run of neighbouring keys at a time, which mostly lies in one of the mask's tiles.
+    for (var first = span.begin; first < span.end;) {
+        let first_key = first_key_of(span, first);
+        let end = min(first + (64u - first_key % 64u) / TILE_KEYS, select(span.end, min(span.kept, span.end), first < span.kept));
+        let cover = cover_of(span.mask, first_key, (end - first) * TILE_KEYS);
+        for (var visit = select(first, end, cover == COVER_EMPTY); visit < end; visit++) {
+            add_tile(work, span, first_key_of(span, visit), cover);
+        }
+        first = end;
     }
+#else
+    for (var visit = span.begin; visit < span.end; visit++) {
+        add_tile(work, span, first_key_of(span, visit), cover_of(span.mask, 0u, 0u));
+    }
+#end
 #if IS_POOLED
     // Never true.
     if touched == 1.0 && job.infinity == 0u { return; }

@@ -82,7 +82,7 @@ fn store_statistic(to: Destination, bit: u32, value: u32) {
 
 fn store_state(to: Destination) {
     let finished = to.finished;
-    if params.mode == MODE_RECORD {
+    if params.mode == MODE_RECORD || params.mode == MODE_FINISHED {
         store_record(to);
     } else if params.mode == MODE_NORMALISER {
         row_results_write(to.results, bitcast<u32>(finished.state.m));
@@ -100,7 +100,7 @@ fn store_state(to: Destination) {
 #if VALUE_DIM
 // `sums` are relative to the state's `m`.
 fn store_values(to: Destination, quad: u32, sums: vec4f) {
-    if params.mode == MODE_FINAL {
+    if params.mode != MODE_RECORD {
         out_write_quad(to.out, quad, normalise(to.finished, sums));
         return;
     }

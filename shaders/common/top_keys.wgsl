@@ -46,16 +46,22 @@ fn with_top_key(before: TopKeys, key: TopKey) -> TopKeys {
 
 fn with_top_keys(before: TopKeys, logits: vec4f, tokens: vec4u) -> TopKeys {
     var list = before;
-    // Soon few keys are good enough.
+    // Soon few keys are good enough, and fewer still are two of one quad.
     if largest(logits) >= before[TOP - 1u].logit {
         var rest = logits;
-        for (var m = largest(rest); m >= list[TOP - 1u].logit && m != EMPTY; m = largest(rest)) {
-            let token = least(select(vec4u(NONE), tokens, rest == vec4f(m)));
-            list = with_top_key(list, TopKey(m, token));
-            rest = select(rest, vec4f(EMPTY), (rest == vec4f(m)) & (tokens == vec4u(token)));
+        list = with_top_key(list, take_best(&rest, tokens));
+        if largest(rest) >= list[TOP - 1u].logit {
+            while largest(rest) >= list[TOP - 1u].logit && largest(rest) != EMPTY { list = with_top_key(list, take_best(&rest, tokens)); }
         }
     }
     return list;
+}
+
+fn take_best(logits: ptr<function, vec4f>, tokens: vec4u) -> TopKey {
+    let is_largest = *logits == vec4f(largest(*logits));
+    let best = TopKey(largest(*logits), least(select(vec4u(NONE), tokens, is_largest)));
+    *logits = select(*logits, vec4f(EMPTY), is_largest & (tokens == vec4u(best.token)));
+    return best;
 }
 
 // Takes the best key of a row from whichever of its `lanes` neighbouring threads has it.

@@ -71,8 +71,9 @@ pub struct Evaluator<'a> {
     /// Each node's among `blocks`. A node that is the same for all keys has one.
     places: Vec<Range<usize>>,
     blocks: Vec<Block>,
-    /// The row of the last run, and its first key and length if its keys were in order.
-    last: Option<([i32; 3], Option<(u64, usize)>)>,
+    last_row: Option<[i32; 3]>,
+    /// The first key and the length of the last run, if its keys were in order.
+    last_keys: Option<(u64, usize)>,
 }
 
 impl<'a> Evaluator<'a> {
@@ -87,7 +88,15 @@ impl<'a> Evaluator<'a> {
             places[id] = end..end + blocks;
             end += blocks;
         }
-        Self { graph, tables, steps, places, blocks: vec![[0; LANES]; end], last: None }
+        Self {
+            graph,
+            tables,
+            steps,
+            places,
+            blocks: vec![[0; LANES]; end],
+            last_row: None,
+            last_keys: None,
+        }
     }
 
     /// Of one of the results, for each key of the last run and then any padding.
@@ -123,7 +132,8 @@ impl<'a> Evaluator<'a> {
             KeyIndices::From(first) => Some((first, run.len)),
             KeyIndices::Listed(_) => None,
         };
-        let (last_row, last_keys) = self.last.replace((run.row, keys))?;
+        let last_keys = std::mem::replace(&mut self.last_keys, keys);
+        let last_row = self.last_row.replace(run.row)?;
         let mut changed = Arguments::SCORE;
         changed.set(Arguments::KEY, keys.is_none() || keys != last_keys);
         for (axis, argument) in ROW_ARGUMENTS.into_iter().enumerate() {

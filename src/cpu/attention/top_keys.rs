@@ -45,21 +45,32 @@ impl TopKeys {
         if !(least(list)..).contains(&largest) {
             return;
         }
+        let blocks = logits.as_chunks::<LANES>().0;
         let mut bar = least(list);
-        for (block, logits) in logits.as_chunks::<LANES>().0.iter().enumerate() {
-            // Few blocks have such a key, and this test is vectorised.
-            if !logits.iter().fold(false, |any, &logit| any | (logit >= bar)) {
+        if bar == f32::MIN {
+            bar = bar.max(first_bar(blocks, self.count));
+        }
+        // Few blocks have such a key, and this test is vectorised.
+        let has_any =
+            |block: &[f32; LANES], bar| block.iter().fold(false, |any, &x| any | (x >= bar));
+        for (index, block) in blocks.iter().enumerate() {
+            if !has_any(block, bar) {
                 continue;
             }
-            for (lane, &logit) in logits.iter().enumerate() {
-                if logit >= bar {
-                    insert(
-                        list,
-                        Entry { logit, place: places.of(first_key + block * LANES + lane) },
-                    );
-                    bar = least(list);
-                }
+            let mut lanes =
+                (0..LANES).fold(0u32, |bits, lane| bits | u32::from(block[lane] >= bar) << lane);
+            while lanes != 0 {
+                let lane = lanes.trailing_zeros() as usize;
+                insert(
+                    list,
+                    Entry {
+                        logit: block[lane],
+                        place: places.of(first_key + index * LANES + lane),
+                    },
+                );
+                lanes &= lanes - 1;
             }
+            bar = bar.max(least(list));
         }
     }
 
@@ -94,6 +105,24 @@ impl TopKeys {
     fn of_row(&self, row: usize) -> &[Entry] {
         &self.entries[row * self.count..][..self.count]
     }
+}
+
+/// A logit that at least `count` keys reach: that rank among each lane's largest. It spares an empty
+/// list most of its insertions.
+fn first_bar(blocks: &[[f32; LANES]], count: usize) -> f32 {
+    let mut most = [f32::NEG_INFINITY; LANES];
+    for block in blocks {
+        most.iter_mut().zip(block).for_each(|(most, &x)| *most = if x > *most { x } else { *most });
+    }
+    let mut reached_by = [0u32; LANES];
+    for other in most {
+        reached_by.iter_mut().zip(most).for_each(|(lanes, own)| *lanes += u32::from(other >= own));
+    }
+    let bars = most
+        .iter()
+        .zip(reached_by)
+        .map(|(&x, lanes)| if lanes as usize >= count { x } else { f32::MIN });
+    bars.fold(f32::MIN, |best, x| if x > best { x } else { best })
 }
 
 fn insert(list: &mut [Entry], entry: Entry) {

@@ -52,6 +52,10 @@ pub fn reduce_together(
     });
     // A softmax reads its scores again, once each row's total is known.
     let normalises = call.is_softmax() && !call.keeps_record;
+    // Then a row with one split has a record only for the top keys or the normalisers.
+    let may_write_out = call.out.is_some()
+        && !call.keeps_record
+        && (call.top.is_some() || call.normalisers.is_some());
     let records_a_row = |piece: &Piece| match (
         piece.has_several_rounds(call),
         earlier_splits + splits(piece.round_keys),
@@ -92,6 +96,10 @@ pub fn reduce_together(
         if normalises {
             keep_both_alignments_ready(queue, call, launcher, block);
         }
+        if may_write_out {
+            queue.keep_ready(merge::dispatch(call, block, one_record(block), None));
+            queue.keep_ready(merge::statistics(call, block, one_record(block)));
+        }
         if counts[0] == 0 {
             queue.push(launcher.with_fallback().map(|launcher| run(launcher, &rounds[0], record)));
             queue.keep_ready(merge::dispatch(call, block, one_record(block), record));
@@ -108,8 +116,10 @@ pub fn reduce_together(
             all.columns(first * words..end * words)
         };
         let mut chain = Vec::new();
+        let writes_out = may_write_out && counts[0] == 1;
+        let mode = if writes_out { Mode::Finished } else { Mode::Record };
         let recording = |pass: &Pass<'_>, to: Operand| {
-            let alone = |launcher| run(launcher, pass, Some((Mode::Record, to)));
+            let alone = |launcher| run(launcher, pass, Some((mode, to)));
             let dispatch =
                 |launcher| Dispatch { is_one_of_two: earlier.is_some(), ..alone(launcher) };
             Vec::from_iter(launcher.with_fallback().map(dispatch))
@@ -124,7 +134,10 @@ pub fn reduce_together(
             let goes_on = normalises || round + 1 < rounds.len();
             let to = goes_on.then(|| (Mode::Record, records(round + 1, 0, 1))).or(record);
             let all = records(round, 0, carried + splits);
-            chain.push(merge::dispatch(call, block, all, to));
+            match writes_out {
+                true => chain.extend(call.stats.map(|_| merge::statistics(call, block, all))),
+                false => chain.push(merge::dispatch(call, block, all, to)),
+            }
             let next = (round + 1 < rounds.len()).then(|| records(round + 1, 0, 1));
             chain.extend(merge_top::dispatches(call, block, all, next));
             if let Some(normalisers) = call.normalisers.filter(|_| round + 1 == rounds.len()) {

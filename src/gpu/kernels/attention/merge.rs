@@ -35,13 +35,32 @@ pub fn dispatch(
     records: Operand,
     instead: Option<Destination>,
 ) -> Dispatch {
-    let record_words = call.record_words();
+    // A normaliser needs none of the values, so the shader is the one that has none.
+    let is_normaliser = matches!(instead, Some((Mode::Normaliser, _)));
+    let words = call.record_words();
+    of_records(
+        &if is_normaliser { call.without_results() } else { call.clone() },
+        block,
+        (records, words),
+        instead,
+    )
+}
+
+/// Turns the block's [finished](Mode::Finished) records into the call's statistics.
+pub fn statistics(call: &Call<'_>, block: &Block, records: Operand) -> Dispatch {
+    let without_values = Call { out: None, value_dim: 0, ..call.clone() };
+    of_records(&without_values, block, (records, call.record_words()), None)
+}
+
+fn of_records(
+    call: &Call<'_>,
+    block: &Block,
+    (records, record_words): (Operand, usize),
+    instead: Option<Destination>,
+) -> Dispatch {
     let splits = records.shape[3] / record_words;
     // Enough that each reads about four records.
     let lanes = splits.div_ceil(4).next_power_of_two().min(THREADS);
-    // A normaliser needs none of the values, so the shader is the one that has none.
-    let is_normaliser = matches!(instead, Some((Mode::Normaliser, _)));
-    let call = if is_normaliser { &call.without_results() } else { call };
     let kernel = Merge {
         records: Input::of_rows(records),
         splits,

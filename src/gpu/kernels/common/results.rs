@@ -11,6 +11,8 @@ choices! {
         Final,
         /// A record for each row and split, with the values in it.
         Record,
+        /// A record with no values, for a row that has one split. Its values go to `out`.
+        Finished,
         /// Nothing: the softmax reads each row's merged record there, and writes the weights.
         Weights,
         /// Each row's largest logit, and the weight of that key.
