@@ -104,6 +104,10 @@ struct ServingGuide;
 struct LibraryGuide;
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/variants.md")]
+struct VariantsGuide;
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/porting.md")]
 struct PortingGuide;
 

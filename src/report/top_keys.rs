@@ -1,4 +1,4 @@
-//! A head's top keys for some queries of the first sequence, packed as `page/data.js` unpacks them.
+//! A head's top keys for some queries of the first sequence, packed as `page/top_keys.js` unpacks them.
 
 use super::pictures::{cells, curve};
 use crate::ndarray::{ArrayView2, Axis};

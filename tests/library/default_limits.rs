@@ -2,7 +2,9 @@
 
 use crate::device::engine_gpu;
 use crate::support::default_limits::calls;
-use crate::support::default_limits::operations::{OPERATIONS, on_every_kernel, operation};
+use crate::support::default_limits::operations::{
+    OPERATIONS, mask_tiles_of_a_plan, on_every_kernel, operation,
+};
 use crate::support::inputs::{Shape, every_option};
 use attnscope::Stats;
 use pollster::block_on;
@@ -20,6 +22,7 @@ fn every_other_operation_is_right() {
     for name in OPERATIONS {
         block_on(operation(name, engine_gpu())).unwrap_or_else(|error| panic!("{name}: {error}"));
     }
+    block_on(mask_tiles_of_a_plan(engine_gpu())).unwrap();
 }
 
 /// Past the sizes that a software driver unrolls, the per-key pass is the one that hardware gets.

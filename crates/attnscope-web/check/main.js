@@ -25,6 +25,7 @@ await checkPage();
 
 const hardware = await openAs(false);
 for (const name of Checker.cases()) await test(`as hardware: ${name}`, () => hardware.on_gpu(name));
+await test("as hardware: the mask tiles of a plan", () => hardware.mask_tiles_of_a_plan());
 for (const name of Checker.faults()) await test(name, () => hardware.fault(name));
 
 await test("a shader that the browser rejects is an error, and is compiled again", async () => {

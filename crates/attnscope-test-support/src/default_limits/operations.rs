@@ -4,10 +4,11 @@
 use super::calls::tiled;
 use crate::Owned;
 use crate::inputs::{FEATURES, Shape, every_option, normal, plain, shard};
+use crate::variants::{every_variant, with_tables};
 use attnscope::ndarray::ArrayD;
 use attnscope::{
-    Attention, Backend, CacheConfig, DType, Expected, Gpu, Mask, Measure, Output, Reference, Rope,
-    Stats, Stream, Tensor, finish_async, merge_async,
+    Attention, Backend, CacheConfig, DType, Expected, Gpu, Gradients, Mask, Measure, Output,
+    Reference, Rope, Stats, Stream, Tensor, finish_async, merge_async,
 };
 
 pub type Verdict = Result<(), Box<dyn std::error::Error>>;
@@ -36,6 +37,18 @@ pub async fn on_every_kernel(gpu: &Gpu, attn: &Attention, inputs: &Owned) -> Ver
         failures.extend(verdict.err().map(|error| format!("{kernel}: {error}")));
     }
     if failures.is_empty() { Ok(()) } else { Err(failures.join("\n").into()) }
+}
+
+/// Only a plan finds a mask function's tiles on the device.
+pub async fn mask_tiles_of_a_plan(gpu: &Gpu) -> Verdict {
+    let shape = Shape::new(70, 130).heads(2, 1);
+    let attn = every_variant(Attention::new(), Stats::ENTROPY).gradients(Gradients::empty());
+    let host = with_tables(shape, 40, shape.qkv());
+    let inputs = host.try_map(|_, tensor| gpu.upload(tensor))?;
+    let plan = gpu.plan(&attn, &inputs)?;
+    let outputs = plan.allocate_outputs()?;
+    gpu.submit(&plan.bind(&inputs, &outputs)?)?;
+    passes(&plan.read_async(&outputs).await?, &Expected::strict(&attn, &host)?)
 }
 
 pub fn passes(output: &Output, expected: &Expected<'_>) -> Verdict {

@@ -6,7 +6,7 @@ use crate::{Frame, Scope};
 use attnscope::{Cpu, Expected, Gpu, Reference};
 use attnscope_test_support::default_limits::calls;
 use attnscope_test_support::default_limits::operations::{
-    OPERATIONS, Verdict, on_every_kernel, operation, passes,
+    OPERATIONS, Verdict, mask_tiles_of_a_plan, on_every_kernel, operation, passes,
 };
 use wasm_bindgen::prelude::*;
 
@@ -53,6 +53,10 @@ impl Checker {
             None => operation(case, &self.0).await,
         };
         verdict.map_err(|error| error.to_string())
+    }
+
+    pub async fn mask_tiles_of_a_plan(&self) -> Result<(), String> {
+        mask_tiles_of_a_plan(&self.0).await.map_err(|error| error.to_string())
     }
 
     pub async fn on_cpu(case: &str) -> Result<(), String> {
