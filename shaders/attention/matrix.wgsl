@@ -8,6 +8,7 @@
 #use tiles
 #use online_softmax
 #use results
+#use store_top_keys
 #use matrix_sums
 
 const LANES = PAIR_LANES;

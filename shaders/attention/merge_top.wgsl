@@ -4,6 +4,7 @@
 // `lanes` threads share a row. Each merges every `lanes`-th record, and then they merge with each other.
 
 #use merge_lanes
+#use merge_top_keys
 #use statistics
 
 fn record_float(at: u32) -> f32 {

@@ -24,12 +24,6 @@ var<private> held: array<Held, ROWS>;
 // Of the values in the tiles where one of this thread's rows has a hidden key.
 var<private> hidden_values: Extremes = Extremes();
 
-#if TOP
-// No two threads share a row, so these are never called.
-fn share_top_key(thread: u32, key: TopKey) {}
-fn shared_top_key(thread: u32) -> TopKey { return NO_KEY; }
-#end
-
 // Shifting lets a loop reach every register by a constant index. Unrolling the loops that load and
 // store rows instead would triple the time to compile.
 fn shift_rows() {
@@ -237,10 +231,12 @@ fn main(
         redo_sums_if_non_finite(work, span);
 #end
         let place = held[0].row.place;
-#if TOP
-        store_top_keys(held[0].top, place, work.split, thread, 1u);
-#end
         if place.present {
+#if TOP
+#unroll rank TOP
+            store_top_key(place, work.split, rank, held[0].top[rank]);
+#end
+#end
             let to = destination_of(place, work.split, unless_faulty(held[0].row, held[0].state), temperature_of(place));
             store_state(to);
 #if VALUE_DIM

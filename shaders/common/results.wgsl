@@ -58,17 +58,11 @@ fn store_record(to: Destination) {
 }
 
 #if TOP
-// All of a row's `lanes` threads call it. Only records have top keys.
-fn store_top_keys(own: TopKeys, place: Place, split: u32, thread: u32, lanes: u32) {
-    let to = record_start(place, split) + RECORD_WORDS + VALUE_DIM;
-    var list = own;
-    for (var rank = 0u; rank < TOP; rank++) {
-        let key = take_top_key(&list, thread, lanes);
-        if place.present && thread % lanes == 0u {
-            row_results_write(to + rank, bitcast<u32>(key.logit));
-            row_results_write(to + TOP + rank, key.token);
-        }
-    }
+// Only records have top keys.
+fn store_top_key(place: Place, split: u32, rank: u32, key: TopKey) {
+    let to = record_start(place, split) + RECORD_WORDS + VALUE_DIM + rank;
+    row_results_write(to, bitcast<u32>(key.logit));
+    row_results_write(to + TOP, key.token);
 }
 #end
 

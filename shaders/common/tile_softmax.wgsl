@@ -6,6 +6,7 @@
 #use tiles
 #use online_softmax
 #use results
+#use store_top_keys
 
 const ROW_LANES = THREADS / TILE_ROWS;
 const TILE_QUADS = TILE_KEYS / 4u;

@@ -1,8 +1,5 @@
 // Each thread's list of the TOP keys of largest logit that it has met, largest first. A row's lanes
 // merge their lists into its record, after its values: the logits, and then the tokens.
-//
-// The kernel defines `share_top_key(thread, key)` and `shared_top_key(thread)`, which pass a key
-// through its workgroup memory.
 
 #use floats
 
@@ -61,24 +58,6 @@ fn take_best(logits: ptr<function, vec4f>, tokens: vec4u) -> TopKey {
     let is_largest = *logits == vec4f(largest(*logits));
     let best = TopKey(largest(*logits), least(select(vec4u(NONE), tokens, is_largest)));
     *logits = select(*logits, vec4f(EMPTY), is_largest & (tokens == vec4u(best.token)));
-    return best;
-}
-
-// Takes the best key of a row from whichever of its `lanes` neighbouring threads has it.
-fn take_top_key(list: ptr<function, TopKeys>, thread: u32, lanes: u32) -> TopKey {
-    var best = (*list)[0];
-    for (var bit = 1u; bit < lanes; bit *= 2u) {
-        share_top_key(thread, best);
-        workgroupBarrier();
-        let other = shared_top_key(thread ^ bit);
-        best = either(best, other, outranks(other, best));
-        workgroupBarrier();
-    }
-    let is_own = !outranks(best, (*list)[0]);
-#unroll rank TOP
-    let next = either((*list)[min(rank + 1u, TOP - 1u)], NO_KEY, rank + 1u == TOP);
-    (*list)[rank] = either((*list)[rank], next, is_own);
-#end
     return best;
 }
 #end

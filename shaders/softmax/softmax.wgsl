@@ -8,6 +8,7 @@
 #use online_softmax
 #use merge_lanes
 #use results
+#use store_top_keys
 
 // Whether a thread loads all its scores before it uses any. Loaded singly, 64 and their addresses
 // would take too many registers.

@@ -70,7 +70,8 @@ impl Totals {
                 total.add(&summary, rows.iter().filter(|&&keys| keys >= 2.0).count());
             }
         }
-        let has_rows = |name| name == "out" || Stats::all().per_row().names().any(|x| x == name);
+        let of_rows = Stats::all().per_row() | Stats::TOP;
+        let has_rows = |name| name == "out" || of_rows.names().any(|x| x == name);
         step.tensors.retain(|(name, _)| has_rows(*name));
         Ok(())
     }

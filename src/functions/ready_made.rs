@@ -75,6 +75,7 @@ pub fn t5_bucket<'a>(
 /// Swin's index into its table of relative positions, for a window of `[height, width]` tokens in
 /// row-major order. The table has `(2 * height - 1) * (2 * width - 1)` rows, and a column a head.
 pub fn swin_relative_position<'a>([height, width]: [i32; 2], i: Int<'a>, j: Int<'a>) -> Int<'a> {
+    let [height, width] = [height, width].map(|length| length.beside(i));
     let place = |token: Int<'a>| token / width * (2 * width - 1) + token % width;
-    place(i) + ((height - 1) * (2 * width - 1) + width - 1) - place(j)
+    place(i) + place(height * width - 1) - place(j)
 }

@@ -24,7 +24,7 @@ bitflags::bitflags! {
 
 /// Which tiles of 64 queries by 64 keys a mask function leaves empty, full or mixed, like
 /// FlexAttention's `BlockMask`. Kernels skip the empty ones, and evaluate the function only on the
-/// mixed ones. Tiles are larger in calls of over about 90,000 tokens.
+/// mixed ones. Where that would make over 2 million tiles, they are larger.
 ///
 /// [`Attention::find_mask_tiles`](crate::Attention::find_mask_tiles) makes one. Cloning is cheap.
 #[derive(Clone, PartialEq)]

@@ -37,7 +37,12 @@ impl Partial {
                 kv_dtypes: [problem.dtype; 2],
                 key_places: KeyPlaces::Dense,
                 packing: None,
-                options: Attention { mask_tiles: None, ..problem.options.clone() },
+                options: Attention {
+                    mask_tiles: None,
+                    // With the seed that was used, which a tensor may have given.
+                    dropout: request.dropout().or(problem.options.dropout),
+                    ..problem.options.clone()
+                },
                 mask_tiles: None,
                 ..problem.clone()
             },

@@ -41,6 +41,10 @@ impl Attention {
     }
 
     pub(super) fn check_functions(&self) -> Result<()> {
+        if self.mask_tiles.is_some() && self.mask_function.is_none() {
+            let expected = "the mask function that `mask_tiles` were found for";
+            return Err(Error::argument("mask_mod", "none", expected));
+        }
         for (name, function) in self.functions() {
             let (what, size) =
                 (format!("the number of operations in `{name}`"), function.steps.len());

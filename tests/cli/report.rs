@@ -162,13 +162,13 @@ fn bad_inputs_and_outputs_are_refused() {
     }
 }
 
-/// 279 tokens are enough to fill the budget: longer inputs are pooled to pictures of that size.
+/// 294 tokens are enough to fill the budget: longer inputs are pooled to pictures of that size.
 #[test]
 fn a_report_of_32_layers_of_32_heads_stays_under_20_mb() {
     let sandbox = Sandbox::new();
     let (q, k) =
-        (Tensor::f32(&[32, 279, 1], [1.0; 32 * 279]), Tensor::f32(&[1, 279, 1], [0.0; 279]));
-    let tokens = json!(vec!["<".repeat(100); 279]).to_string();
+        (Tensor::f32(&[32, 294, 1], [1.0; 32 * 294]), Tensor::f32(&[1, 294, 1], [0.0; 294]));
+    let tokens = json!(vec!["<".repeat(100); 294]).to_string();
     let tensors = [("q", q), ("k", k)];
     for layer in 0..32 {
         let metadata = [("tokens", &*tokens), ("causal", "true"), ("window", "2")];

@@ -60,7 +60,7 @@ fn the_pictures_show_the_chosen_heads_numbers() {
                 "query position", "keys (log scale)", "query position", "total variation",
             ],
             "topKeys": [
-                r#"query 7 "h" reads:"#, r#" 0.563 on key 0 "a""#, r#" 0.0625 on key 1 "b""#,
+                r#"query 7 "h" reads:"#, r#" 0.562 on key 0 "a""#, r#" 0.0625 on key 1 "b""#,
                 r#" 0.0625 on key 2 "c""#, r#" 0.0625 on key 3 "d""#,
             ],
             "cells": 8,

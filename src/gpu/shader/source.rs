@@ -66,6 +66,8 @@ const PIECES: &[Source] = &[
     source!("common/tile_softmax"),
     source!("common/tiles"),
     source!("common/top_keys"),
+    source!("common/merge_top_keys"),
+    source!("common/store_top_keys"),
     source!("common/visibility"),
     source!("common/weighted_sums"),
 ];

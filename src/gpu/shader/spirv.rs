@@ -2,7 +2,8 @@
 //!
 //! naga 30 declares that model in any module with cooperative matrices, but leaves each access to
 //! workgroup memory private, so that barriers formally order nothing (wgpu's bug 8805). This marks
-//! the accesses as shared, and has each barrier make them available and visible.
+//! the accesses as shared, and has each barrier make them available and visible. It also gives
+//! atomics the scope of a queue family, since that model allows a device's only with a further feature.
 
 use super::Shader;
 use crate::error::{Error, Result};
@@ -10,7 +11,7 @@ use naga::back::spv;
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 use rspirv::binary::Assemble;
 use rspirv::dr::{Builder, Instruction, Module, Operand};
-use rspirv::spirv::{MemoryAccess, MemorySemantics, Op, StorageClass};
+use rspirv::spirv::{MemoryAccess, MemorySemantics, Op, Scope, StorageClass};
 use std::collections::HashSet;
 
 pub fn translate(shader: &Shader, wgsl: &str) -> Result<Vec<u32>> {
@@ -43,7 +44,7 @@ pub fn translate(shader: &Shader, wgsl: &str) -> Result<Vec<u32>> {
     let words = spv::write_vec(&module, &info, &options, Some(&entry))
         .map_err(|error| failed(error.to_string()))?;
     let module = rspirv::dr::load_words(words).map_err(|error| failed(error.to_string()))?;
-    Ok(with_shared_workgroup_memory(module).assemble())
+    Ok(under_the_memory_model(module).assemble())
 }
 
 /// wgpu numbers a layout's entries from 0 in the order of their bindings, as the shader does.
@@ -56,7 +57,7 @@ fn same_bindings(shader: &Shader) -> spv::BindingMap {
 }
 
 /// The kernels' only barrier is `workgroupBarrier`.
-fn with_shared_workgroup_memory(module: Module) -> Module {
+fn under_the_memory_model(module: Module) -> Module {
     let in_workgroup = Operand::StorageClass(StorageClass::Workgroup);
     let types: HashSet<_> = (module.types_global_values.iter())
         .filter(|each| each.class.opcode == Op::TypePointer && each.operands[0] == in_workgroup)
@@ -74,6 +75,7 @@ fn with_shared_workgroup_memory(module: Module) -> Module {
         | MemorySemantics::MAKE_AVAILABLE
         | MemorySemantics::MAKE_VISIBLE;
     let semantics = builder.constant_bit32(word, semantics.bits());
+    let queue_family = builder.constant_bit32(word, Scope::QueueFamily as u32);
     let mut module = builder.module();
 
     for Instruction { class, operands, .. } in module.all_inst_iter_mut() {
@@ -84,6 +86,7 @@ fn with_shared_workgroup_memory(module: Module) -> Module {
                 operands.push(Operand::MemoryAccess(MemoryAccess::NON_PRIVATE_POINTER));
             }
             Op::ControlBarrier => operands[2] = Operand::IdMemorySemantics(semantics),
+            _ if class.opname.starts_with("Atomic") => operands[1] = Operand::IdScope(queue_family),
             _ => {}
         }
     }

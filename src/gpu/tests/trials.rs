@@ -63,7 +63,7 @@ pub fn run_and_check(gpu: &Gpu, stats: Stats, inputs: &Inputs<Tensor<'_>>) -> Ou
 fn a_matrix_kernel_with_a_planted_fault_is_passed_over() {
     let forgets_to_rescale =
         ["product_at(chunk_at(thread, i)) * factor;", "product_at(chunk_at(thread, i));"];
-    let forgets_the_edge = ["ON_EDGE, is_on_edge(span, first_key))", "ON_EDGE, false)"];
+    let forgets_the_edge = ["attend_to_tile(is_on_edge(span, first_key)", "attend_to_tile(false"];
     let does_not_compile = ["fn attend_to_tile", "fn misspelt"];
     for (fault, reason) in [
         (forgets_to_rescale, "known problem wrong (out"),

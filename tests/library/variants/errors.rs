@@ -31,6 +31,7 @@ fn of_options_functions_and_tables() {
         (reading(0), qkv().table_0(normal(1, &[2, 2])), "rank 1"),
         (reading(0), qkv().table_0(normal(1, &[0])), "no empty axis"),
         (by_integers.clone(), qkv().table_0(vec![1f32]), "i32 or bool"),
+        (new().mask_tiles(tiles.clone()), qkv(), "`mask_mod`"),
         (by_integers.clone().mask_tiles(tiles), qkv().table_0(vec![1]), "`mask_tiles`"),
         (by_integers.gradients(Gradients::TABLE_0), training().table_0(vec![1]), "`table_0`"),
         (new().gradients(Gradients::BIAS), training(), "`bias`"),
@@ -50,6 +51,17 @@ fn of_results_that_a_call_does_not_give() {
     let output = Attention::new().run(&Cpu, &with_gradients(inputs)).unwrap();
     assert!(output.d_bias().unwrap_err().to_string().contains("Attention::gradients"));
     assert!(output.d_table(4).unwrap_err().to_string().contains("0 to 3"));
+}
+
+#[test]
+fn of_parts_with_different_seeds() {
+    let part = |seed, first_key| {
+        let inputs = Shape::new(3, 5).qkv().seed(vec![seed, 0]);
+        Attention::new().dropout(0.5, 0).partial(&Cpu, &inputs, first_key, 10).unwrap()
+    };
+    attnscope::finish(&Cpu, &[part(1, 0), part(1, 5)]).unwrap();
+    let error = attnscope::finish(&Cpu, &[part(1, 0), part(2, 5)]).unwrap_err();
+    assert!(error.to_string().contains("other options"), "{error}");
 }
 
 #[test]

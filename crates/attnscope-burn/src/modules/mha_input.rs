@@ -60,7 +60,7 @@ impl MhaInput {
     }
 
     /// For sequences with several documents packed into each: every token's document, `[B, N]`. A query
-    /// sees only the keys of its own, and no time goes on the others.
+    /// sees only the keys of its own, and tiles of the others are skipped.
     pub fn documents(mut self, ids: Tensor<2, Int>) -> Self {
         self.variants.documents = Some(ids);
         self
