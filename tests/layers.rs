@@ -24,7 +24,17 @@ const LAYERS: &[(&str, &[&str])] = &[
             "report",
         ],
     ),
-    ("cpu", &["simd", "memory", "tiling", "attention", "backward measures cache padding", "run"]),
+    (
+        "cpu",
+        &[
+            "simd threads",
+            "memory",
+            "tiling",
+            "attention",
+            "backward measures cache padding",
+            "run",
+        ],
+    ),
     (
         "gpu",
         &[

@@ -11,12 +11,17 @@ from pathlib import Path
 from . import ours, report
 from .case import QUANTISED
 from .peer import Peer
-from .peers import CPU_PEERS, PEERS, QUANTISED_PEERS, matrix_kernel, one_thread
+from .peers import PEERS, QUANTISED_PEERS, cpu_peers, matrix_kernel, one_thread
 from .process import Environment, Failure
 from .rounds import Comparison, Contest
 
 DEFAULT_CASES = ["prefill", "causal", "decode", "softmax"]
-PEER_NAMES = {"gpu": [*PEERS, matrix_kernel.NAME], "cpu": [*CPU_PEERS, one_thread.NAME]}
+#: The shapes that models have.
+CPU_CASES = [
+    *["sentences", "gpt2-decode", "short-decode", "batched-decode", "swin", "cross-attention"],
+    *["vit", "bert", "prefill", "gemma", "llama", "causal-backward"],
+]
+PEER_NAMES = {"gpu": [*PEERS, matrix_kernel.NAME], "cpu": [*cpu_peers(None), one_thread.NAME]}
 
 
 def _parse() -> argparse.Namespace:
@@ -33,15 +38,16 @@ def _parse() -> argparse.Namespace:
         choices=PEER_NAMES,
         default="gpu",
         help="gpu times the WGSL kernels, on lavapipe if there is no GPU. cpu needs no driver: it "
-        "times the CPU backend beside PyTorch on as many threads (RAYON_NUM_THREADS sets them), "
-        "and beside itself on one (default: gpu)",
+        "times the CPU backend beside PyTorch and ggml on as many threads (RAYON_NUM_THREADS sets "
+        "them), and beside itself on one (default: gpu)",
     )
     parser.add_argument(
         "--case",
         action="append",
         metavar="NAME",
         help="a case of `attnscope bench`, or q8 or q4 for decoding from such a cache beside "
-        f"ggml's q8_0 or q4_1; repeatable (default: {', '.join(DEFAULT_CASES)})",
+        f"ggml's q8_0 or q4_1; repeatable (default: {', '.join(DEFAULT_CASES)}; on cpu "
+        f"{', '.join(CPU_CASES)})",
     )
     peers = "; ".join(f"on {name}: {', '.join(names)}" for name, names in PEER_NAMES.items())
     parser.add_argument(
@@ -51,7 +57,12 @@ def _parse() -> argparse.Namespace:
         "--dtype",
         action="append",
         choices=["f32", "f16", "bf16"],
-        help="repeatable (default: f32, and on gpu the attention cases in f16 too)",
+        help="repeatable (default: f32, and the attention cases in f16 on gpu or bf16 on cpu)",
+    )
+    parser.add_argument(
+        "--simd",
+        choices=["avx2"],
+        help="on cpu, hold attnscope and its peers to this level (default: the machine's best)",
     )
     matrices = parser.add_mutually_exclusive_group()
     matrices.add_argument(
@@ -78,12 +89,14 @@ def _parse() -> argparse.Namespace:
         if args.backend == "cpu" and getattr(args, flag.replace("-", "_")):
             parser.error(f"--{flag} is about the GPU's kernels, so it cannot go with --backend cpu")
     if args.backend == "cpu" and set(args.case or []) & set(QUANTISED):
-        parser.error("q8 and q4 are compared with ggml, which is not run with --backend cpu")
+        parser.error("q8 and q4 are compared on the GPU only, so they cannot go with --backend cpu")
+    if args.simd and args.backend != "cpu":
+        parser.error("--simd is about the CPU backend, so it needs --backend cpu")
     return args
 
 
 def _peers(args: argparse.Namespace, binary: Path, flags: list[str]) -> dict[str, Peer]:
-    peers: dict[str, Peer] = {**CPU_PEERS, one_thread.NAME: one_thread.OneThread(binary, flags)}
+    peers: dict[str, Peer] = {**cpu_peers(args.simd), one_thread.NAME: one_thread.OneThread(binary, flags)}
     if args.backend == "gpu":
         peers = {**PEERS, matrix_kernel.NAME: matrix_kernel.MatrixKernel(binary, flags)}
     left_out = matrix_kernel.NAME if args.no_matrices else None
@@ -95,18 +108,20 @@ def _peers(args: argparse.Namespace, binary: Path, flags: list[str]) -> dict[str
 
 def _runs(args: argparse.Namespace) -> list[tuple[str, str]]:
     """Each type and case."""
-    names = args.case or DEFAULT_CASES
+    names = args.case or (CPU_CASES if args.backend == "cpu" else DEFAULT_CASES)
     cases = [name for name in names if name not in QUANTISED]
     runs = [(dtype, name) for dtype in args.dtype or ["f32"] for name in cases]
-    if args.backend == "gpu" and not args.dtype:
+    if not args.dtype:
+        half = "bf16" if args.backend == "cpu" else "f16"
         # Matrices play no part in a softmax.
-        runs += [("f16", name) for name in cases if not name.startswith("softmax")]
+        runs += [(half, name) for name in cases if not name.startswith("softmax")]
     return runs + [(name, name) for name in names if name in QUANTISED]
 
 
 def _compare(args: argparse.Namespace) -> int:
     binary = args.binary.resolve() if args.binary else ours.build()
     flags = ["--backend", args.backend, *(["--no-matrices"] if args.no_matrices else [])]
+    flags += ["--simd", args.simd] if args.simd else []
     env: Environment = os.environ
     if args.backend == "gpu":
         env = ours.driver_environment(binary, lavapipe=args.lavapipe)

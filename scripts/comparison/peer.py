@@ -38,7 +38,8 @@ def require_plain(case: Case) -> None:
     """Refuses the cases that no peer's program can express."""
     if case.ragged:
         raise Unsupported("peers are run on sequences of equal length only")
-    if case.operation not in ("attention", "softmax"):
+    # Only the CPU backend times both passes together.
+    if case.operation not in ("attention", "softmax", "forward+backward"):
         raise Unsupported(f"peers are not run on {case.operation} cases")
 
 

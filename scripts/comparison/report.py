@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from itertools import groupby
-from statistics import median
+from statistics import geometric_mean, median
 from typing import NamedTuple
 
 from .case import Case
@@ -82,6 +82,14 @@ def _remarks(results: Sequence[Comparison]) -> Iterator[str]:
             yield f"{name} ({', '.join(names)}): {remark}"
 
 
+def _means(results: Sequence[Comparison], names: Sequence[str]) -> Iterator[str]:
+    for name in names:
+        timed = [each for each in results if not each.peers[name].problem]
+        if len(timed) > 1:
+            mean = geometric_mean(median(_ratios(each.ours, each.peers[name])) for each in timed)
+            yield f"{name} / {OURS}: {mean:.2f} in the geometric mean of {len(timed)} cases"
+
+
 def _place(case: Case) -> list[str]:
     if case.backend == "cpu":
         return ["backend  cpu", f"threads  {case.threads}"]
@@ -100,6 +108,7 @@ def _table(results: Sequence[Comparison]) -> list[str]:
         "",
         f"dtype    {first.case.dtype}",
         *_align([header, *(_row(result, names) for result in results)], len(labels)),
+        *_means(results, names),
         *_remarks(results),
     ]
 

@@ -106,6 +106,26 @@ fn small_cases() -> Vec<Case> {
     ]
 }
 
+/// Shapes that models have, beside `prefill` and `causal-backward`.
+fn model_cases() -> Vec<Case> {
+    let [plain, causal] = ["prefill", "causal"].map(small_case);
+    let case = |name, like: Case, [batch, heads, kv_heads, queries, keys, head_dim]: [usize; 6]| {
+        Case { name, operation: attention(kv_heads, head_dim), batch, heads, queries, keys, ..like }
+    };
+    vec![
+        case("sentences", plain, [64, 12, 12, 16, 16, 32]),
+        case("gpt2-decode", plain, [1, 12, 12, 1, 1024, 64]),
+        case("short-decode", plain, [1, 9, 3, 1, 64, 64]),
+        case("batched-decode", plain, [16, 12, 12, 1, 512, 64]),
+        case("swin", plain, [256, 4, 4, 49, 49, 32]),
+        case("cross-attention", plain, [1, 8, 8, 4096, 77, 40]),
+        case("vit", plain, [4, 12, 12, 197, 197, 64]),
+        case("bert", plain, [16, 12, 12, 128, 128, 64]),
+        case("gemma", causal, [1, 4, 1, 1024, 1024, 256]),
+        case("llama", causal, [1, 16, 4, 2048, 2048, 128]),
+    ]
+}
+
 /// Sized for hardware: a software driver takes minutes over them.
 fn large_cases() -> Vec<Case> {
     let causal = small_case("causal").options;
@@ -137,7 +157,7 @@ fn large_cases() -> Vec<Case> {
 impl Case {
     /// Every named case.
     pub fn all() -> Vec<Self> {
-        [small_cases(), large_cases()].concat()
+        [small_cases(), large_cases(), model_cases()].concat()
     }
 
     /// One of [`all`](Self::all), such as `"prefill"`, `"decode"` or `"causal-backward"`.
@@ -149,10 +169,13 @@ impl Case {
         })
     }
 
-    /// The named cases that suit a backend, and a sentence on how to run any that are left out.
+    /// The standard cases that suit a backend, and a sentence on how to run any that are left out.
+    /// The shapes of particular models run only by name.
     pub fn suited_to(backend: &AnyBackend) -> (Vec<Self>, Option<String>) {
         let name = match backend.gpu() {
-            Some(gpu) if !gpu.is_software() => return (Self::all(), None),
+            Some(gpu) if !gpu.is_software() => {
+                return ([small_cases(), large_cases()].concat(), None);
+            }
             Some(_) => "gpu",
             None => "cpu",
         };

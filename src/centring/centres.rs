@@ -11,9 +11,13 @@ const NEIGHBOURS: usize = 4;
 pub fn exposure(q: &[f32], k: &[f32]) -> f32 {
     // Several sums, so that they are vectorised.
     let mut sums = [0.0; 8];
-    for (q, k) in q.chunks(8).zip(k.chunks(8)) {
+    let mut add = |q: &[f32], k: &[f32]| {
         sums.iter_mut().zip(q.iter().zip(k)).for_each(|(sum, (q, k))| *sum += (q * k).abs());
-    }
+    };
+    let len = q.len().min(k.len());
+    let ((q, q_rest), (k, k_rest)) = (q[..len].as_chunks::<8>(), k[..len].as_chunks::<8>());
+    q.iter().zip(k).for_each(|(q, k)| add(q, k));
+    add(q_rest, k_rest);
     sums.iter().sum()
 }
 

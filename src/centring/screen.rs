@@ -1,13 +1,18 @@
 //! A glance at a few queries and keys, which is all that ordinary inputs pay for centring.
 
 use super::centres::{exact_dot, exposure, share_an_offset};
-use crate::cpu::View;
+use crate::cpu::{View, share};
 use crate::spec::{DType, HIDING_GAP, Operation, Problem, Request};
 use crate::unpacking::SequenceKeys;
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// How many keys of a row are compared.
 const SAMPLE: usize = 4;
+/// How many heads' rows are on their way from memory.
+const HEADS_AHEAD: usize = 4;
+/// The multiply-adds that take as long as the glance does, for each query of a KV head.
+const WORK_OF_A_ROW: f64 = 500.0;
 
 /// The [`exposure`] at a temperature of 1 from which rounding nears the type's tolerance.
 pub fn harmful_exposure(problem: &Problem) -> f32 {
@@ -23,21 +28,36 @@ pub fn finds_offset(request: &Request<'_>, temperature: Option<f32>) -> bool {
     }
     let temperatures = inputs.temperature.as_ref().map(|tensor| View::new(tensor, &[], 0));
     let group = problem.group();
-    let mut vectors = vec![0.0; (1 + SAMPLE) * problem.head_dim];
-    (0..problem.sequences()).any(|index| {
+    let has_offset = |index: usize, vectors: &mut [f32]| {
         let sequence = Sequence::new(request, index);
         let step = (sequence.queries / 4).clamp(8, 16);
         let queries = (0..sequence.queries).rev().step_by(step).enumerate();
+        // Rows lie far apart, and waiting for each in turn would take most of the time.
+        let ask_for = |kv_head: usize| {
+            for (turn, query) in queries.clone() {
+                sequence.ask_for(kv_head * group + turn % group, query);
+            }
+        };
+        (0..problem.kv_heads.min(HEADS_AHEAD)).for_each(ask_for);
         (0..problem.kv_heads).any(|kv_head| {
+            (kv_head + HEADS_AHEAD..problem.kv_heads).take(1).for_each(ask_for);
             queries.clone().any(|(turn, query)| {
                 let head = kv_head * group + turn % group;
                 let own = temperatures
                     .map(|all| all.at(sequence.batch, head, sequence.first_row + query));
                 let temperature = temperature.or(own).or(problem.options.temperature);
-                sequence.has_offset(head, query, temperature.unwrap_or(1.0), &mut vectors)
+                sequence.has_offset(head, query, temperature.unwrap_or(1.0), vectors)
             })
         })
-    })
+    };
+    let is_found = AtomicBool::new(false);
+    share(problem.sequences(), WORK_OF_A_ROW * (problem.rows() / group) as f64, |mut own| {
+        let mut vectors = vec![0.0; (1 + SAMPLE) * problem.head_dim];
+        if !is_found.load(Relaxed) && own.any(|index| has_offset(index, &mut vectors)) {
+            is_found.store(true, Relaxed);
+        }
+    });
+    is_found.into_inner()
 }
 
 struct Sequence<'a> {
@@ -69,6 +89,16 @@ impl<'a> Sequence<'a> {
             k: SequenceKeys::new(request, index),
             mask,
             bias,
+        }
+    }
+
+    fn ask_for(&self, head: usize, query: usize) {
+        self.q.ask_for(head, self.first_row + query);
+        let (own, reach) = self.keys_in_reach(query);
+        for key in [own, if own + 1 < reach.end { own + 1 } else { own.wrapping_sub(1) }] {
+            if reach.contains(&key) {
+                self.k.ask_for(head / self.problem.group(), key);
+            }
         }
     }
 

@@ -3,7 +3,8 @@
 //! Its folders import one way, down this list:
 //!
 //! - `simd` has all the vector arithmetic, and `memory` the pages, buffers and tables that it works on.
-//! - `tiling` divides a call into tasks for rayon, says which keys are visible, and has the one
+//!   `threads` shares out tasks.
+//! - `tiling` divides a call into tasks, says which keys are visible, and has the one
 //!   loop from rows and keys to logits.
 //! - `attention` is the forward pass with its statistics.
 //! - `backward`, `measures` and `cache` are the passes that build on it.
@@ -16,12 +17,14 @@ mod memory;
 mod padding;
 mod run;
 mod simd;
+mod threads;
 mod tiling;
 
 pub(crate) use memory::View;
 pub use padding::Padding;
 pub(crate) use padding::{left_padding, padding};
 pub use simd::SimdLevel;
+pub(crate) use threads::share;
 
 use crate::backend::{Backend, Execute, Pending, Private, Sealed, Streaming, at_once};
 use crate::error::Result;
@@ -34,8 +37,8 @@ use tiling::Call;
 
 /// The fused algorithm on the CPU, with the best SIMD instructions that the machine has.
 ///
-/// It needs no driver. Its threads are those of the current rayon pool, and their number does not
-/// change a result. Its `_async` calls do all their work when first polled.
+/// It needs no driver. It uses as many threads as the current rayon pool has, the caller among them,
+/// and their number does not change a result. Its `_async` calls do all their work when first polled.
 ///
 /// ```
 /// use attnscope::{Attention, Cpu, Mask, Stats, ndarray::Array4};

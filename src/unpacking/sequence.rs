@@ -76,6 +76,13 @@ impl<'a> SequenceKeys<'a> {
         self.only_page.unwrap_or_else(|| self.page(page)).read(kv_head, slot, to);
     }
 
+    /// Starts to fetch a key that will soon be read, unless finding its page would cost as much.
+    pub fn ask_for(&self, kv_head: usize, key: usize) {
+        if let Some(page) = &self.only_page {
+            page.numbers.ask_for(kv_head, self.place(key)[1]);
+        }
+    }
+
     fn page(&self, index: usize) -> Page<'a> {
         let inputs = &self.request.inputs;
         Page::new(inputs.k.as_ref().expect("attention"), inputs.k_scale.as_ref(), index)

@@ -26,13 +26,15 @@ fn json_has_the_keys_of_the_gpu_with_null_for_those_about_a_device() {
         "backend": "cpu", "kernel": "scalar", "threads": 3, "operation": "attention",
         "adapter": null, "driver": null, "software": null, "device_ms": null, "extra_bytes": null,
         "submissions": null,
-        "copy_gb_per_s": null, "fma_gflops": null, "share_of_copy": null, "share_of_fma": null,
     });
     for (key, value) in expected.as_object().unwrap() {
         assert_eq!(&line[key], value, "{key}");
     }
     // Two heads of 10 visible pairs, each with two products of 8 multiplications and additions.
     assert_near(total(line, "gflops"), 640.0, 1e-3);
+    let number = |key: &str| line[key].as_f64().unwrap();
+    assert_near(number("share_of_fma") * number("fma_gflops") / number("gflops"), 1.0, 1e-6);
+    assert_near(number("share_of_copy") * number("copy_gb_per_s") / number("gb_per_s"), 1.0, 1e-6);
 }
 
 #[test]

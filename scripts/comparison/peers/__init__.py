@@ -2,6 +2,7 @@
 
 from ..peer import Peer
 from . import burn, ggml, ort
+from .ggml_cpu import GgmlOnCpu
 from .pytorch import PyTorch
 
 #: Those that run on an adapter.
@@ -16,7 +17,11 @@ PEERS: dict[str, Peer] = {
 #: Those that can read quantised keys and values.
 QUANTISED_PEERS = ["ggml"]
 
-CPU_PEERS: dict[str, Peer] = {
-    "pytorch": PyTorch("fused", device="cpu"),
-    "pytorch-eager": PyTorch("eager", device="cpu"),
-}
+
+def cpu_peers(simd: str | None) -> dict[str, Peer]:
+    """Held to "avx2", or with None at the machine's best level."""
+    return {
+        "pytorch": PyTorch("fused", device="cpu", simd=simd),
+        "pytorch-eager": PyTorch("eager", device="cpu", simd=simd),
+        "ggml": GgmlOnCpu(simd),
+    }

@@ -1,5 +1,6 @@
-// Checks ggml's Vulkan attention or softmax on one shape, then prints its median time in ms, the
-// path that it took and the adapter's matrix extension. Run by ggml.py.
+// Checks ggml's attention or softmax on one shape, then prints its median time in ms. On Vulkan, for
+// ggml.py, the path that it took and the adapter's matrix extension follow. With ON_CPU defined, for
+// ggml_cpu.py, its version does.
 // Exit status: 0 done, 1 failed, 3 ggml cannot run it.
 
 #include <math.h>
@@ -11,7 +12,11 @@
 
 #include <ggml-alloc.h>
 #include <ggml-backend.h>
+#ifdef ON_CPU
+#include <ggml-cpu.h>
+#else
 #include <ggml-vulkan.h>
+#endif
 #include <ggml.h>
 
 enum { EXIT_UNSUPPORTED = 3, CHECKED_ROWS = 16, MIN_RUNS = 5, MAX_RUNS = 1000 };
@@ -51,6 +56,16 @@ static bool visible(const Case *c, int64_t query, int64_t key) {
     return !c->window || key > position - c->window || key < c->keep_first;
 }
 
+#ifdef ON_CPU
+static ggml_backend_t open_device(const char *adapter) {
+    (void)adapter;
+    ggml_backend_t backend = ggml_backend_cpu_init();
+    ggml_backend_cpu_set_n_threads(backend, atoi(getenv("OMP_NUM_THREADS")));
+    return backend;
+}
+
+static void print_result(double ms) { printf("%.6f %s\n", ms, ggml_version()); }
+#else
 // From ggml_shaders.c.
 extern atomic_int shaders, shaders_with_matrices;
 
@@ -64,6 +79,7 @@ static void watch_log(enum ggml_log_level level, const char *text, void *adapter
 }
 
 static ggml_backend_t open_device(const char *adapter) {
+    ggml_log_set(watch_log, (void *)adapter);
     for (int i = 0; i < ggml_backend_vk_get_device_count(); i++) {
         char name[256];
         ggml_backend_vk_get_device_description(i, name, sizeof name);
@@ -71,6 +87,12 @@ static ggml_backend_t open_device(const char *adapter) {
     }
     FAIL("ggml sees no Vulkan device named '%s'; try setting GGML_VK_VISIBLE_DEVICES", adapter);
 }
+
+static void print_result(double ms) {
+    const char *path = shaders_with_matrices ? "matrix" : shaders ? "scalar" : "unknown";
+    printf("%.6f %s %s\n", ms, path, matrix_cores);
+}
+#endif
 
 // As in llama.cpp: an f16 mask shared by all heads, grouped heads by broadcasting, f32 queries
 // whatever the type of the keys and values, and f32 sums.
@@ -90,7 +112,9 @@ static Operation describe(struct ggml_context *ctx, const Case *c) {
     op.v.tensor = ggml_dup_tensor(ctx, op.k.tensor);
     float scale = 1 / sqrtf(c->dim);
     op.out = ggml_flash_attn_ext(ctx, op.q.tensor, op.k.tensor, op.v.tensor, op.mask, scale, 0, 0);
+#ifndef ON_CPU
     ggml_flash_attn_ext_set_prec(op.out, GGML_PREC_F32);
+#endif
     return op;
 }
 
@@ -232,7 +256,6 @@ int main(int argc, char **argv) {
         .keep_first = atoll(argv[12]),
     };
 
-    ggml_log_set(watch_log, argv[1]);
     ggml_backend_t backend = open_device(argv[1]);
     struct ggml_context *ctx = ggml_init((struct ggml_init_params){
         .mem_size = 8 * ggml_tensor_overhead() + ggml_graph_overhead(),
@@ -256,8 +279,7 @@ int main(int argc, char **argv) {
     check_row(&op, &c, rows - 1);
     for (int i = 2; i < CHECKED_ROWS; i++) check_row(&op, &c, drand48() * rows);
 
-    const char *path = shaders_with_matrices ? "matrix" : shaders ? "scalar" : "unknown";
-    printf("%.6f %s %s\n", median_ms(backend, graph), path, matrix_cores);
+    print_result(median_ms(backend, graph));
     ggml_backend_buffer_free(buffer);
     ggml_free(ctx);
     ggml_backend_free(backend);

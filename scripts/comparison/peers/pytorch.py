@@ -15,6 +15,12 @@ from ..process import SCRIPTS, Environment, run
 
 CPU_PACKAGES = ["pytorch-cpu=2.13", "numpy"]
 PREFIX = CACHE / "pytorch-cpu"
+#: Its own kernels, and each library that it multiplies with.
+HELD_TO_AVX2 = {
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+}
 
 
 def _is_in_this_python() -> bool:
@@ -26,6 +32,8 @@ class PyTorch:
     #: "eager" stores the weights, which is PyTorch's only way to entropy, and computes it too.
     route: Literal["fused", "eager"]
     device: Literal["cuda", "cpu"]
+    #: "avx2", or None for all that this machine has.
+    simd: str | None = None
 
     def is_installed(self) -> bool:
         return _is_in_this_python() or (self.device == "cpu" and (PREFIX / ".installed").exists())
@@ -43,6 +51,8 @@ class PyTorch:
         env = {**env, "PYTHONPATH": path}
         if case.threads:
             env.update(OMP_NUM_THREADS=str(case.threads), MKL_NUM_THREADS=str(case.threads))
+        if self.simd:
+            env.update(HELD_TO_AVX2)
         python = sys.executable if _is_in_this_python() else PREFIX / "bin/python"
         program = [python, "-m", f"{__package__}.programs.pytorch", self.route, self.device]
         return run_program(program, case, env, timeout)

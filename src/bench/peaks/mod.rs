@@ -1,5 +1,7 @@
 //! The device's own copy bandwidth and multiply-add rate, which a case's rates are set against.
 
+mod cpu;
+
 use super::buffers;
 use super::clock::Clock;
 use super::commands::catching;

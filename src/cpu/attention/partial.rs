@@ -77,6 +77,8 @@ fn each_merged(
         rows: 0..queries,
         rows_at_once: ROWS_AT_ONCE,
         spans: None,
+        // Merging a word takes as long as many multiply-adds in a product do.
+        work: 16.0 * partials.len() as f64 * partials[0].records.len() as f64,
     };
     grid.run(tables, |region, parts| {
         let first = (region.sequence * heads + region.heads.start) * queries + region.rows.start;

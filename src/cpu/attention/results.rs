@@ -30,23 +30,14 @@ pub fn output(level: SimdLevel, tables: Vec<Table>) -> Output {
 
 pub fn write_rows(tile_state: &TileState, finished: &[FinishedRow], parts: &mut Parts<'_>) {
     if let Some(out) = parts.get("out") {
-        let mut values = vec![0.0; out.columns()];
-        for (row, finished_row) in
-            finished.iter().enumerate().filter(|(_, finished_row)| !finished_row.state.is_empty())
-        {
-            let factor = finished_row.factor as f32;
-            values
-                .iter_mut()
-                .zip(tile_state.values.row(row))
-                .for_each(|(to, sum)| *to = sum * factor);
-            out.write(row, &values);
-        }
+        out.write_scaled(tile_state.values.matrix(), finished.len(), |row| {
+            (!finished[row].state.is_empty()).then_some(finished[row].factor as f32)
+        });
     }
-    for (stat, name) in Stats::all().per_row().named() {
-        let Some(part) = parts.get(name) else { continue };
-        for (row, finished_row) in finished.iter().enumerate() {
-            part.row_mut(row)[0] = finished_row.statistic(stat);
-        }
+    for part in parts.each().filter(|part| part.name() != "out") {
+        let mut per_row = Stats::all().per_row().named();
+        let Some((stat, _)) = per_row.find(|(_, name)| *name == part.name()) else { continue };
+        part.each_row(finished.len(), |row, to| to[0] = finished[row].statistic(stat));
     }
 }
 

@@ -47,6 +47,7 @@ impl Normaliser {
 
 impl FinishedRow {
     /// The value of a per-row statistic, or the bits of one that is an i32.
+    #[inline]
     pub fn statistic(&self, statistic: Stats) -> f32 {
         let value = match statistic {
             Stats::ENTROPY => self.entropy,
@@ -90,6 +91,7 @@ impl RowState {
     }
 
     /// Makes it relative to `m`, if that is larger. Returns the factor that sums of values need.
+    #[inline]
     pub fn raise(&mut self, m: f32, sharpness: f32) -> f32 {
         if m <= self.m || m.is_nan() {
             return 1.0;
@@ -126,8 +128,25 @@ impl RowState {
         Weighing { m: if self.m == f32::NEG_INFINITY { 0.0 } else { self.m }, sharpness, factor }
     }
 
+    #[inline(always)]
     pub fn finish(self, temperature: f32, sink: f32) -> FinishedRow {
-        let sink = f64::from(sink);
+        if sink != f32::NEG_INFINITY || self.is_poisoned() || self.is_empty() {
+            return self.finish_in_general(temperature, sink.into());
+        }
+        let (ln_l, factor) = (self.l.ln(), self.l.recip());
+        let entropy = (ln_l - LN_2 * self.t * factor).max(0.0);
+        let max_logit = f64::from(self.m) / f64::from(temperature);
+        FinishedRow {
+            state: self,
+            factor,
+            entropy,
+            lse: max_logit + ln_l,
+            max_logit,
+            sink_mass: 0.0,
+        }
+    }
+
+    fn finish_in_general(self, temperature: f32, sink: f64) -> FinishedRow {
         let all = |x| FinishedRow {
             state: self,
             factor: x,

@@ -82,7 +82,7 @@ impl TopKeys {
 
     /// Does nothing if the task has no part of their tables.
     pub fn write(&self, finished: &[FinishedRow], rows: &[Row], parts: &mut Parts<'_>) {
-        for statistic in Stats::TOP {
+        for statistic in Stats::TOP.iter().take_while(|_| self.count > 0) {
             let Some(part) = parts.get(statistic.name()) else { return };
             for (row, FinishedRow { state, factor, .. }) in finished.iter().enumerate() {
                 for (to, entry) in part.row_mut(row).iter_mut().zip(self.of_row(row)) {

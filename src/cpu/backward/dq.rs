@@ -53,7 +53,7 @@ pub fn of_tile(
                 b,
                 rows: rows.len(),
                 depth: keys.len(),
-                columns: k.stride,
+                columns: head_dim,
                 accumulation: Accumulation::Added,
             };
             call.arithmetic.multiply(&product, &mut d_q[rows.start * k.stride..], k.stride);

@@ -31,6 +31,7 @@ pub fn compute(tiles: &Tiles<'_>, all_rows: &[Normaliser], columns: usize, table
         rows: 0..columns,
         rows_at_once: columns.div_ceil(splits).max(call.chunk_keys()),
         spans: None,
+        work: call.work_over(columns),
     };
     grid.run(tables, |region, parts| {
         let own = &tiles.all[region.sequence];

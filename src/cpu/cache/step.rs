@@ -94,7 +94,8 @@ impl Tables {
     fn fill(&mut self, tiles: &Tiles<'_>) {
         let (call, shared) = (tiles.call, Shared::attend(tiles));
         let spans = tiles.all.iter().enumerate().map(|(index, own)| own.span(index));
-        let grid = Grid { spans: Some(spans.collect()), ..call.tiles() };
+        let work = call.work_over(tiles.all.iter().map(|own| own.keys()).max().unwrap_or(0));
+        let grid = Grid { spans: Some(spans.collect()), work, ..call.tiles() };
         let splits = splits_among(grid.tasks());
         grid.run(&mut self.per_row, |region, parts| {
             let (sequence, rows) = (region.sequence, tiles.rows(region));

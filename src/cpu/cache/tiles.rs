@@ -73,7 +73,7 @@ impl<'a> Tiles<'a> {
     pub fn rows(&self, region: &Region) -> Vec<Row> {
         let own = &self.all[region.sequence];
         let in_tensors = Region { sequence: own.batch, ..region.clone() };
-        let rows = Row::each_of(self.call, &in_tensors, |row| own.band(row));
+        let rows = Row::all_of(self.call, &in_tensors, |row| own.band(row));
         let in_stream = |row: Row| {
             let position = own.place(row.query) as i64;
             Row {
@@ -82,7 +82,7 @@ impl<'a> Tiles<'a> {
                 ..row
             }
         };
-        rows.map(in_stream).collect()
+        rows.into_iter().map(in_stream).collect()
     }
 
     /// Where one head's `keys` stand in the stream. Either all are in fixed slots, or none is.

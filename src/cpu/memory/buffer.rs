@@ -5,14 +5,18 @@ use bytemuck::{Pod, Zeroable};
 use std::cell::RefCell;
 use std::ops::{Deref, DerefMut};
 
-/// More than any one pass holds at once.
-const MOST_IDLE: usize = 16;
+/// Of each size. It is more than any one pass holds at once.
+const MOST_IDLE: usize = 12;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
 struct Line([f32; LANES]);
 
-thread_local!(static IDLE: RefCell<Vec<Vec<Line>>> = const { RefCell::new(Vec::new()) });
+thread_local! {
+    /// List `n` has those of `2^n` lines.
+    static IDLE: RefCell<[Vec<Vec<Line>>; usize::BITS as usize]> =
+        const { RefCell::new([const { Vec::new() }; _]) };
+}
 
 /// Rows of f32. Sizes depend on tiles and head sizes, never on lengths.
 pub struct Buffer {
@@ -23,14 +27,10 @@ pub struct Buffer {
 
 impl Buffer {
     /// It holds whatever its last user left.
+    #[inline]
     pub fn new(rows: usize, stride: usize) -> Self {
-        let (len, needed) = (rows * stride, (rows * stride).div_ceil(LANES));
-        let reuse = |idle: &mut Vec<Vec<Line>>| {
-            let fitting = (0..idle.len()).filter(|&index| idle[index].len() >= needed);
-            fitting.min_by_key(|&index| idle[index].len()).map(|index| idle.remove(index))
-        };
-        let reused = if needed == 0 { None } else { IDLE.with_borrow_mut(reuse) };
-        Self { lines: reused.unwrap_or_else(|| vec![Line::zeroed(); needed]), len, stride }
+        let len = rows * stride;
+        Self { lines: if len == 0 { Vec::new() } else { lines_for(len) }, len, stride }
     }
 
     /// With at least so many columns, padded. A power of two as the stride would crowd the rows into
@@ -65,6 +65,12 @@ impl Buffer {
     }
 }
 
+fn lines_for(floats: usize) -> Vec<Line> {
+    let lines = floats.div_ceil(LANES).next_power_of_two();
+    let idle = IDLE.with_borrow_mut(|idle| idle[lines.ilog2() as usize].pop());
+    idle.unwrap_or_else(|| vec![Line::zeroed(); lines])
+}
+
 impl Deref for Buffer {
     type Target = [f32];
 
@@ -80,13 +86,13 @@ impl DerefMut for Buffer {
 }
 
 impl Drop for Buffer {
+    #[inline]
     fn drop(&mut self) {
-        let lines = std::mem::take(&mut self.lines);
-        if !lines.is_empty() {
-            IDLE.with_borrow_mut(|idle| {
-                idle.insert(0, lines);
-                idle.truncate(MOST_IDLE);
-            });
-        }
+        let Some(size) = self.lines.len().checked_ilog2() else { return };
+        IDLE.with_borrow_mut(|idle| {
+            if idle[size as usize].len() < MOST_IDLE {
+                idle[size as usize].push(std::mem::take(&mut self.lines));
+            }
+        });
     }
 }

@@ -1,6 +1,6 @@
 //! A call's `k` or `v` with its scales, read where it lies.
 
-use super::key_map::{KeyMap, KeyStore, Run};
+use super::key_map::{KeyMap, KeyStore, Pages, Run};
 use super::view::{Stored, View, broadcast, each_view};
 use crate::cpu::simd::{Encoding, Matrix, RowForm, Scales, StoredRows, StoredRun};
 use crate::spec::{DType, Tensor};
@@ -49,12 +49,16 @@ fn find<T: Stored + NoUninit>(
     let (features, pages) = (tensor.len_of(Axis(3)), tensor.index_axis_move(Axis(1), head));
     let page_of = |run: &Run| pages.index_axis_move(Axis(0), run.page);
     let rows_of = |run: Run| page_of(&run).slice_axis_move(Axis(0), run.slots.into());
-    let (mut copies, mut runs) = (Vec::new(), Vec::with_capacity(keys.len()));
+    let (mut copies, mut runs, mut only_run) = (Vec::new(), Vec::new(), None);
     if pages.index_axis_move(Axis(0), 0).is_standard_layout() {
-        runs.extend(map.runs(keys).map(|run| {
+        let mut each = map.runs(keys).map(|run| {
             let page = page_of(&run).to_slice().expect("every page has the same strides");
             run_of(&page[run.slots.start * features..run.slots.end * features])
-        }));
+        });
+        match map.pages {
+            Pages::One(_) => only_run = each.next(),
+            Pages::Listed { .. } => runs.extend(each),
+        }
     } else if features == 1 || tensor.stride_of(Axis(3)) == 1 {
         for rows in map.runs(keys).map(rows_of) {
             runs.extend(
@@ -78,7 +82,7 @@ fn find<T: Stored + NoUninit>(
         DType::Bool | DType::I32 => unreachable!("no keys have this type"),
     };
     let form = RowForm { encoding, features, bytes: features * size_of::<T>(), scales };
-    visit(&mut StoredRows::new(form, &runs));
+    visit(&mut StoredRows::new(form, only_run.as_ref().map_or(&runs, std::slice::from_ref)));
 }
 
 fn run_of<T: NoUninit>(rows: &[T]) -> StoredRun<'_> {

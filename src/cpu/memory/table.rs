@@ -1,12 +1,11 @@
 //! Results: rows that are written as f32 and stored in their own type.
 
+use super::part::LentTable;
 use crate::error::{Error, Result};
 use crate::spec::{DType, Element, Layout, Problem, Tensor};
 use bytemuck::Pod;
-use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use ndarray::ArrayD;
-use std::ops::Range;
 
 enum Values {
     F32(Vec<f32>),
@@ -77,10 +76,6 @@ impl Table {
         bytemuck::cast_slice_mut(self.bytes_mut())
     }
 
-    pub fn bytes(&self) -> &[u8] {
-        each_type!(&self.values, values => bytemuck::cast_slice(values))
-    }
-
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         each_type!(&mut self.values, values => bytemuck::cast_slice_mut(values))
     }
@@ -99,26 +94,9 @@ impl Table {
         (self.name, tensor)
     }
 
-    /// Makes so many parts of a table that has `rows` in all. Each piece is one head's rows of a
-    /// part, with that part's index, and they come in the order in which they lie.
-    pub fn divide(
-        &mut self,
-        rows: usize,
-        count: usize,
-        pieces: &[(usize, Range<usize>)],
-    ) -> Vec<Part<'_>> {
-        let (name, dtype, row_bytes) = (self.name, self.layout.dtype(), self.bytes().len() / rows);
-        let mut parts = Vec::new();
-        parts.resize_with(count, || Part { name, dtype, row_bytes, heads: Vec::new() });
-        let (mut rest, mut passed) = (self.bytes_mut(), 0);
-        for (part, rows) in pieces {
-            let own;
-            (own, rest) =
-                rest[(rows.start - passed) * row_bytes..].split_at_mut(rows.len() * row_bytes);
-            parts[*part].heads.push(own);
-            passed = rows.end;
-        }
-        parts
+    /// For tasks to write, as a table that has so many rows in all.
+    pub fn lend(&mut self, rows: usize) -> LentTable<'_> {
+        LentTable::new(self.name, self.layout.dtype(), self.bytes_mut(), rows)
     }
 }
 
@@ -136,46 +114,3 @@ pub fn prefer_huge_pages(bytes: &mut [u8]) {
 
 #[cfg(not(target_os = "linux"))]
 pub fn prefer_huge_pages(_: &mut [u8]) {}
-
-/// A region of a table. Its rows are numbered as `Region::each_row` gives them.
-pub struct Part<'a> {
-    pub name: &'static str,
-    dtype: DType,
-    row_bytes: usize,
-    heads: Vec<&'a mut [u8]>,
-}
-
-impl Part<'_> {
-    pub fn columns(&self) -> usize {
-        self.row_bytes / self.dtype.size()
-    }
-
-    /// It must be f32.
-    pub fn row_mut(&mut self, row: usize) -> &mut [f32] {
-        if self.row_bytes == 0 { &mut [] } else { bytemuck::cast_slice_mut(self.bytes_of(row)) }
-    }
-
-    /// Sets a row from the first of `values`.
-    pub fn write(&mut self, row: usize, values: &[f32]) {
-        let values = &values[..self.columns()];
-        match self.dtype {
-            DType::F16 => bytemuck::cast_slice_mut::<_, f16>(self.bytes_of(row))
-                .convert_from_f32_slice(values),
-            DType::BF16 => bytemuck::cast_slice_mut::<_, bf16>(self.bytes_of(row))
-                .convert_from_f32_slice(values),
-            _ => self.row_mut(row).copy_from_slice(values),
-        }
-    }
-
-    /// Sets the first rows, in a table that has a `T` [in each](Table::of_each_row).
-    pub fn write_each<T: Pod>(&mut self, rows: impl IntoIterator<Item = T>) {
-        for (index, row) in rows.into_iter().enumerate() {
-            self.write(index, bytemuck::cast_slice(&[row]));
-        }
-    }
-
-    fn bytes_of(&mut self, row: usize) -> &mut [u8] {
-        let heads = self.heads.len();
-        &mut self.heads[row % heads][row / heads * self.row_bytes..][..self.row_bytes]
-    }
-}

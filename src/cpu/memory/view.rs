@@ -1,12 +1,12 @@
 //! Reads rows of a tensor of any type and strides as f32.
 
 use super::buffer::Buffer;
-use crate::cpu::simd::padded;
+use crate::cpu::simd::{padded, prefetch_all};
 use crate::spec::{Element, Tensor, each_array};
 use float8::F8E4M3;
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
-use ndarray::{ArrayBase, ArrayView, ArrayView2, ArrayViewD, Axis, Ix3, Ix4, ViewRepr, s};
+use ndarray::{ArrayBase, ArrayView, ArrayView2, ArrayView3, ArrayViewD, Axis, Ix3, Ix4, ViewRepr};
 use std::ops::Range;
 
 /// An `ArrayView` whose lifetime can shrink.
@@ -96,6 +96,12 @@ impl<'a> View<'a> {
             batch_shape: &[usize],
             mut batch: usize,
         ) -> View<'v> {
+            // The usual rank is far quicker to index once it is a constant.
+            if let ([_], &[sequences, ..], 4) = (batch_shape, view.shape(), view.ndim()) {
+                let view = view.into_dimensionality::<Ix4>().expect("four axes");
+                let index = broadcast(batch % batch_shape[0], sequences);
+                return <T as Stored>::wrap(view.index_axis_move(Axis(0), index));
+            }
             let mut view = with_rank(view, batch_shape.len() + 3);
             for (axis, len) in batch_shape.iter().enumerate().rev() {
                 let index = broadcast(batch % len, view.shape()[axis]);
@@ -117,12 +123,24 @@ impl<'a> View<'a> {
             return to.fill(self.at(head, row, 0));
         }
         each_view!(*self, view => {
+            if let Some(all) = view.to_slice() {
+                let start = (broadcast(head, heads) * rows + broadcast(row, rows)) * columns;
+                return Stored::widen_all(&all[start..][..columns][first..][..to.len()], to);
+            }
             let of_head = view.index_axis_move(Axis(0), broadcast(head, heads));
             let row = of_head.index_axis_move(Axis(0), broadcast(row, rows));
             match row.to_slice() {
                 Some(row) => Stored::widen_all(&row[first..first + to.len()], to),
                 None => (first..).zip(to).for_each(|(column, to)| *to = row[column].widen()),
             }
+        });
+    }
+
+    /// Starts to fetch a row that will soon be read.
+    pub fn ask_for(&self, head: usize, row: usize) {
+        each_view!(*self, view => {
+            let row = view.index_axis_move(Axis(0), head).index_axis_move(Axis(0), row);
+            row.to_slice().into_iter().for_each(prefetch_all);
         });
     }
 
@@ -148,9 +166,14 @@ impl<'a> View<'a> {
             }
         }
         let mut to = Buffer::new(rows.len(), padded(columns));
-        each_view!(self, view => widen(view.slice(s![head, rows, ..]), &mut to, padded(columns)));
+        each_view!(self, view => widen(rows_of(view, head, rows), &mut to, padded(columns)));
         to
     }
+}
+
+fn rows_of<'v, T>(view: &ArrayView3<'v, T>, head: usize, rows: Range<usize>) -> ArrayView2<'v, T> {
+    let (up_to_end, _) = view.index_axis_move(Axis(0), head).split_at(Axis(0), rows.end);
+    up_to_end.split_at(Axis(0), rows.start).1
 }
 
 fn with_rank<T>(mut view: ArrayViewD<'_, T>, rank: usize) -> ArrayViewD<'_, T> {

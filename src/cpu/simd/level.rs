@@ -54,6 +54,12 @@ impl SimdLevel {
         (0..LEVELS.len()).map(Self)
     }
 
+    /// Keeps one thread's multiply-add units busy for so many turns, and returns how many it did.
+    #[cfg(feature = "bench")]
+    pub(crate) fn idle_multiply_adds(self, turns: usize) -> usize {
+        self.arithmetic().idle_multiply_adds(turns)
+    }
+
     pub(crate) fn arithmetic(self) -> &'static dyn Arithmetic {
         &*LEVELS[self.0].1
     }

@@ -13,6 +13,7 @@ mod unpacking;
 
 pub use dropout::Dropping;
 pub use level::SimdLevel;
+pub use read_ahead::prefetch_all;
 pub use unpacking::{Encoding, RowForm, Scales, StoredRows, StoredRun};
 
 use crate::functions::lanes::{self, Evaluator, Run};
@@ -36,9 +37,15 @@ impl Matrix<'_> {
     pub fn starting_at(self, row: usize, column: usize) -> Self {
         Self { values: &self.values[row * self.stride + column..], ..self }
     }
+
+    #[inline(always)]
+    fn has(self, rows: usize, columns: usize) -> bool {
+        rows == 0 || (rows - 1) * self.stride + columns <= self.values.len()
+    }
 }
 
-/// `a b`, with `a` of `rows` by `depth`, and `b` of `depth` by `columns`, which is padded.
+/// `a b`, with `a` of `rows` by `depth`, and `b` of `depth` by `columns`. The rows of `b` and of the
+/// destination are padded, and any of that padding may take part.
 pub struct Product<'a> {
     pub a: Matrix<'a>,
     pub b: Matrix<'a>,
@@ -101,6 +108,10 @@ pub trait Arithmetic: Send + Sync {
     /// Rounded exactly as an element of a product is.
     fn dot(&self, a: &[f32], b: &[f32]) -> f32;
 
+    /// Fills `to` with a query's scaled dot product with each row of `keys`. It rounds otherwise than
+    /// a product does.
+    fn dots(&self, query: &[f32], keys: Matrix<'_>, scale: f32, to: &mut [f32]);
+
     /// Turns `rows` rows, as wide as their stride, into columns, and pads those with zeros.
     fn transpose(&self, from: Matrix<'_>, rows: usize, to: &mut [f32], stride: usize);
 
@@ -113,12 +124,24 @@ pub trait Arithmetic: Send + Sync {
     /// What dropout multiplies each weight by, from this key on. These need no padding.
     fn gains(&self, dropping: &Dropping, first_key: u32, to: &mut [f32]);
 
-    /// It may pass over a NaN.
-    fn largest(&self, logits: &[f32]) -> f32;
+    /// Fills `to` with the largest of each row's first `columns`. It may pass over a NaN.
+    fn largest(&self, logits: Matrix<'_>, columns: usize, to: &mut [f32]);
 
     /// Turns logits into weights. Returns the sums of `exp2(d)` and of `exp2(d) * d`, which a NaN or
     /// +inf logit makes NaN.
     fn weigh(&self, weighing: Weighing, logits: &mut [f32]) -> [f32; 2];
+
+    /// The same for the first `columns` of a row for each of `how`, whose factors must be 1.
+    fn weigh_each(
+        &self,
+        how: &[Weighing],
+        logits: (&mut [f32], usize),
+        columns: usize,
+        sums: &mut [[f32; 2]],
+    );
+
+    /// Whether none is NaN or infinite.
+    fn are_finite(&self, values: &[f32]) -> bool;
 
     /// Turns logits into weights, and the weights' gradients into the scores'. Returns the sum of
     /// each logit's gradient times its `d`.
@@ -132,6 +155,10 @@ pub trait Arithmetic: Send + Sync {
 
     /// The sums of `p` and of `p * ln p`. The second is NaN if any is negative.
     fn entropy_sums(&self, weights: &[f32]) -> [f64; 2];
+
+    /// Does nothing but multiply-adds in registers, and returns how many.
+    #[cfg(feature = "bench")]
+    fn idle_multiply_adds(&self, turns: usize) -> usize;
 }
 
 /// A level, and whether it has 32 vector registers rather than 16.
@@ -161,6 +188,10 @@ impl<S: Simd, const MANY_REGISTERS: bool> Arithmetic for Vectors<S, MANY_REGISTE
         vectorized!(self.0, products::dot(self.0, a, b))
     }
 
+    fn dots(&self, query: &[f32], keys: Matrix<'_>, scale: f32, to: &mut [f32]) {
+        vectorized!(self.0, products::dots(self.0, query, keys, scale, to));
+    }
+
     fn transpose(&self, from: Matrix<'_>, rows: usize, to: &mut [f32], stride: usize) {
         vectorized!(self.0, products::transpose(self.0, from, rows, to, stride));
     }
@@ -177,12 +208,26 @@ impl<S: Simd, const MANY_REGISTERS: bool> Arithmetic for Vectors<S, MANY_REGISTE
         vectorized!(self.0, dropout::gains(dropping, first_key, to));
     }
 
-    fn largest(&self, logits: &[f32]) -> f32 {
-        vectorized!(self.0, rows::largest(self.0, logits))
+    fn largest(&self, logits: Matrix<'_>, columns: usize, to: &mut [f32]) {
+        vectorized!(self.0, rows::largest_of_each(self.0, logits, columns, to));
     }
 
     fn weigh(&self, weighing: Weighing, logits: &mut [f32]) -> [f32; 2] {
         vectorized!(self.0, rows::weigh(self.0, weighing, logits))
+    }
+
+    fn weigh_each(
+        &self,
+        how: &[Weighing],
+        logits: (&mut [f32], usize),
+        columns: usize,
+        sums: &mut [[f32; 2]],
+    ) {
+        vectorized!(self.0, rows::weigh_each(self.0, how, logits, columns, sums));
+    }
+
+    fn are_finite(&self, values: &[f32]) -> bool {
+        vectorized!(self.0, rows::are_finite(values))
     }
 
     fn differentiate(
@@ -197,5 +242,10 @@ impl<S: Simd, const MANY_REGISTERS: bool> Arithmetic for Vectors<S, MANY_REGISTE
 
     fn entropy_sums(&self, weights: &[f32]) -> [f64; 2] {
         vectorized!(self.0, rows::entropy_sums(self.0, weights))
+    }
+
+    #[cfg(feature = "bench")]
+    fn idle_multiply_adds(&self, turns: usize) -> usize {
+        vectorized!(self.0, products::idle_multiply_adds(self.0, turns))
     }
 }

@@ -1,5 +1,6 @@
 //! Matrix products in register tiles, and the transposition that feeds them.
 
+use super::read_ahead::prefetch_past;
 use super::{Accumulation, LANES, Matrix, Product, padded, vectorized};
 use fearless_simd::prelude::*;
 
@@ -24,19 +25,23 @@ pub fn multiply<S: Simd, const MANY_REGISTERS: bool>(
     to: &mut [f32],
     stride: usize,
 ) {
-    let mut column = 0;
+    let (mut column, lanes) = (0, S::f32s::LEN);
     while column < product.columns {
-        let vectors = match (product.columns - column) / S::f32s::LEN {
-            4.. if MANY_REGISTERS => panel::<S, 4>(simd, product, column, to, stride),
-            2.. => panel::<S, 2>(simd, product, column, to, stride),
-            _ => panel::<S, 1>(simd, product, column, to, stride),
+        // Few rows need more columns, or each multiply-add would wait for the one before.
+        let vectors = match ((product.columns - column).div_ceil(lanes), product.rows) {
+            (8.., 1) => panel::<S, 1, 8>(simd, product, column, to, stride),
+            (4.., _) if MANY_REGISTERS => panel::<S, 6, 4>(simd, product, column, to, stride),
+            (4.., ..=3) => panel::<S, 2, 4>(simd, product, column, to, stride),
+            (3, _) => panel::<S, 4, 3>(simd, product, column, to, stride),
+            (2.., _) => panel::<S, 6, 2>(simd, product, column, to, stride),
+            _ => panel::<S, 6, 1>(simd, product, column, to, stride),
         };
-        column += vectors * S::f32s::LEN;
+        column += vectors * lanes;
     }
 }
 
 /// Returns `VECTORS`.
-fn panel<S: Simd, const VECTORS: usize>(
+fn panel<S: Simd, const MOST_ROWS: usize, const VECTORS: usize>(
     simd: S,
     product: &Product<'_>,
     column: usize,
@@ -46,11 +51,17 @@ fn panel<S: Simd, const VECTORS: usize>(
     let mut row = 0;
     while row < product.rows {
         let (at, to) = ([row, column], &mut to[row * stride + column..]);
+        macro_rules! of {
+            ($rows:literal) => {
+                vectorized!(simd, block::<S, $rows, VECTORS>(simd, product, at, to, stride))
+            };
+        }
         row += match product.rows - row {
-            6.. => vectorized!(simd, block::<S, 6, VECTORS>(simd, product, at, to, stride)),
-            4.. => vectorized!(simd, block::<S, 4, VECTORS>(simd, product, at, to, stride)),
-            2.. => vectorized!(simd, block::<S, 2, VECTORS>(simd, product, at, to, stride)),
-            _ => vectorized!(simd, block::<S, 1, VECTORS>(simd, product, at, to, stride)),
+            // Two blocks of four fill the registers better than six and two do.
+            6 | 7 | 9.. if const { MOST_ROWS >= 6 } => of!(6),
+            4.. if const { MOST_ROWS >= 4 } => of!(4),
+            2.. if const { MOST_ROWS >= 2 } => of!(2),
+            _ => of!(1),
         };
     }
     VECTORS
@@ -66,13 +77,18 @@ fn block<S: Simd, const ROWS: usize, const VECTORS: usize>(
     stride: usize,
 ) -> usize {
     let (lanes, depth, b) = (S::f32s::LEN, product.depth, product.b);
-    let mut a = [&[][..]; ROWS];
-    unrolled!(for r in 0..ROWS, { a[r] = &product.a.starting_at(row + r, 0).values[..depth] });
+    let (a, b) = (product.a.starting_at(row, 0), b.starting_at(0, column));
+    assert!(a.has(ROWS, depth) && b.has(depth, VECTORS * lanes));
     let mut sums = [[S::f32s::splat(simd, 0.0); VECTORS]; ROWS];
-    #[allow(clippy::needless_range_loop, reason = "it indexes each of the rows")]
     for step in 0..depth {
-        let b_row = load::<S, VECTORS>(simd, b.starting_at(step, column).values);
-        unrolled!(for r in 0..ROWS, { sums[r] = multiply_add::<S, VECTORS>(simd, a[r][step], b_row, sums[r]) });
+        let columns = step * b.stride..step * b.stride + VECTORS * lanes;
+        // SAFETY: `b` has these rows and columns, as asserted. A check here would slow the loop.
+        let b_row = load::<S, VECTORS>(simd, unsafe { b.values.get_unchecked(columns) });
+        unrolled!(for r in 0..ROWS, {
+            // SAFETY: so has `a`.
+            let x = unsafe { *a.values.get_unchecked(r * a.stride + step) };
+            sums[r] = multiply_add::<S, VECTORS>(simd, x, b_row, sums[r]);
+        });
     }
     unrolled!(for r in 0..ROWS, {
         join::<S, VECTORS>(simd, product.accumulation, row + r, sums[r], &mut to[r * stride..][..VECTORS * lanes]);
@@ -129,6 +145,64 @@ pub fn dot<S: Simd>(simd: S, a: &[f32], b: &[f32]) -> f32 {
         sum = S::f32s::splat(simd, a).mul_add(b, sum);
     }
     sum.as_slice()[0]
+}
+
+#[cfg(feature = "bench")]
+#[inline(always)]
+pub fn idle_multiply_adds<S: Simd>(simd: S, turns: usize) -> usize {
+    use std::hint::black_box;
+    // Enough that none waits for the one before.
+    const CHAINS: usize = 12;
+    let (half, mut sums) =
+        (S::f32s::splat(simd, black_box(0.5)), [S::f32s::splat(simd, 0.0); LANES]);
+    unrolled!(for chain in 0..CHAINS, { sums[chain] += black_box(1.0) });
+    for _ in 0..turns {
+        unrolled!(for chain in 0..CHAINS, { sums[chain] = sums[chain].mul_add(half, half) });
+    }
+    unrolled!(for chain in 0..CHAINS, { black_box(sums[chain].reduce_sum()); });
+    turns * CHAINS * S::f32s::LEN
+}
+
+/// The lanes go along the features, so the keys need no transposing.
+#[inline(always)]
+pub fn dots<S: Simd>(simd: S, query: &[f32], keys: Matrix<'_>, scale: f32, to: &mut [f32]) {
+    let (lanes, features) = (S::f32s::LEN, query.len());
+    for (index, to) in to.chunks_mut(lanes).enumerate() {
+        let (keys, last) = (keys.starting_at(index * lanes, 0), to.len() - 1);
+        assert!(keys.has(to.len(), features));
+        let mut sums = [S::f32s::splat(simd, 0.0); LANES];
+        // Few keys at a time, so that memory is read nearly in order.
+        unrolled!(for four in 0..S::f32s::LEN / 4, {
+            let mut own = [S::f32s::splat(simd, 0.0); LANES];
+            for (vector, query) in query.chunks_exact(lanes).enumerate() {
+                let query = S::f32s::from_slice(simd, query);
+                unrolled!(for key in 0..4, {
+                    let first = (4 * four + key).min(last) * keys.stride + vector * lanes;
+                    // SAFETY: `keys` has these rows and columns, as asserted.
+                    let features = unsafe { keys.values.get_unchecked(first..first + lanes) };
+                    prefetch_past(&features[0]);
+                    own[key] = query.mul_add(S::f32s::from_slice(simd, features), own[key]);
+                });
+            }
+            unrolled!(for key in 0..4, { sums[(4 * four + key) % LANES] = own[key] });
+        });
+        // Each round halves the vectors, and the lanes that each key has. All keys add in one order.
+        unrolled!(for round in 0..S::f32s::LEN.ilog2(), {
+            let half = lanes >> (round + 1);
+            unrolled!(for key in 0..S::f32s::LEN / 2, {
+                if key < half {
+                    let (low, high) = sums[key].interleave(sums[(key + half) % LANES]);
+                    sums[key] = low + high;
+                }
+            });
+        });
+        let dots = sums[0] * scale;
+        if to.len() == lanes {
+            dots.store_slice(to);
+        } else {
+            to.copy_from_slice(&dots.as_slice()[..to.len()]);
+        }
+    }
 }
 
 #[inline(always)]

@@ -55,12 +55,29 @@ impl<'a> ReadAhead<'a> {
     }
 }
 
+#[inline]
+pub fn prefetch_all<T>(values: &[T]) {
+    values.iter().step_by(CACHE_LINE / size_of::<T>()).for_each(prefetch);
+}
+
+/// For a reader that goes through memory in order. What lies there may be anything.
 #[inline(always)]
-pub fn prefetch(_byte: &u8) {
+pub fn prefetch_past<T>(value: &T) {
+    prefetch_address(std::ptr::from_ref(value).wrapping_byte_add(2 * BYTES_AHEAD));
+}
+
+#[inline(always)]
+pub fn prefetch<T>(value: &T) {
+    prefetch_address(value);
+}
+
+#[inline(always)]
+fn prefetch_address<T>(_address: *const T) {
     #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 has SSE, and a prefetch changes nothing that a program can see.
+    // SAFETY: every x86-64 has SSE. A prefetch takes any address, and changes nothing that a program
+    // can see.
     unsafe {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(_byte).cast());
+        _mm_prefetch::<_MM_HINT_T0>(_address.cast());
     }
 }

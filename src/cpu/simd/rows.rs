@@ -1,7 +1,7 @@
-//! What [`Arithmetic`](super::Arithmetic) does to one row.
+//! What [`Arithmetic`](super::Arithmetic) does to each row by itself.
 
 use super::functions::{bounded, exp2, ln, tanh};
-use super::{Differentiation, LogitOptions, Weighing};
+use super::{Differentiation, LogitOptions, Matrix, Weighing, padded};
 use fearless_simd::prelude::*;
 
 const HIDDEN: f32 = f32::NEG_INFINITY;
@@ -47,7 +47,15 @@ pub fn to_logits<S: Simd>(
 }
 
 #[inline(always)]
-pub fn largest<S: Simd>(simd: S, logits: &[f32]) -> f32 {
+pub fn largest_of_each<S: Simd>(simd: S, logits: Matrix<'_>, columns: usize, to: &mut [f32]) {
+    let width = columns.next_multiple_of(S::f32s::LEN);
+    for (row, to) in to.iter_mut().enumerate() {
+        *to = largest(simd, &logits.values[row * logits.stride..][..width]);
+    }
+}
+
+#[inline(always)]
+fn largest<S: Simd>(simd: S, logits: &[f32]) -> f32 {
     // Four chains, so that none waits for the last maximum.
     let mut most = [S::f32s::splat(simd, HIDDEN); 4];
     let fours = logits.chunks_exact(4 * S::f32s::LEN);
@@ -77,6 +85,37 @@ pub fn weigh<S: Simd>(
         (p * factor).store_slice(place);
     }
     [l.reduce_sum(), t.reduce_sum()]
+}
+
+#[inline(always)]
+pub fn weigh_each<S: Simd>(
+    simd: S,
+    how: &[Weighing],
+    (logits, stride): (&mut [f32], usize),
+    columns: usize,
+    sums: &mut [[f32; 2]],
+) {
+    let (lanes, zero) = (S::f32s::LEN, S::f32s::splat(simd, 0.0));
+    for (row, (how, sums)) in how.iter().zip(sums).enumerate() {
+        let row = &mut logits[row * stride..][..padded(columns)];
+        let (logits, padding) = row.split_at_mut(columns.next_multiple_of(lanes));
+        *sums = weigh(simd, Weighing { factor: 1.0, ..*how }, logits);
+        if let Some(place) = padding.get_mut(..lanes) {
+            zero.store_slice(place);
+            padding[lanes..].iter_mut().for_each(|weight| *weight = 0.0);
+        }
+    }
+}
+
+/// With no early exit, so that it is vectorised.
+#[inline(always)]
+pub fn are_finite(values: &[f32]) -> bool {
+    let mut any = 0;
+    for x in values {
+        // Adding to the largest exponent carries into the sign.
+        any |= (x.to_bits() & 0x7f80_0000) + 0x0080_0000;
+    }
+    any >> 31 == 0
 }
 
 #[inline(always)]

@@ -67,8 +67,17 @@ impl<'a> StoredRows<'a> {
         Self { form, run, later: runs.iter(), unpacked: 0, ahead: ReadAhead::new(runs) }
     }
 
-    /// Whether unpacking them is a plain copy, which is fastest in one long piece.
-    pub fn are_unpacked_already(&self) -> bool {
+    /// The next rows where they lie, if they need no unpacking and are side by side.
+    pub fn borrow(&mut self, rows: usize) -> Option<&'a [f32]> {
+        let run = self.rest_of_run();
+        let (own, rest) = run.split_at_checked(rows * self.form.bytes)?;
+        let own = self.are_unpacked_already().then(|| bytemuck::try_cast_slice(own).ok())??;
+        self.run.numbers = rest;
+        Some(own)
+    }
+
+    /// Whether unpacking them is a plain copy.
+    fn are_unpacked_already(&self) -> bool {
         let RowForm { encoding, features, bytes, .. } = self.form;
         matches!(encoding, Encoding::F32)
             && bytes == size_of::<f32>() * features

@@ -5,7 +5,7 @@ use super::keys::{Keys, Places};
 use super::sequence::Sequence;
 use super::visibility::Visibility;
 use crate::cpu::memory::{Buffer, KeyMap, KeyStore, KeyTensor, Pages, View};
-use crate::cpu::simd::Arithmetic;
+use crate::cpu::simd::{Arithmetic, LANES};
 use crate::functions::lanes::Tables;
 use crate::spec::{Dropout, Inputs, KeyPlaces, Problem, Request, Tensor};
 use ndarray::Axis;
@@ -81,7 +81,17 @@ impl<'a> Call<'a> {
             rows: 0..self.problem.queries,
             rows_at_once: self.queries_at_once(heads_at_once),
             spans: self.problem.packing.map(|packing| (0..=packing.sequences).map(span).collect()),
+            work: self.work_over(self.problem.keys),
         }
+    }
+
+    /// A [grid's work](Grid::work), where no query sees more than so many keys.
+    pub fn work_over(&self, keys: usize) -> f64 {
+        let problem = self.problem;
+        // Reading a key costs about as much as four rows do, and a weight as much as 32 features.
+        let rows =
+            problem.rows() as f64 + 4.0 * problem.sequences() as f64 * problem.kv_heads as f64;
+        rows * (keys + LANES) as f64 * (problem.head_dim + problem.value_dim + 32) as f64
     }
 
     /// In a tile of so many heads.
@@ -102,6 +112,7 @@ impl<'a> Call<'a> {
             rows: 0..self.problem.keys,
             rows_at_once: self.chunk_keys(),
             spans: None,
+            work: self.work_over(self.problem.keys),
         };
         let KeyPlaces::Packed { total, .. } = self.problem.key_places else { return grid };
         let span = |sequence| Span { sequence, batch: 0, rows: self.sequence(sequence).key_rows };

@@ -2,8 +2,8 @@
 //!
 //! The division depends on shapes alone, so results do not depend on the number of threads.
 
-use crate::cpu::memory::{Part, Table};
-use rayon::prelude::*;
+use crate::cpu::memory::{Extent, Part, Table};
+use crate::cpu::threads::share;
 use std::ops::Range;
 
 /// Regions of sequences, heads and rows. The rows are queries or keys.
@@ -17,6 +17,8 @@ pub struct Grid {
     /// The rows that have tasks, in the order in which they lie. Without it, each index of the batch
     /// is a sequence with all of `rows`.
     pub spans: Option<Vec<Span>>,
+    /// Roughly the multiply-adds of all its tasks. It decides only how many threads take part.
+    pub work: f64,
 }
 
 /// Some rows of a sequence, along the batch axis and the token axis.
@@ -44,61 +46,83 @@ impl Region {
 
 impl Grid {
     pub fn tasks(&self) -> usize {
-        let down = |rows: &Range<usize>| rows.len().div_ceil(self.rows_at_once);
         let each_head = match &self.spans {
-            Some(spans) => spans.iter().map(|span| down(&span.rows)).sum(),
-            None => self.batch * down(&self.rows),
+            Some(spans) => spans.iter().map(|span| self.tasks_down(&span.rows)).sum(),
+            None => self.batch * self.tasks_down(&self.rows),
         };
-        each_head * (self.heads.len() / self.heads_at_once)
+        each_head * self.tasks_across()
     }
 
     /// Runs `task` on each region, with its part of each table. A table has a row for each of the grid's.
     pub fn run(&self, tables: &mut [Table], task: impl Fn(&Region, &mut Parts<'_>) + Sync) {
-        if self.tasks() == 0 || tables.iter().all(Table::is_empty) {
+        let tasks = self.tasks();
+        if tasks == 0 || tables.iter().all(Table::is_empty) {
             return;
         }
-        // Late rows see the most keys under a causal mask, so they start first.
-        let tasks = self.divide(tables).into_par_iter().rev().with_max_len(1);
-        tasks.for_each(|(region, mut parts)| task(&region, &mut parts));
+        let (locate, rows) = (self.locator(), self.batch * self.heads.len() * self.rows.len());
+        let tables = Vec::from_iter(tables.iter_mut().map(|table| table.lend(rows)));
+        share(tasks, self.work, |own| {
+            let mut parts = Parts(Vec::new());
+            for (batch, region) in own.map(&locate) {
+                let extent = self.extent(batch, &region);
+                parts.0.clear();
+                // SAFETY: each task runs once, and no two tasks' regions overlap.
+                parts.0.extend(tables.iter().map(|table| unsafe { table.part(extent) }));
+                task(&region, &mut parts);
+            }
+        });
     }
 
     /// Those of all its tasks.
     pub fn regions(&self) -> Vec<Region> {
-        let tasks = if self.tasks() == 0 { Vec::new() } else { self.divide(&mut []) };
-        tasks.into_iter().map(|(region, _)| region).collect()
+        (0..self.tasks()).map(self.locator()).map(|(_, region)| region).collect()
     }
 
-    fn divide<'t>(&self, tables: &'t mut [Table]) -> Vec<(Region, Parts<'t>)> {
-        let whole = |batch| Span { sequence: batch, batch, rows: self.rows.clone() };
-        let spans = self.spans.clone().unwrap_or_else(|| (0..self.batch).map(whole).collect());
-        let (mut tasks, mut pieces) = (Vec::with_capacity(self.tasks()), Vec::new());
-        for spans in spans.chunk_by(|a, b| a.batch == b.batch) {
-            for first_head in self.heads.clone().step_by(self.heads_at_once) {
-                let (heads, first_task) =
-                    (first_head..first_head + self.heads_at_once, tasks.len());
-                for &Span { sequence, ref rows, .. } in spans {
-                    for first in rows.clone().step_by(self.rows_at_once) {
-                        let rows = first..rows.end.min(first + self.rows_at_once);
-                        let region = Region { sequence, heads: heads.clone(), rows };
-                        tasks.push((region, Parts(Vec::new())));
-                    }
-                }
-                for head in heads {
-                    let picture = spans[0].batch * self.heads.len() + (head - self.heads.start);
-                    let in_table = |row| picture * self.rows.len() + (row - self.rows.start);
-                    for (task, (Region { rows, .. }, _)) in (first_task..).zip(&tasks[first_task..])
-                    {
-                        pieces.push((task, in_table(rows.start)..in_table(rows.end)));
-                    }
-                }
+    fn tasks_down(&self, rows: &Range<usize>) -> usize {
+        rows.len().div_ceil(self.rows_at_once)
+    }
+
+    fn tasks_across(&self) -> usize {
+        self.heads.len() / self.heads_at_once
+    }
+
+    /// Finds a task's index along the batch axis, and its region. Tasks go by span, heads and rows.
+    fn locator(&self) -> impl Fn(usize) -> (usize, Region) + Sync {
+        let (mut firsts, mut tasks, mut passed) = (Vec::new(), 0, (0, 0));
+        for Span { batch, rows, .. } in self.spans.iter().flatten() {
+            firsts.push(tasks);
+            tasks += self.tasks_down(rows) * self.tasks_across();
+            if !rows.is_empty() {
+                let is_inside = self.rows.start <= rows.start && rows.end <= self.rows.end;
+                assert!(is_inside && passed <= (*batch, rows.start), "spans must not overlap");
+                passed = (*batch, rows.end);
             }
         }
-        let rows = self.batch * self.heads.len() * self.rows.len();
-        for table in tables {
-            let divided = table.divide(rows, tasks.len(), &pieces);
-            tasks.iter_mut().zip(divided).for_each(|((_, parts), part)| parts.0.push(part));
+        move |task| {
+            let (Span { sequence, batch, rows }, own) = match &self.spans {
+                Some(spans) => {
+                    let index = firsts.partition_point(|&first| first <= task) - 1;
+                    (spans[index].clone(), task - firsts[index])
+                }
+                None => {
+                    let each = self.tasks_down(&self.rows) * self.tasks_across();
+                    let batch = task / each;
+                    (Span { sequence: batch, batch, rows: self.rows.clone() }, task % each)
+                }
+            };
+            let down = self.tasks_down(&rows);
+            let head = self.heads.start + own / down * self.heads_at_once;
+            // Late rows see the most keys under a causal mask, so they start first.
+            let first = rows.start + (down - 1 - own % down) * self.rows_at_once;
+            let rows = first..rows.end.min(first + self.rows_at_once);
+            (batch, Region { sequence, heads: head..head + self.heads_at_once, rows })
         }
-        tasks
+    }
+
+    fn extent(&self, batch: usize, Region { heads, rows, .. }: &Region) -> Extent {
+        let head = batch * self.heads.len() + (heads.start - self.heads.start);
+        let first = head * self.rows.len() + (rows.start - self.rows.start);
+        Extent { first, rows: rows.len(), heads: heads.len(), head_stride: self.rows.len() }
     }
 }
 
@@ -107,7 +131,11 @@ pub struct Parts<'a>(Vec<Part<'a>>);
 
 impl<'a> Parts<'a> {
     pub fn get(&mut self, name: &str) -> Option<&mut Part<'a>> {
-        self.0.iter_mut().find(|part| part.name == name)
+        self.0.iter_mut().find(|part| part.name() == name)
+    }
+
+    pub fn each(&mut self) -> impl Iterator<Item = &mut Part<'a>> {
+        self.0.iter_mut()
     }
 
     /// Those of a grid with one table.

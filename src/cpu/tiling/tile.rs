@@ -7,11 +7,12 @@ use super::call::Call;
 use super::grid::Region;
 use super::keys::{Columns, Keys, Places};
 use super::mask_function::StripMask;
+use super::reading::FEW_ROWS;
 use super::score_function::StripScores;
 use super::visibility::{Band, Visibility};
 use super::walking::gather;
-use crate::cpu::memory::{Buffer, KeyStore};
-use crate::cpu::simd::{Accumulation, Dropping, LANES, LogitOptions, Product, padded};
+use crate::cpu::memory::Buffer;
+use crate::cpu::simd::{Dropping, LANES, LogitOptions, padded};
 use crate::functions::Leaf;
 use std::f32::consts::LOG2_E;
 use std::ops::Range;
@@ -29,6 +30,8 @@ pub struct Row {
     /// Where the query stands in its whole sequence, or in a cache's whole stream.
     pub position: i64,
     pub temperature: f32,
+    /// `log2(e)` over the temperature.
+    pub sharpness: f32,
     pub sink: f32,
     pub slope: f32,
     /// The highest bias that hides a key.
@@ -37,35 +40,32 @@ pub struct Row {
 
 impl Row {
     /// Those of a region, in the order of a tile's.
-    pub fn each_of(
-        call: &Call<'_>,
-        region: &Region,
-        bands: impl Fn(usize) -> Band,
-    ) -> impl Iterator<Item = Self> {
-        let (Call { problem, inputs, .. }, sequence) = (call, region.sequence);
+    pub fn all_of(call: &Call<'_>, region: &Region, bands: impl Fn(usize) -> Band) -> Vec<Self> {
+        let (Call { problem, inputs, visibility, .. }, sequence) = (call, region.sequence);
         let temperatures =
             call.per_row(&inputs.temperature, sequence, problem.options.temperature.unwrap_or(1.0));
         let (sinks, slopes) = (call.sinks(), call.per_head(&inputs.alibi, 0.0));
-        let indices = call.visibility.indices(sequence);
-        region.each_row().map(move |(head, query)| {
-            let indices = indices(head, query);
-            let band = call.visibility.narrowed(bands(query), sequence, indices);
-            Self {
-                head,
-                query,
-                indices,
-                band,
-                position: band.position,
-                temperature: temperatures(head, query),
-                sink: sinks(head),
-                slope: slopes(head),
-                bias_cutoff: call.visibility.bias_cutoff(sequence, head, query),
+        let indices = visibility.indices(sequence);
+        let mut rows = Vec::with_capacity(region.heads.len() * region.rows.len());
+        for query in region.rows.clone() {
+            let band = bands(query);
+            for head in region.heads.clone() {
+                let (indices, temperature) = (indices(head, query), temperatures(head, query));
+                rows.push(Self {
+                    head,
+                    query,
+                    indices,
+                    band: visibility.narrowed(band, sequence, indices),
+                    position: band.position,
+                    temperature,
+                    sharpness: LOG2_E / temperature,
+                    sink: sinks(head),
+                    slope: slopes(head),
+                    bias_cutoff: visibility.bias_cutoff(sequence, head, query),
+                });
             }
-        })
-    }
-
-    pub fn sharpness(&self) -> f32 {
-        LOG2_E / self.temperature
+        }
+        rows
     }
 }
 
@@ -78,6 +78,9 @@ pub struct Tile<'a> {
     pub keys: Keys<'a>,
     pub mask: Option<Columns<'a>>,
     pub bias: Option<Columns<'a>>,
+    /// Whether it reads keys and values a piece at a time. That rounds the scores otherwise, so it is
+    /// the same in every pass over a row.
+    pub has_few_rows: bool,
     scores: Option<Columns<'a>>,
     kept_keys: usize,
     lowest_score: f32,
@@ -107,10 +110,11 @@ impl Strip<'_> {
 impl<'a> Tile<'a> {
     pub fn new(call: &'a Call<'a>, region: &Region) -> Self {
         let (problem, sequence) = (call.problem, region.sequence);
-        let rows = Row::each_of(call, region, call.visibility.bands(sequence)).collect();
+        let rows = Row::all_of(call, region, call.visibility.bands(sequence));
         let q = gather(call.view(&call.inputs.q, sequence), region, problem.head_dim);
         let keys = call.keys(sequence, region.heads.start / problem.group());
-        Self::of_rows(call, sequence, rows, q, keys)
+        let has_few_rows = call.sequence(sequence).queries * problem.group() <= FEW_ROWS;
+        Self { has_few_rows, ..Self::of_rows(call, sequence, rows, q, keys) }
     }
 
     pub fn of_rows(
@@ -124,7 +128,21 @@ impl<'a> Tile<'a> {
             .map(|tensor| call.view(tensor, sequence).map(Columns::OfEveryKey));
         let (kept_keys, lowest_score) =
             (call.visibility.kept_keys(sequence), call.visibility.lowest_score());
-        Self { call, sequence, rows, q, keys, mask, bias, scores, kept_keys, lowest_score }
+        // The pass for per-key statistics groups these rows otherwise.
+        let has_few_rows = rows.len() <= FEW_ROWS && call.problem.stats().per_key().is_empty();
+        Self {
+            call,
+            sequence,
+            rows,
+            q,
+            keys,
+            mask,
+            bias,
+            has_few_rows,
+            scores,
+            kept_keys,
+            lowest_score,
+        }
     }
 
     /// The chunks that position does not hide from every row.
@@ -163,6 +181,9 @@ impl<'a> Tile<'a> {
             [true, has_slopes, has_bias, has_places]
                 .map(|is_used| Buffer::staggered(if is_used { height } else { 0 }, chunk.len()));
         let mut transposed = None;
+        let are_plain = !(has_slopes || has_bias || function.is_some() || self.scores.is_some())
+            && mask.is_none()
+            && call.inputs.alibi.is_none();
 
         for first in (0..self.rows.len()).step_by(STRIP_ROWS) {
             let rows = first..self.rows.len().min(first + STRIP_ROWS);
@@ -177,6 +198,7 @@ impl<'a> Tile<'a> {
                 continue;
             }
             match self.keys.k {
+                Some(k) if self.has_few_rows => self.dots(k, &rows, &keys, &mut logits),
                 Some(k) => {
                     let k = transposed
                         .get_or_insert_with(|| self.transposed(k, chunk, call.problem.head_dim));
@@ -193,6 +215,11 @@ impl<'a> Tile<'a> {
             }
             let mut strip =
                 Strip { rows, keys: keys.clone(), logits: &mut logits, slopes: None, places: None };
+            if are_plain {
+                self.hide_by_position(&mut strip);
+                visit(&mut strip);
+                continue;
+            }
             for (index, logits) in strip.each_row() {
                 let (row, own) = (&self.rows[index], index - first);
                 let slopes = if has_slopes { slopes.row_mut(own) } else { &mut [] };
@@ -217,60 +244,6 @@ impl<'a> Tile<'a> {
         for (key, to) in (first_key..).zip(to.chunks_mut(in_order)) {
             self.call.arithmetic.gains(&dropping, places.of(key) as u32, to);
         }
-    }
-
-    /// A chunk of `k` or `v`. Copying pays even where the rows are f32 and padded already, since it
-    /// reads memory in order, which the products do not.
-    pub fn read(&self, store: &dyn KeyStore, chunk: &Range<usize>, features: usize) -> Buffer {
-        let mut to = Buffer::new(chunk.len(), padded(features));
-        store.find(self.keys.head, &self.keys.map, chunk, &mut |stored| {
-            self.call.arithmetic.unpack(stored, &mut to);
-        });
-        to
-    }
-
-    /// The same with a row for each feature. Keys that need converting go a few at a time, through
-    /// the first-level cache.
-    pub fn transposed(
-        &self,
-        store: &dyn KeyStore,
-        chunk: &Range<usize>,
-        features: usize,
-    ) -> Buffer {
-        let mut to = Buffer::staggered(padded(features), chunk.len());
-        let (arithmetic, stride) = (self.call.arithmetic, to.stride);
-        store.find(self.keys.head, &self.keys.map, chunk, &mut |stored| {
-            let at_once = if stored.are_unpacked_already() { chunk.len() } else { LANES };
-            let mut few = Buffer::new(at_once, padded(features));
-            for first in (0..chunk.len()).step_by(at_once) {
-                let keys = at_once.min(chunk.len() - first);
-                arithmetic.unpack(stored, &mut few[..keys * padded(features)]);
-                arithmetic.transpose(few.matrix(), keys, &mut to[first..], stride);
-            }
-        });
-        to
-    }
-
-    /// The dot products of a strip's rows of `vectors` with its keys' columns of `transposed`.
-    pub fn multiply(
-        &self,
-        vectors: &Buffer,
-        transposed: &Buffer,
-        depth: usize,
-        scale: f32,
-        (rows, keys, chunk): (&Range<usize>, &Range<usize>, &Range<usize>),
-        to: &mut Buffer,
-    ) {
-        let product = Product {
-            a: vectors.matrix().starting_at(rows.start, 0),
-            b: transposed.matrix().starting_at(0, keys.start - chunk.start),
-            rows: rows.len(),
-            depth,
-            columns: padded(keys.len()),
-            accumulation: Accumulation::Scaled(scale),
-        };
-        let stride = to.stride;
-        self.call.arithmetic.multiply(&product, to, stride);
     }
 
     /// A strip's part of a tensor that has an element for each query and key, or zeros.
@@ -303,6 +276,17 @@ impl<'a> Tile<'a> {
                 mask.iter().for_each(|mask| mask.hide(0, &keys, bias));
                 row.band.hide_the_rest(self.kept_keys, &keys, bias);
                 *highest = bias.iter().filter(|x| x.is_finite()).fold(*highest, |a, &b| a.max(b));
+            }
+        }
+    }
+
+    fn hide_by_position(&self, Strip { rows, keys, logits, .. }: &mut Strip<'_>) {
+        let stride = logits.stride;
+        for (row, logits) in self.rows[rows.clone()].iter().zip(logits.chunks_exact_mut(stride)) {
+            // A staggered row has room for this, which is quicker than counting its padding.
+            logits[keys.len()..][..LANES].fill(f32::NEG_INFINITY);
+            if row.band.start > keys.start || row.band.end < keys.end {
+                row.band.hide_the_rest(self.kept_keys, keys, &mut logits[..keys.len()]);
             }
         }
     }

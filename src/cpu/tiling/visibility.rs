@@ -33,6 +33,7 @@ impl Band {
     }
 
     /// Hides those of `keys` that are neither in it nor before `kept_keys`, and any padding.
+    #[inline]
     pub fn hide_the_rest(&self, kept_keys: usize, keys: &Range<usize>, logits: &mut [f32]) {
         let column = |key: usize| key.clamp(keys.start, keys.end) - keys.start;
         let start = column(self.start);
@@ -80,6 +81,7 @@ impl<'a> Visibility<'a> {
     }
 
     /// The highest bias that hides a key from this row.
+    #[inline]
     pub fn bias_cutoff(&self, batch: usize, head: usize, query: usize) -> f32 {
         if self.bias_cutoffs.is_empty() {
             return HIDDEN;
@@ -111,12 +113,17 @@ impl<'a> Visibility<'a> {
     pub fn bands(&self, batch: usize) -> impl Fn(usize) -> Band {
         let mask = self.problem.options.mask;
         let Sequence { query_rows, queries, keys, .. } = Sequence::new(self.request, batch);
+        let (position, reach) = (mask.position(0, [queries, keys]), mask.reach());
+        // Query 0's ends, cut short where no query's would differ.
+        let [start, end] = [reach.start, reach.end]
+            .map(|offset| (position + offset).clamp(-(queries as i128), keys as i128) as i64);
         move |row| {
-            let (query, lengths) = (row - query_rows.start, [queries, keys]);
+            let query = row - query_rows.start;
             if query >= queries {
                 return Band::default();
             }
-            Band::new(mask.band(query, lengths), mask.position(query, lengths) as i64)
+            let key = |first: i64| ((first + query as i64).max(0) as usize).min(keys);
+            Band::new(key(start)..key(end), (position as i64).wrapping_add(query as i64))
         }
     }
 
@@ -129,6 +136,7 @@ impl<'a> Visibility<'a> {
     }
 
     /// Without the tiles at either end that the mask function leaves empty for this row.
+    #[inline]
     pub fn narrowed(&self, band: Band, batch: usize, [_, head, query]: [i32; 3]) -> Band {
         let tiles = self.function.as_ref().and_then(|mask| mask.tiles(batch, head as usize));
         let Some(tiles) = tiles.filter(|_| band.end > 0) else { return band };

@@ -65,7 +65,7 @@ class Problem:
         With one, each head gets keys of its own.
         """
         shapes = [(self.batch, self.heads, self.queries, self.keys)]
-        if self.operation == "attention":
+        if self.operation != "softmax":
             heads = self.heads if self.hides_keys else self.kv_heads
             tokens = [self.heads // heads * self.queries, self.keys, self.keys]
             shapes = [(self.batch, heads, count, self.dim) for count in tokens]
@@ -81,12 +81,12 @@ class Problem:
             if not seen.any():
                 continue
             logits = inputs[0][index].astype(float)
-            if self.operation == "attention":
+            if self.operation != "softmax":
                 logits = inputs[1][index[:2]].astype(float) @ logits / self.dim**0.5
             # Unit-normal inputs can't overflow an f64, so no maximum is subtracted.
             weights = np.exp(logits) * seen
             out = weights = weights / weights.sum()
-            if self.operation == "attention":
+            if self.operation != "softmax":
                 out = weights @ inputs[2][index[:2]].astype(float)
             yield index, out, -weights[seen] @ np.log(weights[seen])
 

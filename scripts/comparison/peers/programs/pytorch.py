@@ -56,7 +56,8 @@ def _entropy(p: Array) -> Array:
     # Each device gets the fastest form: `entr` is one kernel on CUDA, but slow on the CPU.
     if p.is_cuda:
         return torch.special.entr(p).sum(-1, dtype=torch.float32)
-    terms = p.clamp_min(torch.finfo(p.dtype).tiny).log_().mul_(p)
+    clamped = p.clamp_min(torch.finfo(p.dtype).tiny)
+    terms = clamped.log() * p if p.requires_grad else clamped.log_().mul_(p)
     return -terms.sum(-1, dtype=torch.float32)
 
 
@@ -71,6 +72,20 @@ def _eager(problem: Problem, inputs: Sequence[Array]) -> Call:
             p = weights((q * problem.dim**-0.5) @ k.mT)
             out = p @ v
         return out, _entropy(p)
+
+    return call
+
+
+def _with_backward(forward: Call, inputs: Sequence[Array]) -> Call:
+    """From random gradients of all that the forward pass gives."""
+    for tensor in inputs:
+        tensor.requires_grad_()
+    incoming = [torch.randn_like(result) for result in forward() if result is not None]
+
+    def call() -> tuple[Array, Array]:
+        out, entropy = forward()
+        torch.autograd.grad([out, entropy][: len(incoming)], inputs, incoming)
+        return out.detach(), entropy
 
     return call
 
@@ -95,6 +110,8 @@ def _measure(route: str, kind: str, problem: Problem) -> Timing:
     try:
         inputs = [tensor.to(device) for tensor in rounded]
         call = {"fused": _fused, "eager": _eager}[route](problem, inputs)
+        if problem.operation == "forward+backward":
+            call = _with_backward(call, inputs)
         _check(problem, stored, *call())
         wait = (lambda: torch.cuda.synchronize(device)) if kind == "cuda" else (lambda: None)
         ms = median_ms(lambda: (call(), wait()))

@@ -10,8 +10,8 @@ use clap::builder::RangedU64ValueParser;
 
 #[derive(clap::Args)]
 pub struct CaseFlags {
-    /// The cases to run, separated by commas [default: all, or the first eight without a hardware
-    /// GPU; with a shape flag, one case named custom that is made from prefill]
+    /// The cases to run, separated by commas [default: the first thirteen, or eight without a
+    /// hardware GPU; with a shape flag, one case named custom that is made from prefill]
     #[arg(long, value_name = "NAME", value_delimiter = ',', ignore_case = true)]
     #[arg(value_parser = one_of(Case::all(), |case| case.name.into()))]
     case: Vec<Case>,

@@ -9,7 +9,7 @@ use indicatif::BinaryBytes;
 use serde_json::{Value, json};
 use std::time::Duration;
 
-pub fn to_json(measurement: &Measurement, peaks: Option<&Peaks>, backend: &AnyBackend) -> Value {
+pub fn to_json(measurement: &Measurement, peaks: &Peaks, backend: &AnyBackend) -> Value {
     let Measurement { case, median, .. } = measurement;
     let options = &case.options;
     let (operation, [kv_heads, head_dim, value_dim]) = match case.operation {
@@ -35,10 +35,10 @@ pub fn to_json(measurement: &Measurement, peaks: Option<&Peaks>, backend: &AnyBa
         "runs": measurement.runs,
         "gflops": measurement.gflops(),
         "gb_per_s": measurement.gb_per_s(),
-        "copy_gb_per_s": peaks.map(|peaks| peaks.copy_gb_per_s),
-        "fma_gflops": peaks.map(|peaks| peaks.fma_gflops),
-        "share_of_copy": peaks.map(|peaks| measurement.share_of_copy(peaks)),
-        "share_of_fma": peaks.map(|peaks| measurement.share_of_fma(peaks)),
+        "copy_gb_per_s": peaks.copy_gb_per_s,
+        "fma_gflops": peaks.fma_gflops,
+        "share_of_copy": measurement.share_of_copy(peaks),
+        "share_of_fma": measurement.share_of_fma(peaks),
         "extra_bytes": measurement.extra_bytes,
         "submissions": measurement.submissions,
         "kernel": measurement.kernel,
@@ -95,15 +95,17 @@ pub fn describe_backend(backend: &AnyBackend) -> String {
     }
 }
 
-pub fn describe_peaks(peaks: &Peaks) -> String {
+pub fn describe_peaks(peaks: &Peaks, backend: &AnyBackend) -> String {
     format!(
-        "The device copies {:.1} GB/s, and does f32 multiply-adds (FMA) at {:.1} GFLOP/s.",
-        peaks.copy_gb_per_s, peaks.fma_gflops
+        "The {} copies {:.1} GB/s, and does f32 multiply-adds (FMA) at {:.1} GFLOP/s.",
+        backend.gpu().map_or("CPU", |_| "device"),
+        peaks.copy_gb_per_s,
+        peaks.fma_gflops
     )
 }
 
-pub fn to_table(measurements: &[Measurement], peaks: Option<&Peaks>) -> String {
-    let rows: Vec<_> = measurements.iter().map(|each| cells(each, peaks)).collect();
+pub fn to_table(measurements: &[Measurement], peaks: &Peaks, backend: &AnyBackend) -> String {
+    let rows: Vec<_> = measurements.iter().map(|each| cells(each, peaks, backend)).collect();
     let header = rows[0].iter().map(|(title, _)| *title);
     let rows = rows.iter().map(|row| row.iter().map(|(_, cell)| cell.clone()).collect::<Vec<_>>());
     let mut remarks: Vec<_> =
@@ -115,8 +117,12 @@ pub fn to_table(measurements: &[Measurement], peaks: Option<&Peaks>) -> String {
     format!("{}{gap}{}", table(header, 5, rows), remarks.join("\n"))
 }
 
-/// With their titles. Only a GPU has `peaks`, and the columns that are about a device.
-fn cells(measurement: &Measurement, peaks: Option<&Peaks>) -> Vec<(&'static str, String)> {
+/// With their titles. Only a GPU has the columns that are about a device.
+fn cells(
+    measurement: &Measurement,
+    peaks: &Peaks,
+    backend: &AnyBackend,
+) -> Vec<(&'static str, String)> {
     let Measurement { case, kernel, extra_bytes, median, .. } = measurement;
     let time = |time| format!("{:.3}", milliseconds(time));
     let percent = |share: f64| format!("{:.1}%", 100.0 * share);
@@ -127,11 +133,11 @@ fn cells(measurement: &Measurement, peaks: Option<&Peaks>) -> Vec<(&'static str,
         ("stats", Some(case.options.stats().to_string())),
         ("kernel", Some(kernel.clone())),
         ("ms", Some(time(median.host))),
-        ("device ms", peaks.map(|_| median.device.map_or("-".into(), time))),
+        ("device ms", backend.gpu().map(|_| median.device.map_or("-".into(), time))),
         ("GFLOP/s", Some(format!("{:.2}", measurement.gflops()))),
-        ("of FMA", peaks.map(|peaks| percent(measurement.share_of_fma(peaks)))),
+        ("of FMA", Some(percent(measurement.share_of_fma(peaks)))),
         ("GB/s", Some(format!("{:.2}", measurement.gb_per_s()))),
-        ("of copy", peaks.map(|peaks| percent(measurement.share_of_copy(peaks)))),
+        ("of copy", Some(percent(measurement.share_of_copy(peaks)))),
         ("extra memory", extra_bytes.map(|bytes| BinaryBytes(bytes).to_string())),
     ];
     all.into_iter().filter_map(|(title, cell)| Some((title, cell?))).collect()

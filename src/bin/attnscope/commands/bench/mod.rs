@@ -20,9 +20,9 @@ use std::path::{Path, PathBuf};
 /// Time the kernels on random data that is already in place
 ///
 /// Sampled rows are checked against the reference first. On a GPU each case is submitted as the
-/// library submits it, and timed until it completes, and by the device's timestamps. Its rates are
-/// set against the device's own copy bandwidth and multiply-add rate. On the CPU the whole call is
-/// timed, allocation of its results included. A case that does not fit is skipped.
+/// library submits it, and timed until it completes, and by the device's timestamps. On the CPU the
+/// whole call is timed, allocation of its results included. Rates are set against the hardware's own
+/// copy bandwidth and multiply-add rate. A case that does not fit is skipped.
 ///
 /// The attention flags apply to every case. A case keeps its own mask rules where you give none.
 #[derive(clap::Args)]
@@ -68,18 +68,22 @@ impl Bench {
     }
 
     fn time_cases(&self, backend: &AnyBackend, cases: &[Case]) -> Result<Verdict> {
-        let measure = |gpu| terminal::while_busy("measuring the device", || Peaks::measure(gpu));
-        let peaks = backend.gpu().map(measure).transpose()?;
+        let peaks = match backend {
+            AnyBackend::Gpu(gpu) => {
+                terminal::while_busy("measuring the device", || Peaks::measure(gpu))?
+            }
+            AnyBackend::Cpu(level) => Peaks::of_cpu(*level),
+            AnyBackend::Reference => unreachable!("it was refused"),
+        };
         let outcomes = self.time_each(
             cases,
             |case| case,
             |case| self.run(backend, case),
-            |measurement| format::to_json(measurement, peaks.as_ref(), backend),
+            |measurement| format::to_json(measurement, &peaks, backend),
             format::skipped_json,
         )?;
-        let heading = [format::describe_backend(backend)].into_iter();
-        let heading = Vec::from_iter(heading.chain(peaks.iter().map(format::describe_peaks)));
-        self.finish(&heading.join("\n"), outcomes, |all| format::to_table(all, peaks.as_ref()))
+        let heading = [format::describe_backend(backend), format::describe_peaks(&peaks, backend)];
+        self.finish(&heading.join("\n"), outcomes, |all| format::to_table(all, &peaks, backend))
     }
 
     fn time_pairs(&self, backend: &AnyBackend, pairs: &[Pair]) -> Result<Verdict> {
