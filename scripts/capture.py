@@ -27,6 +27,12 @@ from typing import TYPE_CHECKING, Any, TextIO
 if TYPE_CHECKING:
     from torch import Tensor
 
+# This part of the Python package needs nothing built or installed.
+sys.path.append(str(Path(__file__).resolve().parents[1] / "crates/attnscope-python/python"))
+from attnscope._models.hooks import intercepting
+from attnscope._models.masks import Rule, as_visible, find_rule
+from attnscope._models.tokens import has_vocabulary, token_names
+
 EXAMPLES = """examples:
   capture.py openai-community/gpt2 --text story.txt --max-tokens 256 --out gpt2
   capture.py google/vit-base-patch16-224 --image cat.jpg --out vit
@@ -34,8 +40,6 @@ EXAMPLES = """examples:
 LAYER_FILES = "layer_*.safetensors"
 # The most scores or mask elements of a layer that are held at once.
 BLOCK_ELEMENTS = 1 << 24
-# An additive mask hides a key at or below this, as attnscope's `bias` does.
-HIDDEN = -1e8
 
 
 class CaptureError(Exception):
@@ -233,8 +237,7 @@ def text_input(name: str, model: Any, text: str, max_tokens: int | None) -> Inpu
 
     with explained(f"cannot load the tokenizer of {name}"):
         tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-    # Without its files, a tokenizer loads with nothing but its special tokens.
-    if len(tokenizer) <= len(tokenizer.all_special_ids):
+    if not has_vocabulary(tokenizer):
         raise CaptureError(f"{name} has no tokenizer files; save the tokenizer beside the model")
     special = tokenizer.num_special_tokens_to_add()
     if max_tokens is not None and max_tokens <= special:
@@ -258,14 +261,10 @@ def text_input(name: str, model: Any, text: str, max_tokens: int | None) -> Inpu
             f"use --max-tokens {limit}"
         )
 
-    names = []
-    for index, piece in enumerate(tokenizer.convert_ids_to_tokens(ids)):
-        token = tokenizer.decode([ids[index]], clean_up_tokenization_spaces=False)
-        if "\u2581" in piece:  # SentencePiece's space, which decoding one token drops
-            token = piece.replace("\u2581", " ")
-        elif "\ufffd" in token and tokenizer.is_fast:  # part of a character: show all of it
-            token = text[slice(*encoded["offset_mapping"][index])]
-        names.append(token)
+    def text_of(index: int) -> str:
+        return text[slice(*encoded["offset_mapping"][index])]
+
+    names = token_names(tokenizer, ids, text_of if tokenizer.is_fast else None)
     return Input({"input_ids": torch.tensor([ids]), "use_cache": False}, names)
 
 
@@ -343,34 +342,20 @@ class Layer:
         }
         return {name: json.dumps(value) for name, value in options.items() if value is not None}
 
-    def allows(self, rows: range) -> Tensor:
-        """Which keys `causal` and `window` leave to these queries."""
-        import torch
-
-        keys = torch.arange(self.tensors["k"].shape[2])
-        queries = torch.arange(rows.start, rows.stop)[:, None]
-        last = queries if self.causal else len(keys)
-        return (keys <= last) & (keys > queries - (self.window or len(keys)))
-
     def take_mask(self, mask: Tensor | LazyMask) -> None:
         """Describes an additive mask by options if they match it in full, or else by a tensor."""
-        import torch
-
         count = self.tensors["k"].shape[2]
-        seen_by_last = int((rows_of(mask, range(count - 1, count)) > HIDDEN).sum())
-        self.causal = int((rows_of(mask, range(1)) > HIDDEN).sum()) == 1
-        self.window = seen_by_last if 0 < seen_by_last < count else None
-        if all(
-            torch.where(
-                self.allows(rows), (found := rows_of(mask, rows)) == 0, found <= HIDDEN
-            ).all()
-            for rows in blocks(count)
-        ):
+
+        def own_rows(rows: range) -> Tensor:
+            return rows_of(mask, rows).expand(-1, -1, len(rows), count)
+
+        rule = find_rule(own_rows, blocks(count), count)
+        if rule and rule.query_offset == 0 and not rule.lookahead and rule.real_keys is None:
+            self.causal, self.window = rule.lookahead == 0 or count == 1, rule.window
             return
-        self.causal, self.window = False, None
         whole = rows_of(mask, range(count))
-        if ((whole == 0) | (whole <= HIDDEN)).all():
-            self.tensors["mask"] = whole == 0
+        if (visible := as_visible(whole)) is not None:
+            self.tensors["mask"] = visible
         else:
             self.tensors["bias"] = whole + self.tensors.get("bias", 0)
 
@@ -391,7 +376,7 @@ class Layer:
                 logits = self.softcap * torch.tanh(logits / self.softcap)
             if "bias" in self.tensors:
                 logits = logits + rows_of(self.tensors["bias"], rows)
-            visible = self.allows(rows)
+            visible = Rule(0, 0 if self.causal else None, self.window).allows(rows, count)
             if "mask" in self.tensors:
                 visible = visible & rows_of(self.tensors["mask"], rows)
             logits = logits.masked_fill(~visible, -math.inf).reshape(heads, count)
@@ -404,7 +389,7 @@ class Layer:
 
 
 class Recorder:
-    """An attention function for transformers: runs the model's own, and saves its inputs."""
+    """Runs each layer's own attention function, and saves its inputs."""
 
     def __init__(self, name: str, given: Input, folder: Path) -> None:
         self.name, self.given, self.folder = name, given, folder
@@ -413,6 +398,7 @@ class Recorder:
 
     def __call__(
         self,
+        own: Callable[..., Any],
         module: Any,
         query: Tensor,
         key: Tensor,
@@ -432,9 +418,6 @@ class Recorder:
             )
         if not all(tensor.isfinite().all() for tensor in (query, key, value)):
             raise CaptureError(f"{cannot}: its q, k or v is not finite, so it cannot be checked")
-        own = getattr(sys.modules[type(module).__module__], "eager_attention_forward", None)
-        if own is None:
-            raise CaptureError(f"{cannot}: {type(module).__name__} has no eager attention to check")
 
         bias = options.get("position_bias")
         out = query.new_empty(1, count, heads, value.shape[-1])
@@ -484,16 +467,16 @@ class Recorder:
 def record(name: str, model: Any, given: Input, folder: Path) -> Recorder:
     import torch
     from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS as masks
-    from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS as attentions
 
     recorder = Recorder(name, given, folder)
     # Under the name "eager", models that branch on the name take their plainest path.
-    attentions["eager"], masks["eager"] = recorder, make_mask
+    masks["eager"] = make_mask
     try:
-        with explained(f"cannot run {name} with its attention hooked"), torch.inference_mode():
+        hooked = explained(f"cannot run {name} with its attention hooked")
+        with hooked, intercepting(model, recorder), torch.inference_mode():
             model(**given.arguments)
     finally:
-        del attentions["eager"], masks["eager"]
+        del masks["eager"]
     if not recorder.layers:
         raise CaptureError(
             f"cannot hook the attention of {name}: no layer of {type(model).__name__} "

@@ -5,10 +5,13 @@ use crate::cpu::Cpu;
 use crate::error::{Error, Result};
 use crate::gpu::Gpu;
 use crate::spec::{Attention, Float, Inputs, Measure, Output, Partial, Temperatures, Tensor};
+use crate::stopping;
 use crate::validate::{Expected, Validation};
 use ndarray::{Array, ArrayD, ArrayRef, Dimension};
-use pollster::block_on;
+use std::pin::pin;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, Thread};
 
 /// Scaled dot-product attention with no mask: on a hardware GPU, which the whole process shares, or
 /// on the [`Cpu`] if there is none.
@@ -237,5 +240,23 @@ impl Attention {
     ) -> Result<Validation> {
         let output = self.run(backend, inputs)?;
         Expected::new(self, inputs)?.check(output.iter())
+    }
+}
+
+/// It wakes now and then, so that a call can stop while it waits for a device.
+fn block_on<T>(future: impl Future<Output = T>) -> T {
+    struct Sleeper(Thread);
+    impl Wake for Sleeper {
+        fn wake(self: Arc<Self>) {
+            self.0.unpark();
+        }
+    }
+    let (mut future, waker) = (pin!(future), Waker::from(Arc::new(Sleeper(thread::current()))));
+    loop {
+        if let Poll::Ready(result) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
+            return result;
+        }
+        thread::park_timeout(stopping::PERIOD);
+        stopping::check();
     }
 }

@@ -51,6 +51,9 @@ mod blocking;
 mod cache;
 mod calls;
 mod centring;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
 mod cpu;
 mod error;
 #[cfg(feature = "files")]
@@ -64,6 +67,7 @@ mod reference;
 #[cfg(feature = "report")]
 pub mod report;
 mod spec;
+mod stopping;
 #[cfg(feature = "bench")]
 pub mod suite;
 mod unpacking;
@@ -80,10 +84,11 @@ pub use gpu::{Bound, CacheStep, DeviceTensor, Gpu, Kernel, KvCache, Outputs, Pla
 pub use paging::SavedSequence;
 pub use reference::Reference;
 pub use spec::{
-    Attention, CacheConfig, CacheType, DType, Element, Float, Gradients, HeadSummary, Inputs,
-    Layout, Llama3Scaling, Mask, Measure, Output, Partial, PassedOver, Rope, Stats, Temperatures,
-    Tensor, YarnScaling,
+    Attention, CacheConfig, CacheType, DType, Element, Float, Gradients, HeadSummary, HeadTotals,
+    Inputs, Layout, Llama3Scaling, Mask, Measure, Output, Partial, PassedOver, Rope, RowFigures,
+    Stats, Temperatures, Tensor, YarnScaling,
 };
+pub use stopping::stoppable;
 pub use validate::{Check, Expected, Validation};
 pub use {bitflags, float8, half, ndarray, wgpu};
 

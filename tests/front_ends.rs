@@ -4,7 +4,7 @@
 use attnscope::bench::{Case, Operation};
 use attnscope::files::{self, InputFiles, OutFile, ReadOptions};
 use attnscope::front_end::{AnyBackend, ErrorKind, HeadTable, Options};
-use attnscope::report::{Layers, Report, Settings};
+use attnscope::report::{LayerInMemory, Layers, Report, Settings};
 use attnscope::{Cpu, Stats, Tensor};
 use attnscope_test_support::gradients::with_gradients;
 use attnscope_test_support::inputs::{Shape, plain};
@@ -69,7 +69,7 @@ fn layers_in_memory_give_the_findings_of_their_files() {
         from_file
     );
 
-    assert!(Layers::from_tensors([]).is_err());
+    assert!(Layers::from_tensors::<LayerInMemory>([]).is_err());
     assert!(Layers::from_tensors([Shape::new(2, 2).scores()]).is_err());
 }
 

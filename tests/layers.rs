@@ -8,6 +8,7 @@ const LAYERS: &[(&str, &[&str])] = &[
     (
         "",
         &[
+            "stopping",
             "error functions",
             "spec",
             "paging",
@@ -22,6 +23,7 @@ const LAYERS: &[(&str, &[&str])] = &[
             "front_end",
             "files bench suite",
             "report",
+            "cli",
         ],
     ),
     (

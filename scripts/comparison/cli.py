@@ -96,7 +96,10 @@ def _parse() -> argparse.Namespace:
 
 
 def _peers(args: argparse.Namespace, binary: Path, flags: list[str]) -> dict[str, Peer]:
-    peers: dict[str, Peer] = {**cpu_peers(args.simd), one_thread.NAME: one_thread.OneThread(binary, flags)}
+    peers: dict[str, Peer] = {
+        **cpu_peers(args.simd),
+        one_thread.NAME: one_thread.OneThread(binary, flags),
+    }
     if args.backend == "gpu":
         peers = {**PEERS, matrix_kernel.NAME: matrix_kernel.MatrixKernel(binary, flags)}
     left_out = matrix_kernel.NAME if args.no_matrices else None

@@ -40,6 +40,7 @@ pub fn finds_offset(request: &Request<'_>, temperature: Option<f32>) -> bool {
         };
         (0..problem.kv_heads.min(HEADS_AHEAD)).for_each(ask_for);
         (0..problem.kv_heads).any(|kv_head| {
+            crate::stopping::check();
             (kv_head + HEADS_AHEAD..problem.kv_heads).take(1).for_each(ask_for);
             queries.clone().any(|(turn, query)| {
                 let head = kv_head * group + turn % group;

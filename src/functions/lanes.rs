@@ -8,6 +8,7 @@ use super::graph::{
     Arguments, Binary, Graph, HIGHEST_WHOLE_REAL, Id, Kind, Node, Unary, floor_quotient,
     floor_remainder,
 };
+use bytemuck::{Pod, Zeroable};
 use std::array::from_fn;
 use std::ops::Range;
 
@@ -15,6 +16,11 @@ pub const LANES: usize = 16;
 
 /// The bits of f32 or i32 values. True is all ones.
 type Block = [u32; LANES];
+
+/// A block that fills one cache line. One that lay across two would take twice as long to store.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(64))]
+struct Line(Block);
 
 /// A table's elements in row-major order, as the bits of f32 or i32 values.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -70,7 +76,7 @@ pub struct Evaluator<'a> {
     steps: Vec<Id>,
     /// Each node's among `blocks`. A node that is the same for all keys has one.
     places: Vec<Range<usize>>,
-    blocks: Vec<Block>,
+    blocks: Vec<Line>,
     last_row: Option<[i32; 3]>,
     /// The first key and the length of the last run, if its keys were in order.
     last_keys: Option<(u64, usize)>,
@@ -93,7 +99,7 @@ impl<'a> Evaluator<'a> {
             tables,
             steps,
             places,
-            blocks: vec![[0; LANES]; end],
+            blocks: vec![Line::zeroed(); end],
             last_row: None,
             last_keys: None,
         }
@@ -101,7 +107,7 @@ impl<'a> Evaluator<'a> {
 
     /// Of one of the results, for each key of the last run and then any padding.
     pub fn words(&self, result: Id) -> &[u32] {
-        self.blocks[self.places[result].clone()].as_flattened()
+        bytemuck::cast_slice(&self.blocks[self.places[result].clone()])
     }
 
     pub fn floats(&self, result: Id) -> &[f32] {
@@ -111,12 +117,13 @@ impl<'a> Evaluator<'a> {
     #[inline(always)]
     pub fn evaluate(&mut self, curves: impl Curves, run: &Run<'_>) {
         let changed = self.changes(run);
+        let all: &mut [Block] = bytemuck::cast_slice_mut(&mut self.blocks);
         for &id in &self.steps {
             let sources = self.graph.sources[id];
             if changed.is_some_and(|changed| !changed.intersects(sources)) {
                 continue;
             }
-            let (earlier, rest) = self.blocks.split_at_mut(self.places[id].start);
+            let (earlier, rest) = all.split_at_mut(self.places[id].start);
             let mut blocks = self.places[id].len();
             if sources.intersects(Arguments::KEY | Arguments::SCORE) {
                 blocks = run.len.div_ceil(LANES);
@@ -170,13 +177,23 @@ impl Operand<'_> {
     fn at(self, index: usize) -> Block {
         self.blocks[index * self.stride]
     }
+
+    #[inline(always)]
+    fn has(self, blocks: usize) -> bool {
+        blocks.saturating_sub(1) * self.stride < self.blocks.len()
+    }
 }
 
 /// Sets each lane of `$to` from the same lane of each operand, which it reads as `$type`.
 macro_rules! each_lane {
-    ($to:ident, $type:ty, |$($operand:ident),*| $value:expr) => {
+    ($to:ident, $type:ty, |$($operand:ident),*| $value:expr) => {{
+        assert!($($operand.has($to.len()))&&*);
         for (index, to) in $to.iter_mut().enumerate() {
-            $(let $operand: [$type; LANES] = bytemuck::cast($operand.at(index));)*
+            $(
+                // SAFETY: it has as many blocks, as asserted. A check here would cost as much as the work.
+                let block = unsafe { *$operand.blocks.get_unchecked(index * $operand.stride) };
+                let $operand: [$type; LANES] = bytemuck::cast(block);
+            )*
             let mut values = [0; LANES];
             for lane in 0..LANES {
                 $(let $operand = $operand[lane];)*
@@ -184,7 +201,7 @@ macro_rules! each_lane {
             }
             *to = values;
         }
-    };
+    }};
 }
 
 #[inline(always)]

@@ -37,6 +37,7 @@ pub fn differentiate(
     let count = if results.iter().all(|(_, array)| array.is_empty()) { 0 } else { problem.rows() };
 
     for start in (0..count).step_by(ROWS_AT_ONCE) {
+        crate::stopping::check();
         let batch: Vec<_> = (start..count.min(start + ROWS_AT_ONCE))
             .into_par_iter()
             .map(|index| {

@@ -8,14 +8,21 @@ use crate::spec::{CheckedMeasure, Problem, Request, Stats, Tensor};
 use ndarray::ArrayD;
 use rayon::prelude::*;
 
+/// Between these a call can stop.
+const LINES_AT_ONCE: usize = 256;
+
 pub fn evaluate(request: &Request<'_>, measure: &CheckedMeasure) -> Result<ArrayD<f32>> {
     let (problem, shape) = (&request.problem, measure.shape(&request.problem));
     let mut values = try_filled("the measure", shape.iter().product(), 0.0f32)?;
     let mut each_line = |line: &(dyn Fn(usize) -> Vec<f64> + Sync)| {
-        let lines = values.par_chunks_mut(shape[shape.len() - 1].max(1)).enumerate();
-        lines.for_each(|(index, to)| {
-            to.iter_mut().zip(line(index)).for_each(|(to, x)| *to = x as f32)
-        });
+        let width = shape[shape.len() - 1].max(1);
+        for (turn, values) in values.chunks_mut(width.saturating_mul(LINES_AT_ONCE)).enumerate() {
+            crate::stopping::check();
+            values.par_chunks_mut(width).enumerate().for_each(|(index, to)| {
+                let line = line(turn * LINES_AT_ONCE + index);
+                to.iter_mut().zip(line).for_each(|(to, x)| *to = x as f32)
+            });
+        }
     };
     let rows = Rows::new(request, Precision::F64);
     let weights = |row| weights_of(&rows.row(row), problem);

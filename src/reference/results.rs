@@ -131,6 +131,7 @@ impl Results {
         }
         let rows = if problem.has_row_results() { problem.rows() } else { 0 };
         for start in (0..rows).step_by(ROWS_AT_ONCE) {
+            crate::stopping::check();
             let indices = start..rows.min(start + ROWS_AT_ONCE);
             let results: Vec<_> = indices.clone().into_par_iter().map(&row).collect();
             for (name, array) in &mut arrays {

@@ -1,9 +1,12 @@
 //! What stands out in a model, in the sentences that the terminal and the page share.
 
 use super::Report;
+use super::cache_cost::Cost;
 use super::layer::{Head, MeasuredLayer};
 use super::layers::Layers;
 use crate::analysis::Sink;
+use crate::front_end::text::count;
+use std::collections::BTreeSet;
 use std::fmt;
 
 /// A list stops here, and counts the rest.
@@ -11,13 +14,15 @@ const LONGEST_LIST: usize = 10;
 /// A head is near collapse below this share of the entropy that its visible keys allow.
 const COLLAPSED_BELOW: f32 = 0.05;
 
-/// The heads that stand out in a model. It prints as two numbered lists.
+/// The heads that stand out in a model. It prints as numbered lists.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Findings {
     /// The heads with the strongest sinks.
     pub sinks: Ranking,
     /// The heads with a NaN, and then those whose entropy is near collapse.
     pub concerns: Ranking,
+    /// The heads in which the smaller cache moves most weight.
+    pub cache: Ranking,
 }
 
 /// The ten heads, at most, in which one thing stands out most.
@@ -78,7 +83,7 @@ pub fn describe_sink(sink: &Sink, layer: &MeasuredLayer, model: &Layers) -> Stri
 
 impl Findings {
     pub(super) fn of(report: &Report) -> Self {
-        let (mut sinks, mut concerns) = (Vec::new(), Vec::new());
+        let (mut sinks, mut concerns, mut costs) = (Vec::new(), Vec::new(), Vec::new());
         for (source, layer) in report.numbered() {
             for (index, head) in layer.heads.iter().enumerate() {
                 let finding = |text| Finding { layer: source.number, head: index, text };
@@ -87,6 +92,10 @@ impl Findings {
                         -sink.mean_weight,
                         finding(describe_sink(sink, layer, &report.model)),
                     ));
+                }
+                let cost = head.cost.keeping_first;
+                if cost.weight_moved > 0.0 {
+                    costs.push((-cost.weight_moved, finding(cost.to_string())));
                 }
                 concerns.extend(Concern::of(head).map(|x| (x, finding(x.to_string()))));
             }
@@ -100,13 +109,37 @@ impl Findings {
                 heads,
             ),
             concerns: Ranking::ranked("Near collapse, or NaN", "Heads flagged", concerns, heads),
+            cache: Ranking {
+                summary: describe_mean_cost(report),
+                ..Ranking::ranked("Cost of a smaller cache", "", costs, heads)
+            },
         }
     }
 }
 
+fn describe_mean_cost(report: &Report) -> String {
+    let mean = |of: fn(&Head) -> Cost| {
+        let heads = report.layers.iter().flat_map(|layer| &layer.heads);
+        let costs = Vec::from_iter(heads.map(of).filter(|cost| !cost.weight_moved.is_nan()));
+        let changes: Option<f32> = costs.iter().map(|cost| cost.out_change).sum();
+        let (moved, count): (f32, _) =
+            (costs.iter().map(|x| x.weight_moved).sum(), costs.len() as f32);
+        Cost { weight_moved: moved / count, out_change: changes.map(|sum| sum / count) }
+    };
+    let (with, without) =
+        (mean(|head| head.cost.keeping_first), mean(|head| head.cost.keeping_none));
+    if with.weight_moved.is_nan() {
+        return "It is not known, since every head has a NaN.".into();
+    }
+    let caches = report.layers.iter().map(|layer| report.cache.describe(&layer.options));
+    let caches = Vec::from_iter(BTreeSet::from_iter(caches)).join(" or ");
+    let first = count(report.cache.keep_first, "first key", "first keys");
+    format!("In the mean head, {caches} with {first} {with}. With none it {without}.")
+}
+
 impl Ranking {
     /// The least keys come first.
-    fn ranked<K: PartialOrd>(
+    pub(super) fn ranked<K: PartialOrd>(
         title: &'static str,
         counted: &str,
         mut all: Vec<(K, Finding)>,
@@ -125,14 +158,15 @@ impl fmt::Display for Finding {
     }
 }
 
+impl fmt::Display for Ranking {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{}. {}", self.title, self.summary)?;
+        (1..).zip(&self.items).try_for_each(|(rank, item)| writeln!(f, "{rank:3}. {item}"))
+    }
+}
+
 impl fmt::Display for Findings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for Ranking { title, items, summary } in [&self.sinks, &self.concerns] {
-            writeln!(f, "{title}. {summary}")?;
-            for (rank, item) in (1..).zip(items) {
-                writeln!(f, "{rank:3}. {item}")?;
-            }
-        }
-        Ok(())
+        write!(f, "{}{}{}", self.sinks, self.concerns, self.cache)
     }
 }

@@ -1,5 +1,6 @@
 //! Measures one layer, and keeps only what the report shows of it.
 
+use super::cache_cost::{HeadCost, LayerCost};
 use super::pictures::{Pictures, Resolution};
 use super::smaller_cache::SmallerCache;
 use super::top_keys::TopKeys;
@@ -51,6 +52,7 @@ pub struct Head {
     pub on_sinks: f32,
     /// Whether any query sees two keys. If none does, low entropy says nothing.
     pub has_choice: bool,
+    pub cost: HeadCost,
     pub pictures: Pictures,
     pub top_keys: TopKeys,
 }
@@ -64,13 +66,12 @@ impl MeasuredLayer {
     ) -> Result<Self> {
         let Call { inputs, rows, options, mask, moved_by } = call;
         let attention = options.attention();
+        let mut without_values = inputs.map(Tensor::view);
+        (without_values.v, without_values.v_scale) = (None, None);
+        let inputs = &without_values;
         let output = attention.run(backend.as_dyn(), inputs)?;
         let measure = |what| attention.measure(backend.as_dyn(), inputs, &what);
-        let variation = |keeps_first| {
-            let smaller = cache.apply(options, keeps_first).attention();
-            rows.at_rank_3(measure(Measure::TotalVariation(smaller))?.view())
-        };
-        let (dropped, kept) = (variation(false)?, variation(true)?);
+        let [dropped, kept] = LayerCost::measure(call, backend.as_dyn(), cache)?;
         let pooled = Measure::PooledWeights { rows: resolution.rows, columns: resolution.columns };
         let seen = seen_cells(call, &pooled)?;
         let weights = mean_picture(measure(pooled)?)?;
@@ -99,14 +100,17 @@ impl MeasuredLayer {
                 places.filter_map(|place| mass_by_sequence.get(place)).sum()
             };
             let later: f32 = later.map(mass).sum();
-            let [widths, visible, dropped, kept] =
-                [&widths, &visible, &dropped, &kept].map(|all| all.slice(s![.., head, ..]));
+            let [widths, visible] = [&widths, &visible].map(|all| all.slice(s![.., head, ..]));
             Head {
                 on_sinks: summary.sink_mass
                     + summary.prefix_mass
                     + later / summary.queries.max(1) as f32,
                 summary,
                 sinks,
+                cost: HeadCost {
+                    keeping_first: kept.heads[head],
+                    keeping_none: dropped.heads[head],
+                },
                 has_choice: visible.iter().any(|&keys| keys >= 2.0),
                 top_keys: TopKeys::new(
                     top_keys.slice(s![0, head, .., ..]),
@@ -121,8 +125,8 @@ impl MeasuredLayer {
                     key_mass: resolution.by_key(key_mass.row(head)),
                     width: resolution.by_query(widths, rows, head),
                     visible: resolution.by_query(visible, rows, head),
-                    dropped: resolution.by_query(dropped, rows, head),
-                    kept: resolution.by_query(kept, rows, head),
+                    dropped: resolution.by_query(dropped.of_head(head), rows, head),
+                    kept: resolution.by_query(kept.of_head(head), rows, head),
                 },
             }
         };

@@ -7,6 +7,7 @@ use crate::files::source::split_name;
 use crate::files::{Capture, InputFiles, Operation, ReadOptions};
 use crate::front_end::text::{abridge, count};
 use crate::front_end::{Context, Options, Result, Rows, bail, ensure, is_gradient};
+use crate::spec::Request;
 use crate::{Inputs, Tensor};
 use std::collections::BTreeSet;
 use std::fs;
@@ -35,21 +36,62 @@ pub struct LayerSource {
 
 enum Data {
     Files(Vec<PathBuf>, ReadOptions),
-    Tensors(Box<Inputs<Tensor<'static>>>),
+    Tensors(Box<LayerInMemory>),
+}
+
+/// A layer that is in memory, with what a capture's metadata would say of it.
+#[derive(Clone, Debug, Default)]
+pub struct LayerInMemory {
+    /// `q`, `k` and any others. With `v`, the report gives the smaller cache's cost in `out`.
+    pub inputs: Inputs<Tensor<'static>>,
+    /// How it attends, in place of [`Settings::options`](super::Settings::options).
+    pub options: Option<Options>,
+    /// Its number in the model. The default is its place in the list.
+    pub number: Option<usize>,
+    /// What the page says that it came from.
+    pub name: Option<String>,
+}
+
+impl From<Inputs<Tensor<'static>>> for LayerInMemory {
+    fn from(inputs: Inputs<Tensor<'static>>) -> Self {
+        Self { inputs, ..Self::default() }
+    }
 }
 
 impl LayerSource {
     /// The layer's tensors, and `options` with what its metadata fill in.
     pub fn load(&self, mut options: Options, mut on_note: impl FnMut(String)) -> Result<Call> {
         let mut inputs = match &self.data {
-            Data::Tensors(inputs) => (**inputs).clone(),
+            Data::Tensors(layer) => {
+                let Options { stats, prefix, top, .. } = options;
+                options =
+                    layer.options.map_or(options, |own| Options { stats, prefix, top, ..own });
+                layer.inputs.clone()
+            }
             Data::Files(paths, how) => {
-                let files = InputFiles::open(paths, how)?.forward_only();
+                let open = || InputFiles::open(paths, how).map(InputFiles::forward_only);
+                let files = open()?;
                 let operation = files.operation(&[Operation::Attention])?;
                 options = files.capture()?.defaults_for(options, &mut on_note);
                 // The smaller cache goes by position, so `query_offset` always has an effect.
                 let checked = Options { query_offset: None, ..options };
-                files.without("v").without("v_scale").load(operation, &checked, on_note)?
+                let mut notes = Vec::new();
+                let whole = files.load(operation, &checked, |note| notes.push(note));
+                match whole.and_then(|inputs| check(&options, inputs)) {
+                    Ok(inputs) => {
+                        notes.into_iter().for_each(on_note);
+                        inputs
+                    }
+                    // All the rest of the report needs no values.
+                    Err(error) => {
+                        let files = open()?.without("v").without("v_scale");
+                        let inputs = files.load(operation, &checked, &mut on_note)?;
+                        if Request::new(&options.attention(), &inputs).is_ok() {
+                            on_note(format!("{} gives no change in `out`: {error}", self.name));
+                        }
+                        inputs
+                    }
+                }
             }
         };
         let mask = options.describe_mask(&inputs);
@@ -59,8 +101,8 @@ impl LayerSource {
         Ok(Call { rows: Rows::of(&inputs)?, mask, moved_by: Vec::new(), options, inputs })
     }
 
-    /// Without their folders, since a report is passed on.
-    pub fn file_names(&self) -> String {
+    /// Where it came from. Files are without their folders, since a report is passed on.
+    pub fn label(&self) -> String {
         let name = |argument: &PathBuf| {
             let (tensor, path) = split_name(argument);
             let file = path.file_name().unwrap_or_default().display();
@@ -68,7 +110,7 @@ impl LayerSource {
         };
         match &self.data {
             Data::Files(paths, _) => Vec::from_iter(paths.iter().map(name)).join(" "),
-            Data::Tensors(_) => "tensors in memory".into(),
+            Data::Tensors(layer) => layer.name.clone().unwrap_or("tensors in memory".into()),
         }
     }
 
@@ -114,22 +156,32 @@ impl Layers {
         Ok(Self { sources, capture })
     }
 
-    /// Takes layers that are in memory, and numbers them from 0. Each needs `q` and `k`; any `v`
-    /// and incoming gradients are dropped.
-    pub fn from_tensors(layers: impl IntoIterator<Item = Inputs<Tensor<'static>>>) -> Result<Self> {
+    /// Takes layers that are in memory, as `Inputs` or as [`LayerInMemory`]. Each needs `q` and `k`,
+    /// and any incoming gradients are dropped.
+    pub fn from_tensors<L: Into<LayerInMemory>>(
+        layers: impl IntoIterator<Item = L>,
+    ) -> Result<Self> {
         let mut sources = Vec::new();
-        for (number, mut inputs) in layers.into_iter().enumerate() {
+        for (place, layer) in layers.into_iter().enumerate() {
+            let mut layer = Box::new(layer.into());
+            let (number, inputs) = (layer.number.unwrap_or(place), &mut layer.inputs);
             let name = format!("layer {number}");
             ensure!(inputs.q.is_some() && inputs.k.is_some(), "{name} needs `q` and `k`");
             for unused in Vec::from_iter(inputs.iter().map(|(name, _)| name)) {
-                if matches!(unused, "v" | "v_scale") || is_gradient(unused) {
+                if is_gradient(unused) {
                     *inputs.field_mut(unused).expect("an input's name") = None;
                 }
             }
-            sources.push(LayerSource { number, name, data: Data::Tensors(Box::new(inputs)) });
+            sources.push(LayerSource { number, name, data: Data::Tensors(layer) });
         }
         ensure!(!sources.is_empty(), "a report needs at least one layer");
         Ok(Self { sources, capture: Capture::default() })
+    }
+
+    /// Names the model, and the token of each key of the first sequence.
+    pub fn named(mut self, model: Option<String>, tokens: Option<Vec<String>>) -> Self {
+        (self.capture.model, self.capture.tokens) = (model, tokens);
+        self
     }
 
     /// How many layers there are.
@@ -186,10 +238,19 @@ impl Layers {
         Some(abridge(name, LONGEST_MODEL_NAME))
     }
 
+    pub(super) fn tokens(&self) -> Option<&[String]> {
+        self.capture.tokens.as_deref()
+    }
+
     /// A key's token, fit to be shown.
     pub(super) fn token(&self, key: usize) -> Option<String> {
         Some(abridge(self.capture.tokens.as_ref()?.get(key)?, LONGEST_TOKEN))
     }
+}
+
+fn check(options: &Options, inputs: Inputs<Tensor<'static>>) -> Result<Inputs<Tensor<'static>>> {
+    Request::new(&options.attention(), &inputs)?;
+    Ok(inputs)
 }
 
 fn sources(arguments: &[impl AsRef<Path>], how: &ReadOptions) -> Result<Vec<LayerSource>> {

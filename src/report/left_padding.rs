@@ -33,7 +33,7 @@ impl Call {
 
         let mut inputs = self.inputs.try_map(|name, tensor| match name {
             "q" => rotate(tensor, 4, &[(1, &queries)]),
-            "k" | "k_scale" => rotate(tensor, 4, &[(1, &keys)]),
+            "k" | "k_scale" | "v" | "v_scale" => rotate(tensor, 4, &[(1, &keys)]),
             "mask" | "bias" => rotate(tensor, 4, &[(1, &queries), (2, &keys)]),
             "temperature" => rotate(tensor, 3, &[(1, &queries)]),
             _ => Ok(tensor.clone()),

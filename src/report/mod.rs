@@ -12,6 +12,8 @@
 //! # Ok::<(), attnscope::front_end::Error>(())
 //! ```
 
+mod cache_cost;
+mod figures;
 mod findings;
 mod layer;
 mod layers;
@@ -22,8 +24,9 @@ mod pictures;
 mod smaller_cache;
 mod top_keys;
 
+pub use figures::Comparison;
 pub use findings::{Finding, Findings, Ranking};
-pub use layers::Layers;
+pub use layers::{LayerInMemory, Layers};
 
 use crate::front_end::text::count;
 use crate::front_end::{AnyBackend, Context, Options, Result, Rows, TargetEntropy, ensure};
@@ -77,6 +80,7 @@ impl Report {
         let (mut first, mut layers, mut searches) = (None, Vec::new(), Vec::new());
         for (index, source) in model.sources.iter().enumerate() {
             on_layer(index, &source.name);
+            crate::stopping::check();
             let mut call = source.load(options, &mut on_note)?;
             let (rows, resolution, cache) = &*first.get_or_insert_with(|| {
                 let resolution =

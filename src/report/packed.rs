@@ -7,7 +7,7 @@ use crate::spec::Request;
 use crate::{Attention, Inputs, Tensor};
 use std::ops::Range;
 
-/// The same call with no starts. It has no `v`.
+/// The same call with no starts.
 pub fn as_batch(
     attention: &Attention,
     packed: &Inputs<Tensor<'static>>,
@@ -19,7 +19,9 @@ pub fn as_batch(
     let mut batch = packed.try_map(|name, tensor| match name {
         "q" => spread(name, tensor, 3, &queries, 0.0),
         "temperature" => spread(name, tensor, 2, &queries, 1.0),
-        "k" | "k_scale" if packed.page_table.is_none() => spread(name, tensor, 3, &keys, 0.0),
+        "k" | "k_scale" | "v" | "v_scale" if packed.page_table.is_none() => {
+            spread(name, tensor, 3, &keys, 0.0)
+        }
         _ => Ok(tensor.clone()),
     })?;
     let lengths = |of: &dyn Fn(usize) -> usize| {
@@ -42,7 +44,7 @@ fn spread(
 ) -> Result<Tensor<'static>> {
     let shape = [&[1; 3][..rank - tensor.shape().len()], tensor.shape(), &[1]].concat();
     let (heads, tokens, features) = (shape[0], shape[1], shape[2]);
-    if tokens == 1 && !matches!(name, "q" | "k") {
+    if tokens == 1 && !matches!(name, "q" | "k" | "v") {
         return Ok(tensor.view().into_owned());
     }
     let values = tensor.to_f32();

@@ -40,7 +40,7 @@ impl SmallerCache {
 
     /// How many keys a query keeps up to its own, and after it. A layer that looks ahead has no
     /// cache to evict from, so it gets the nearest thing: local attention on both sides.
-    fn reach(&self, layer: &Options) -> (usize, usize) {
+    pub fn reach(&self, layer: &Options) -> (usize, usize) {
         let ahead = layer.lookahead().unwrap_or(usize::MAX).min((self.window - 1) / 2);
         (layer.window.unwrap_or(usize::MAX).min(self.window - ahead), ahead)
     }

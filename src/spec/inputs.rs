@@ -39,6 +39,9 @@ macro_rules! inputs {
         }
 
         impl<T> Inputs<T> {
+            /// The name of every field.
+            pub const NAMES: &[&str] = &[$(stringify!($main),)* $(stringify!($extra),)*];
+
             $(
                 $(#[$extra_doc])*
                 #[must_use]

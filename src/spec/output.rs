@@ -55,6 +55,11 @@ impl Output {
         self.into_array("out")
     }
 
+    /// Takes every result, with its name and no copy.
+    pub fn into_tensors(self) -> Vec<(&'static str, Tensor<'static>)> {
+        self.tensors
+    }
+
     /// The gradient of `q`, in its shape and type. A call gives gradients if one comes in.
     ///
     /// ```

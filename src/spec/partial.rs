@@ -7,8 +7,8 @@ use std::ops::Range;
 /// Attention over some of the keys, from [`Attention::partial`](crate::Attention::partial).
 ///
 /// It is f32 whatever the inputs' type, lives on the host, and belongs to no backend: parts made
-/// on different devices [`merge`](crate::merge) on any of them. It cannot be serialised. For
-/// device tensors see [`Gpu::plan_partial`](crate::Gpu::plan_partial).
+/// on different devices [`merge`](crate::merge) on any of them. [`to_bytes`](Self::to_bytes)
+/// takes one to another process. For device tensors see [`Gpu::plan_partial`](crate::Gpu::plan_partial).
 #[derive(Clone, Debug)]
 pub struct Partial {
     /// It says nothing of how keys were stored, or of which were held; `keys` stands in for that.
@@ -18,7 +18,7 @@ pub struct Partial {
     pub(crate) records: Vec<f32>,
     /// What each record's largest logit lacks, since f32 could not hold the sum. Usually empty.
     pub(crate) shifts: Vec<f64>,
-    keys: Vec<Range<usize>>,
+    pub(super) keys: Vec<Range<usize>>,
 }
 
 impl Partial {

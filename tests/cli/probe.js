@@ -26,11 +26,34 @@ function pointAt(plot, across, down = 0.5) {
   return text("#tooltip").split("\n");
 }
 
+/** The tooltip's lines, or null if it does not show. */
+const shown = () => (document.querySelector("#tooltip").hidden ? null : text("#tooltip").split("\n"));
+
+/** A finger leaves as soon as it has tapped. */
+function tap(plot, across, down = 0.5) {
+  const { x, y, width, height } = document.querySelector(`${plot} .frame`).getBoundingClientRect();
+  const place = { clientX: x + across * width, clientY: y + down * height, bubbles: true, pointerType: "touch" };
+  for (const type of ["pointerdown", "pointerup", "pointerleave", "click"]) {
+    document.querySelector(`${plot} svg`).dispatchEvent(new PointerEvent(type, place));
+  }
+  return shown();
+}
+
+/** Focuses an element, and presses keys such as "End" or "Shift+ArrowDown". */
+function press(selector, ...keys) {
+  document.querySelector(selector).focus();
+  for (const name of keys) {
+    const key = { key: name.split("+").pop(), shiftKey: name.startsWith("Shift+"), bubbles: true };
+    document.activeElement.dispatchEvent(new KeyboardEvent("keydown", key));
+  }
+  return shown();
+}
+
 function answer(questions) {
   addEventListener("load", async () => {
     const value = await questions().catch((error) => void errors.push(String(error)));
     const node = Object.assign(document.createElement("script"), { id: "answer", type: "application/json" });
     node.textContent = JSON.stringify({ value, errors }).replaceAll("\u003c", "\\u003c");
-    document.body.append(node);
+    top.document.body.append(node);
   });
 }

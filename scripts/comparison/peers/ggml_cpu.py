@@ -1,6 +1,6 @@
 """ggml's CPU kernels, driven by ggml.c.
 
-They are built from the source that Debian keeps, since conda-forge's build uses no vector instructions.
+They are built from the source that Debian keeps, since conda-forge's build has no AVX.
 """
 
 from __future__ import annotations

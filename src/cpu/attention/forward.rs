@@ -42,7 +42,7 @@ impl TileState {
     /// Its `rows` are those of `other` from `first` on.
     pub fn merge(&mut self, other: &Self, first: usize, rows: &[Row]) {
         for (index, (there, row)) in (first..).zip(rows).enumerate() {
-            self.merge_row(index, other.states[there], other.values.row(there), row.sharpness);
+            self.merge_row(index, other.states[there], other.values.row(there), row.sharpness());
             self.top.merge_row(index, &other.top, there);
         }
     }
@@ -163,8 +163,9 @@ fn add_keys(tile: &Tile<'_>, strip: &mut Strip<'_>, total: &mut TileState) -> [f
     let mut weighings = [Weighing { m: 0.0, sharpness: 0.0, factor: 1.0 }; STRIP_ROWS];
     arithmetic.largest(strip.logits.matrix(), keys.len(), &mut largest[..rows.len()]);
     for (own, (state, row)) in states.iter_mut().zip(rows).enumerate().take(STRIP_ROWS) {
-        factors[own] = state.raise(largest[own], row.sharpness);
-        weighings[own] = state.weighing(row.sharpness, 1.0);
+        let sharpness = row.sharpness();
+        factors[own] = state.raise(largest[own], sharpness);
+        weighings[own] = state.weighing(sharpness, 1.0);
     }
     if wanted.intersects(Stats::ARGMAX | Stats::TOP_KEYS | Stats::VISIBLE_KEYS) {
         for (((row, logits), state), m) in strip.each_row().zip(&mut *states).zip(largest) {
@@ -256,7 +257,7 @@ pub fn each_weight(
             let FinishedRow { state, factor, .. } = finished[row];
             tile.call
                 .arithmetic
-                .weigh(state.weighing(tile.rows[row].sharpness, factor as f32), logits);
+                .weigh(state.weighing(tile.rows[row].sharpness(), factor as f32), logits);
             visit(row, keys.start, &logits[..keys.len()]);
         }
     });

@@ -60,7 +60,7 @@ impl KeySums {
                 let row = &tile.rows[index];
                 visible.clear();
                 visible.extend(logits.iter().map(|&z| z != f32::NEG_INFINITY));
-                tile.call.arithmetic.weigh(normalisers[index].weighing(row.sharpness), logits);
+                tile.call.arithmetic.weigh(normalisers[index].weighing(row.sharpness()), logits);
                 let first = (row.head - self.heads.start) * self.columns + column;
                 let sums = self.masses[first..][..len].iter_mut().zip(&mut self.queries[first..]);
                 for ((mass, queries), (&p, &is_visible)) in sums.zip(logits.iter().zip(&visible)) {

@@ -4,7 +4,7 @@ use super::results;
 use crate::cpu::memory::Table;
 use crate::cpu::tiling::Call;
 use crate::error::Result;
-use crate::spec::{HeadSummary, Problem, Stats};
+use crate::spec::{HeadSummary, HeadTotals, Problem, RowFigures, Stats};
 
 /// Empty, for those of the summaries that were asked for.
 pub fn tables(problem: &Problem) -> Result<Vec<Table>> {
@@ -41,31 +41,30 @@ pub fn summarise(call: &Call<'_>, per_row: &[Table], tables: &mut [Table]) {
         }
         for (head, to) in table.as_floats_mut().chunks_mut(HeadSummary::FIELDS).enumerate() {
             let of_sequence = |batch| row_at(batch, head, 0)..row_at(batch, head, queries);
-            let real = |statistic| {
-                let (values, rows) =
-                    (column(statistic), (0..call.problem.batch()).flat_map(of_sequence));
-                rows.filter(sees_a_key).map(|row| values[row])
-            };
-            let sink = f32::from(call.sinks()(head).is_finite());
-            let with_a_choice = real(Stats::ENTROPY)
-                .zip(real(Stats::VISIBLE_KEYS))
-                .filter(|&(_, keys)| keys >= 2.0);
-            let share = |(entropy, keys): (f32, f32)| {
-                (entropy / (keys + sink).ln()).max(HeadSummary::LEAST_SHARE)
-            };
-            to.copy_from_slice(&[
-                real(Stats::ENTROPY).count() as f32,
-                mean(real(Stats::ENTROPY)),
-                real(Stats::ENTROPY).reduce(f32::min).unwrap_or(0.0),
-                mean(with_a_choice.map(share)),
-                mean(real(Stats::ENTROPY).map(f32::exp)),
-                real(Stats::MAX_LOGIT).reduce(f32::max).unwrap_or(0.0),
-                mean(real(Stats::SINK_MASS)),
-                mean(real(Stats::PREFIX_MASS)),
-            ]);
-            if to[1].is_nan() {
-                to[1..].fill(f32::NAN);
+            let [max_logit, sink_mass, prefix_mass] =
+                [Stats::MAX_LOGIT, Stats::SINK_MASS, Stats::PREFIX_MASS].map(column);
+            let (has_sink, mut totals) = (call.sinks()(head).is_finite(), HeadTotals::default());
+            for row in (0..call.problem.batch()).flat_map(of_sequence) {
+                totals.add(RowFigures {
+                    entropy: entropies[row],
+                    visible_keys: visible_keys[row],
+                    max_logit: max_logit[row],
+                    sink_mass: sink_mass[row],
+                    prefix_mass: prefix_mass[row],
+                    has_sink,
+                });
             }
+            let all = totals.summary();
+            to.copy_from_slice(&[
+                all.queries as f32,
+                all.mean_entropy,
+                all.least_entropy,
+                all.entropy_share,
+                all.mean_width,
+                all.max_logit,
+                all.sink_mass,
+                all.prefix_mass,
+            ]);
         }
     }
 }

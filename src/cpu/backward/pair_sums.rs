@@ -65,6 +65,7 @@ fn add_terms(call: &Call<'_>, all_rows: &[RowGradient], source: &Source, sums: &
         let opened: Vec<_> = tiles.par_iter().zip(regions).map(open).collect();
         let tasks = opened.iter().flat_map(|own| own.0.chunks().map(move |chunk| (own, chunk)));
         for tasks in Vec::from_iter(tasks).chunks(wave) {
+            crate::stopping::check();
             let lists: Vec<_> = (tasks.par_iter().with_max_len(1))
                 .map(|((tile, backward, rows), chunk)| terms((tile, backward, rows), chunk, source))
                 .collect();

@@ -58,7 +58,7 @@ impl RowGradient {
 
     pub fn differentiation(&self, row: &Row, scale: f32) -> Differentiation {
         let Self { normaliser, level, slope, .. } = *self;
-        let mut weighing = normaliser.weighing(row.sharpness);
+        let mut weighing = normaliser.weighing(row.sharpness());
         // A row with NaN gradients makes `d_v` NaN too, though its weights may be sound.
         if level.is_nan() {
             weighing.factor = f32::NAN;

@@ -97,7 +97,7 @@ impl<'a> BackwardTile<'a> {
                 let first = strip.rows.start;
                 for (row, logits) in strip.each_row() {
                     // With no level or slope, this leaves each weight times its gradient.
-                    let weighing = finished[row].normaliser().weighing(tile.rows[row].sharpness);
+                    let weighing = finished[row].normaliser().weighing(tile.rows[row].sharpness());
                     let how =
                         Differentiation { weighing, level: 0.0, slope: 0.0, scales: [1.0; 2] };
                     let products = &mut gradients.row_mut(row - first)[..logits.len()];

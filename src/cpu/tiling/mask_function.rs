@@ -1,7 +1,7 @@
 //! A call's mask function on the CPU: what its tiles say, and its values where they are mixed.
 
 use super::keys::Places;
-use super::tile::{Row, Tile};
+use super::tile::{Row, Strip, Tile};
 use crate::cpu::memory::Buffer;
 use crate::cpu::simd::LANES;
 use crate::functions::lanes::{Evaluator, KeyIndices, PlainCurves, Run, Tables};
@@ -76,6 +76,16 @@ impl<'a> StripMask<'a> {
             seen = hull([full, found]);
         }
         (!seen.is_empty()).then(|| seen.start - (seen.start - keys.start) % LANES..seen.end)
+    }
+
+    pub fn hide_in(&self, strip: &mut Strip<'_>) {
+        if !self.mixed.is_empty() {
+            let keys = strip.keys.clone();
+            strip
+                .each_row()
+                .enumerate()
+                .for_each(|(row, (_, logits))| self.hide(row, &keys, logits));
+        }
     }
 
     /// Gives -inf to the keys that it hides from this row of the strip.

@@ -30,8 +30,6 @@ pub struct Row {
     /// Where the query stands in its whole sequence, or in a cache's whole stream.
     pub position: i64,
     pub temperature: f32,
-    /// `log2(e)` over the temperature.
-    pub sharpness: f32,
     pub sink: f32,
     pub slope: f32,
     /// The highest bias that hides a key.
@@ -58,7 +56,6 @@ impl Row {
                     band: visibility.narrowed(band, sequence, indices),
                     position: band.position,
                     temperature,
-                    sharpness: LOG2_E / temperature,
                     sink: sinks(head),
                     slope: slopes(head),
                     bias_cutoff: visibility.bias_cutoff(sequence, head, query),
@@ -66,6 +63,10 @@ impl Row {
             }
         }
         rows
+    }
+
+    pub fn sharpness(&self) -> f32 {
+        LOG2_E / self.temperature
     }
 }
 
@@ -182,7 +183,6 @@ impl<'a> Tile<'a> {
                 .map(|is_used| Buffer::staggered(if is_used { height } else { 0 }, chunk.len()));
         let mut transposed = None;
         let are_plain = !(has_slopes || has_bias || function.is_some() || self.scores.is_some())
-            && mask.is_none()
             && call.inputs.alibi.is_none();
 
         for first in (0..self.rows.len()).step_by(STRIP_ROWS) {
@@ -217,6 +217,7 @@ impl<'a> Tile<'a> {
                 Strip { rows, keys: keys.clone(), logits: &mut logits, slopes: None, places: None };
             if are_plain {
                 self.hide_by_position(&mut strip);
+                mask.iter().for_each(|mask| mask.hide_in(&mut strip));
                 visit(&mut strip);
                 continue;
             }
@@ -225,11 +226,11 @@ impl<'a> Tile<'a> {
                 let slopes = if has_slopes { slopes.row_mut(own) } else { &mut [] };
                 let bias = has_bias.then(|| bias.row(own));
                 self.scores_to_logits(row, &keys, logits, (bias, function.as_mut()), slopes);
-                mask.iter().for_each(|mask| mask.hide(own, &keys, logits));
                 if let Some(read) = function.as_ref().and_then(StripScores::places) {
                     places.row_mut(own)[..keys.len()].copy_from_slice(&read[..keys.len()]);
                 }
             }
+            mask.iter().for_each(|mask| mask.hide_in(&mut strip));
             let (slopes, places) = (has_slopes.then_some(&slopes), has_places.then_some(&places));
             visit(&mut Strip { slopes, places, ..strip });
         }

@@ -35,21 +35,23 @@ function drawHeadMap(id, title, field, most, choose) {
   bottomAxis(plot, "head", cellLabels(heads, 16, String));
   leftAxis(plot, "layer", cellLabels(layers.length, 16, (row) => layers[row].number));
   colourBar(plot, title, scale, 22);
-  explainOnHover(plot, heads, layers.length, (column, row) => {
+  const moveCursor = makeReadable(plot, heads, layers.length, (column, row) => {
     const head = layers[row].heads[column];
     const lines = [`layer ${layers[row].number}, head ${column}`, `${title}: ${format(head[field])}`];
     return [...lines, head.sink, head.concern].filter(Boolean).join("\n");
-  });
+  }, (column, row) => choose(layers[row].number, column));
   // White inside black shows on every colour.
   const outlines = [["#000", 4], ["#fff", 1.5]].map(([stroke, width]) =>
     add(plot.svg, "rect", { ...size, class: "outline", stroke, "stroke-width": width }));
   return (row, column) => {
+    moveCursor(column, row);
     for (const outline of outlines) {
       for (const [name, value] of Object.entries(corner(row, column))) outline.setAttribute(name, value);
     }
   };
 }
 
+/** Returns a function that lights up the rows of some queries, and one of them most. */
 function drawHeatmap(id, weights) {
   const { rows, columns } = report;
   const hasTokens = Object.keys(report.tokens).length > 0;
@@ -71,12 +73,23 @@ function drawHeatmap(id, weights) {
   bottomAxis(plot, "key", labels(KEYS, columns), hasTokens);
   leftAxis(plot, "query", labels(QUERIES, rows), hasTokens ? "token" : "");
   colourBar(plot, "weight (log scale)", scale, 38);
-  explainOnHover(plot, columns, rows, (column, row) => {
+  const lights = add(plot.svg, "g", {});
+  const moveCursor = makeReadable(plot, columns, rows, (column, row) => {
     const weight = weights[row * columns + column];
     const floor = 10 ** -report.decades;
     const shown = weight > 0 && weight < floor * 1.01 ? `${format(floor)} or less` : format(Number(weight.toPrecision(2)));
     return `${describeCell(QUERIES, row, rows)}\n${describeCell(KEYS, column, columns)}\nweight: ${shown}`;
-  });
+  }, (_, row) => chooseQuery(span(row, rows, report.queries)[0]));
+  return (queries, current) => {
+    const [height, rowOf] = [plot.area.height / rows, (query) => cellOf(query, rows, report.queries)];
+    const light = (row, style) =>
+      add(lights, "rect", { ...plot.area, y: plot.area.y + row * height, height, class: style });
+    lights.replaceChildren();
+    new Set(queries.map(rowOf)).forEach((row) => light(row, "match"));
+    if (current === undefined) return;
+    light(rowOf(current), "match current");
+    moveCursor(0, rowOf(current));
+  };
 }
 
 /** Each curve is `{ name, values, colour, dashed }`, and all have as many values. */
@@ -108,7 +121,7 @@ function drawCurves(id, title, axis, scale, curves) {
   const positions = linearScale(Math.max(axis.length - 1, 0.5), 1).ticks;
   bottomAxis(plot, `${axis.one} position`, positions.map((x) => [across(x), format(x)]));
   leftAxis(plot, title, scale.ticks.map((tick) => [1 - scale.share(tick), format(tick)]));
-  explainOnHover(plot, points, 1, (point) => {
+  makeReadable(plot, points, 1, (point) => {
     const lines = curves.map(({ name, values }) => `${name}: ${format(values[point])}`);
     return [describeCell(axis, point, points), ...lines].join("\n");
   });

@@ -28,6 +28,11 @@ function span(cell, cells, length) {
   return [start(cell), start(cell + 1) - 1];
 }
 
+/** The cell whose span has this position. */
+function cellOf(position, cells, length) {
+  return Math.floor(((position + 1) * cells - 1) / length);
+}
+
 const QUERIES = { one: "query", many: "queries", length: report.queries, offset: report.queryOffset };
 const KEYS = { one: "key", many: "keys", length: report.keys, offset: 0 };
 

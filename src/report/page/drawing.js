@@ -1,4 +1,4 @@
-// SVG elements, scales, axes, colours and the tooltip. Text is only ever set as text.
+// SVG elements, scales, axes and colours. Text is only ever set as text.
 
 // Viridis (van der Walt and Smith, CC0) and two of Okabe and Ito's colours. Both were made to stay
 // distinct with any colour blindness.
@@ -30,7 +30,7 @@ function add(parent, tag, attributes, text) {
 function newPlot(id, label, width, height, margin) {
   const holder = document.getElementById(id);
   holder.replaceChildren();
-  const svg = add(holder, "svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": label });
+  const svg = add(holder, "svg", { viewBox: `0 0 ${width} ${height}`, role: "application", "aria-label": label });
   const area = {
     x: margin.left,
     y: margin.top,
@@ -104,20 +104,3 @@ function colourBar(plot, title, scale, labelWidth) {
   }
   upright(plot, area.x + 26 + labelWidth, title);
 }
-
-/** Shows `describe(column, row)` of a grid over the plot's area beside the pointer. */
-function explainOnHover(plot, columns, rows, describe) {
-  const tooltip = document.getElementById("tooltip");
-  plot.svg.addEventListener("pointermove", ({ clientX, clientY }) => {
-    const point = new DOMPoint(clientX, clientY).matrixTransform(plot.svg.getScreenCTM().inverse());
-    const column = Math.floor(((point.x - plot.area.x) / plot.area.width) * columns);
-    const row = Math.floor(((point.y - plot.area.y) / plot.area.height) * rows);
-    tooltip.hidden = !(column >= 0 && column < columns && row >= 0 && row < rows);
-    if (tooltip.hidden) return;
-    tooltip.textContent = describe(column, row);
-    tooltip.style.left = `${Math.min(clientX + 14, innerWidth - tooltip.offsetWidth - 20)}px`;
-    tooltip.style.top = `${Math.min(clientY + 14, innerHeight - tooltip.offsetHeight - 4)}px`;
-  });
-  plot.svg.addEventListener("pointerleave", () => (tooltip.hidden = true));
-}
-

@@ -6,13 +6,30 @@ const numbers = (values) => values.filter(Number.isFinite);
 const largest = (values) => numbers(values).reduce((a, b) => Math.max(a, b), 0);
 const firstKeys = (count) => (count === 1 ? "the first key" : `the first ${count} keys`);
 
+/** In a notebook the page is a frame's text, with no address of its own. */
+const hasAddress = location.protocol !== "about:";
+let choice = location.hash;
+
+function select(layer, head) {
+  const fragment = `#layer=${layer}&head=${head}`;
+  if (hasAddress) return void (location.hash = fragment);
+  choice = fragment;
+  showChosen();
+}
+
+/** From the top of the page, where the head's pictures may be out of sight. */
 function choose(layer, head) {
-  location.hash = `layer=${layer}&head=${head}`;
+  select(layer, head);
+  const { top, bottom } = byId("heatmap").getBoundingClientRect();
+  if (!hasAddress || (top + bottom) / 2 > innerHeight) {
+    byId("chosen").focus({ preventScroll: true });
+    byId("chosen").scrollIntoView();
+  }
 }
 
 /** The row and column of the head that the address names, or else of the one to open on. */
 function chosen() {
-  const asked = new URLSearchParams(location.hash.slice(1));
+  const asked = new URLSearchParams(choice.slice(1));
   const wishes = [{ layer: parseInt(asked.get("layer")), head: parseInt(asked.get("head")) }, report.opensOn];
   for (const wish of wishes) {
     const row = report.layers.findIndex((layer) => layer.number === wish?.layer);
@@ -35,10 +52,11 @@ function describeHead(head) {
 }
 
 function showWeights(head) {
-  drawHeatmap("heatmap", unpackHeatmap(head.weights));
+  lightRows = drawHeatmap("heatmap", unpackHeatmap(head.weights));
+  lightMatches();
   const [queries, keys] = [Math.ceil(report.queries / report.rows), Math.ceil(report.keys / report.columns)];
   say("heatmap-caption", [
-    "White is a hidden key. Point at a cell to read it.",
+    "White is a hidden key. Point at a cell or tap it to read it.",
     queries * keys > 1 && `A cell is up to ${queries} × ${keys} positions: its keys' weights summed, then averaged over its queries.`,
     report.sequences > 1 && `It is the mean of ${report.sequences} sequences.`,
   ].filter(Boolean).join(" "));
@@ -67,7 +85,9 @@ function showVariation(layer, head) {
     { name: `keeping ${firstKeys(report.keepFirst)}`, values: unpackCurve(head.kept), colour: BLUE },
     { name: "keeping none", values: unpackCurve(head.dropped), colour: VERMILION, dashed: true },
   ]);
-  say("variation-caption", `The share of a query's weight that moves if it sees only ${layer.cache}.`);
+  const inOut = head.outChange === null ? "" : `, and the head's output changes by ${format(100 * head.outChange)}%`;
+  const mean = ` Keeping ${firstKeys(report.keepFirst)}, the mean is ${format(head.weightMoved)}${inOut}.`;
+  say("variation-caption", `The share of a query's weight that moves if it sees only ${layer.cache}.${head.weightMoved === null ? "" : mean}`);
 }
 
 const entropies = report.layers.flatMap((layer) => layer.heads.map((head) => head.entropy));
@@ -80,8 +100,6 @@ function showChosen() {
   const [row, column] = chosen();
   const layer = report.layers[row];
   const head = layer.heads[column];
-  // The pointer may rest on a picture that is about to be replaced.
-  byId("tooltip").hidden = true;
   outliners.forEach((outline) => outline(row, column));
   byId("layer").value = layer.number;
   byId("head").value = column;
@@ -93,16 +111,18 @@ function showChosen() {
   showKeyMass(head);
   showWidth(head);
   showVariation(layer, head);
+  // It may be about a picture that has just been replaced.
+  if (!tooltipOwner?.isConnected) hideTooltip();
 }
 
 say("sink-caption", `The share of a head's weight on ${firstKeys(report.prefix)}, on any other key found to be a sink, and on a sink logit.`);
 byId("layer").append(...report.layers.map((layer) => new Option(layer.number)));
 byId("head").append(...report.layers[0].heads.map((_, head) => new Option(head)));
 for (const id of ["layer", "head"]) {
-  byId(id).addEventListener("change", () => choose(byId("layer").value, byId("head").value));
+  byId(id).addEventListener("change", () => select(byId("layer").value, byId("head").value));
 }
 say("top-caption", [
-  "The keys of largest weight. Type a query, or click its row above.",
+  "The keys of largest weight. Type a query, or choose its row above.",
   report.listedQueries < report.queries && `The page holds them for ${report.listedQueries} evenly spread queries.`,
   report.sequences > 1 && "They are those of the first sequence.",
 ].filter(Boolean).join(" "));
@@ -112,5 +132,16 @@ byId("heatmap").addEventListener("click", (event) => {
   const { y, height } = byId("heatmap").querySelector(".frame").getBoundingClientRect();
   chooseQuery(Math.floor(((event.clientY - y) / height) * report.queries));
 });
-addEventListener("hashchange", showChosen);
+for (const link of document.querySelectorAll(".findings a")) {
+  link.addEventListener("click", (event) => {
+    if (hasAddress && (event.ctrlKey || event.metaKey || event.shiftKey)) return;
+    const named = new URLSearchParams(link.getAttribute("href").slice(1));
+    event.preventDefault();
+    choose(named.get("layer"), named.get("head"));
+  });
+}
+addEventListener("hashchange", () => {
+  choice = location.hash;
+  showChosen();
+});
 showChosen();

@@ -14,12 +14,15 @@ const STYLE: &str = include_str!("style.css");
 const SCRIPT: &str = concat!(
     include_str!("data.js"),
     include_str!("drawing.js"),
+    include_str!("reading.js"),
     include_str!("charts.js"),
     include_str!("top_keys.js"),
+    include_str!("search.js"),
     include_str!("main.js"),
 );
-/// Of more tokens than this, the page gets the first of each heatmap cell, and some for the top keys.
-const MOST_TOKENS: usize = 2048;
+/// Where the tokens would take more, the page gets the first of each heatmap cell, and some for the top
+/// keys.
+const MOST_BYTES_OF_TOKENS: usize = 2_000_000;
 const MOST_TOKENS_FOR_TOP_KEYS: usize = 4096;
 const LONGEST_FILE_NAME: usize = 200;
 
@@ -76,13 +79,15 @@ fn data(report: &Report, findings: &Findings) -> Value {
     let layers = report.numbered().map(|(source, layer)| {
         json!({
             "number": source.number,
-            "file": abridge(&source.file_names(), LONGEST_FILE_NAME),
+            "file": abridge(&source.label(), LONGEST_FILE_NAME),
             "rule": rule(layer),
             "cache": cache.describe(&layer.options),
             "heads": Vec::from_iter(layer.heads.iter().map(|each| head(each, layer, report))),
         })
     });
     let offset = options.query_offset.unwrap_or(rows.keys as i64 - rows.queries as i64);
+    let tokens = tokens(report, offset);
+    let has_every_token = tokens.len() + report.layers[0].first_token >= rows.keys;
     let first = findings.sinks.items.first().or(findings.concerns.items.first());
     json!({
         "sequences": rows.sequences,
@@ -96,7 +101,8 @@ fn data(report: &Report, findings: &Findings) -> Value {
         "prefix": options.prefix.unwrap_or(1),
         "keepFirst": cache.keep_first,
         "opensOn": first.map(|item| json!({"layer": item.layer, "head": item.head})),
-        "tokens": tokens(report, offset),
+        "tokens": tokens,
+        "hasEveryToken": has_every_token,
         "layers": Vec::from_iter(layers),
     })
 }
@@ -111,6 +117,8 @@ fn head(head: &Head, layer: &MeasuredLayer, report: &Report) -> Value {
         "onSinks": head.on_sinks,
         "sink": head.sinks.first().map(|sink| describe_sink(sink, layer, &report.model)),
         "concern": Concern::of(head).map(|concern| concern.to_string()),
+        "weightMoved": head.cost.keeping_first.weight_moved,
+        "outChange": head.cost.keeping_first.out_change,
         "weights": pictures.weights,
         "keyMass": pictures.key_mass,
         "width": pictures.width,
@@ -125,7 +133,9 @@ fn head(head: &Head, layer: &MeasuredLayer, report: &Report) -> Value {
 /// By position.
 fn tokens(report: &Report, query_offset: i64) -> Map<String, Value> {
     let Report { rows, resolution, model, .. } = report;
-    let positions: BTreeSet<usize> = if rows.keys <= MOST_TOKENS {
+    let bytes = |key: usize| Some(script_json(&json!({key.to_string(): model.token(key)?})).len());
+    let bytes: usize = (0..rows.keys).map_while(bytes).sum();
+    let positions: BTreeSet<usize> = if bytes <= MOST_BYTES_OF_TOKENS {
         (0..rows.keys).collect()
     } else {
         let queries = cells(rows.queries, resolution.rows)

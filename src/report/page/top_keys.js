@@ -23,7 +23,7 @@ function showTopKeys(head) {
 /** Shows the first listed query from this one on. */
 function chooseQuery(asked) {
   const within = Math.min(Math.max(Math.round(asked) || 0, 0), report.queries - 1);
-  const row = Math.floor(((within + 1) * report.listedQueries - 1) / report.queries);
+  const row = cellOf(within, report.listedQueries, report.queries);
   const query = span(row, report.listedQueries, report.queries)[1];
   const keys = topKeysOfHead[row];
   const isNaN = keys.some(({ weight }) => Number.isNaN(weight));

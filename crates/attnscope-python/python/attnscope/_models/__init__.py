@@ -1,0 +1,1 @@
+"""How transformers' models attend. It needs no native module, so scripts/capture.py shares it."""
