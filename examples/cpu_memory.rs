@@ -1,7 +1,7 @@
 //! Prints the heap that the CPU backend takes beyond its results, on one fresh thread, as the
 //! length grows and as the number of sequences does.
 
-use attnscope::ndarray::{Array1, Array4};
+use attnscope::ndarray::{Array1, Array4, Axis};
 use attnscope::{Attention, Cpu, Inputs, Mask, Stats};
 use peak_alloc::PeakAlloc;
 
@@ -18,6 +18,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         let x = Array4::from_shape_fn((batch, 1, rows, features), |(b, _, i, j)| {
             (((b + i) * j) as f32).sin()
         });
+        // Packed tensors have no batch axis.
+        let x = if is_packed { x.remove_axis(Axis(0)).into_dyn() } else { x.into_dyn() };
         let starts = Array1::from_iter((0..=sequences).map(|index| (index * tokens) as i32));
         let mut inputs = Inputs::new(&x, &x, &x);
         inputs.query_starts = is_packed.then(|| (&starts).into());

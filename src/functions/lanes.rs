@@ -74,6 +74,8 @@ pub struct Evaluator<'a> {
     graph: &'a Graph,
     tables: &'a Tables,
     steps: Vec<Id>,
+    /// Those of them that depend on the query or the score, which is all that a next row needs.
+    steps_of_next_query: Vec<Id>,
     /// Each node's among `blocks`. A node that is the same for all keys has one.
     places: Vec<Range<usize>>,
     blocks: Vec<Line>,
@@ -94,9 +96,11 @@ impl<'a> Evaluator<'a> {
             places[id] = end..end + blocks;
             end += blocks;
         }
+        let of_next_query = |id: &Id| graph.sources[*id].intersects(NEXT_QUERY);
         Self {
             graph,
             tables,
+            steps_of_next_query: steps.iter().copied().filter(of_next_query).collect(),
             steps,
             places,
             blocks: vec![Line::zeroed(); end],
@@ -118,7 +122,8 @@ impl<'a> Evaluator<'a> {
     pub fn evaluate(&mut self, curves: impl Curves, run: &Run<'_>) {
         let changed = self.changes(run);
         let all: &mut [Block] = bytemuck::cast_slice_mut(&mut self.blocks);
-        for &id in &self.steps {
+        let is_next_query = changed.is_some_and(|changed| NEXT_QUERY.contains(changed));
+        for &id in if is_next_query { &self.steps_of_next_query } else { &self.steps } {
             let sources = self.graph.sources[id];
             if changed.is_some_and(|changed| !changed.intersects(sources)) {
                 continue;
@@ -150,6 +155,7 @@ impl<'a> Evaluator<'a> {
     }
 }
 
+const NEXT_QUERY: Arguments = Arguments::QUERY.union(Arguments::SCORE);
 pub const ROW_ARGUMENTS: [Arguments; 3] = [Arguments::BATCH, Arguments::HEAD, Arguments::QUERY];
 
 struct Operands<'a> {

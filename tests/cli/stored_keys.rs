@@ -157,18 +157,20 @@ fn a_report_finds_the_same_however_the_keys_are_stored() {
     let k = Tensor::f32(&k.shape, Vec::from_iter(bytes.iter().map(|x| x * scale)));
     let lengths =
         ["query_lengths", "key_lengths"].map(|name| (name, integers(&[2], &[40.0, 24.0])));
-    let dense = [&[("q", q.clone()), ("k", k)][..], &lengths].concat();
+    let dense = [&[("q", q.clone()), ("k", k.clone()), ("v", k)][..], &lengths].concat();
     let in_pages = [
         ("k", Tensor::new(Dtype::I8, &[10, 1, 8, 4], bytes.clone())),
         ("k_scale", filled(&[], scale)),
         ("page_table", integers(&[2, 5], &Vec::from_iter((0..10).map(f64::from)))),
         ("v", Tensor::new(Dtype::I8, &[10, 1, 8, 4], bytes.clone())),
-        ("v_scale", filled(&[], 1.0)),
+        ("v_scale", filled(&[], scale)),
     ];
     let packed = [
         ("q", Tensor::f32(&[1, 80, 4], q.values)),
-        ("k", Tensor::new(Dtype::I8, &[1, 80, 4], bytes)),
+        ("k", Tensor::new(Dtype::I8, &[1, 80, 4], bytes.clone())),
         ("k_scale", filled(&[80, 1], scale)),
+        ("v", Tensor::new(Dtype::I8, &[1, 80, 4], bytes)),
+        ("v_scale", filled(&[80, 1], scale)),
         ("temperature", filled(&[80], 1.0)),
         ("query_starts", integers(&[3], &[0.0, 40.0, 64.0])),
     ];
@@ -178,7 +180,7 @@ fn a_report_finds_the_same_however_the_keys_are_stored() {
         Vec::from_iter(printed.lines().filter(is_finding)).join("\n")
     };
     let expected = found(holding(&dense, &[]));
-    assert_mentions(&expected, &["2 sequences of 40 tokens", "on key 3"]);
+    assert_mentions(&expected, &["2 sequences of 40 tokens", "on key 3", "changes `out`"]);
     assert_eq!(found(holding(&dense, &in_pages)), expected);
     assert_eq!(found(holding(&packed, &[])), expected);
 }

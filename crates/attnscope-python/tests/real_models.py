@@ -53,7 +53,8 @@ def test_model(name):
     worst = {"logits": 0.0, "entropy": 0.0, "gradients": 0.0}
     for side in ("left", "right"):
         inputs, real = padded(name, side)
-        with attnscope.watch(ours) as scope:
+        # It is the model that gives the weights, so that both come from the same q and k.
+        with attnscope.watch(eager) as scope:
             found, expected = (model(**inputs).logits[real] for model in models)
         worst["logits"] = max(worst["logits"], distance(found.detach(), expected.detach()))
         for layer, weights in enumerate(eager_weights(eager, inputs)):

@@ -113,17 +113,20 @@ impl<'a> StripMask<'a> {
         let real = rows.iter().filter(|row| row.band.end > 0).map(|row| row.indices[2] as usize);
         let queries = hull(real.map(|query| query..query + 1));
         let side = tiles.grid.side;
-        let each = (keys.start / side..keys.end.div_ceil(side)).map(|tile| {
+        let (mut seen, mut full, mut mixed, mut empty) = (0..0, 0..0, 0..0, 0..0);
+        for tile in keys.start / side..keys.end.div_ceil(side) {
             let own = (tile * side).max(keys.start)..((tile + 1) * side).min(keys.end);
-            (tiles.cover(&queries, &own), own)
-        });
-        let around = |is_wanted: &dyn Fn(Cover, &Range<usize>) -> bool| {
-            let wanted = each.clone().filter(|(cover, own)| is_wanted(*cover, own));
-            hull(wanted.map(|(_, own)| own))
-        };
-        let seen = around(&|cover, _| cover.contains(Cover::VISIBLE));
-        let mixed = around(&|cover, own| cover != Cover::VISIBLE && seen.contains(&own.start));
-        (seen, around(&|cover, _| cover == Cover::VISIBLE), mixed)
+            let cover = tiles.cover(&queries, &own);
+            if !cover.contains(Cover::VISIBLE) {
+                // It needs the function only if it lies between tiles that are seen.
+                empty = if seen.is_empty() { 0..0 } else { hull([empty, own]) };
+                continue;
+            }
+            (seen, mixed) = (hull([seen, own.clone()]), hull([mixed, std::mem::take(&mut empty)]));
+            let kind = if cover == Cover::VISIBLE { &mut full } else { &mut mixed };
+            *kind = hull([kind.clone(), own]);
+        }
+        (seen, full, mixed)
     }
 
     /// Returns the range of the mixed keys that any row sees.

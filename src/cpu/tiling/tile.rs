@@ -215,13 +215,7 @@ impl<'a> Tile<'a> {
             }
             let mut strip =
                 Strip { rows, keys: keys.clone(), logits: &mut logits, slopes: None, places: None };
-            if are_plain {
-                self.hide_by_position(&mut strip);
-                mask.iter().for_each(|mask| mask.hide_in(&mut strip));
-                visit(&mut strip);
-                continue;
-            }
-            for (index, logits) in strip.each_row() {
+            for (index, logits) in strip.each_row().take_while(|_| !are_plain) {
                 let (row, own) = (&self.rows[index], index - first);
                 let slopes = if has_slopes { slopes.row_mut(own) } else { &mut [] };
                 let bias = has_bias.then(|| bias.row(own));
@@ -230,6 +224,7 @@ impl<'a> Tile<'a> {
                     places.row_mut(own)[..keys.len()].copy_from_slice(&read[..keys.len()]);
                 }
             }
+            self.hide_by_position(&mut strip);
             mask.iter().for_each(|mask| mask.hide_in(&mut strip));
             let (slopes, places) = (has_slopes.then_some(&slopes), has_places.then_some(&places));
             visit(&mut Strip { slopes, places, ..strip });
@@ -370,6 +365,5 @@ impl<'a> Tile<'a> {
                 *logit -= (row.position - place as i64).abs() as f32 * row.slope;
             }
         }
-        row.band.hide_the_rest(self.kept_keys, keys, logits);
     }
 }
