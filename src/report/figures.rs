@@ -37,7 +37,7 @@ impl Report {
         lines(self.places().map(|place| self.object(place)))
     }
 
-    /// With a report on the same layers and heads, such as that of an earlier checkpoint.
+    /// With a report on the same layers, heads and smaller cache, such as an earlier checkpoint's.
     pub fn compare(&self, before: &Self) -> Result<Comparison> {
         let shape = |report: &Self| {
             let layers = count(report.layers.len(), "layer", "layers");
@@ -45,6 +45,10 @@ impl Report {
         };
         let (own, other) = (shape(self), shape(before));
         ensure!(own == other, "{own} cannot be compared with {other}");
+        ensure!(
+            self.cache == before.cache,
+            "the reports have different smaller caches: give both the same `window` and `keep_first`"
+        );
         let pairs = || self.places().zip(before.places());
         for (now, then) in pairs() {
             let [now, then] = [now.source.number, then.source.number];

@@ -57,7 +57,8 @@ pub enum Concern {
 impl Concern {
     pub fn of(head: &Head) -> Option<Self> {
         let share = head.summary.entropy_share;
-        if head.summary.mean_entropy.is_nan() {
+        let out_is_nan = head.cost.keeping_first.out_change.is_some_and(f32::is_nan);
+        if head.summary.mean_entropy.is_nan() || out_is_nan {
             return Some(Self::Nan);
         }
         (head.has_choice && share < COLLAPSED_BELOW).then_some(Self::Collapse(share))
@@ -120,7 +121,8 @@ impl Findings {
 fn describe_mean_cost(report: &Report) -> String {
     let mean = |of: fn(&Head) -> Cost| {
         let heads = report.layers.iter().flat_map(|layer| &layer.heads);
-        let costs = Vec::from_iter(heads.map(of).filter(|cost| !cost.weight_moved.is_nan()));
+        let costs =
+            Vec::from_iter(heads.filter(|head| Concern::of(head) != Some(Concern::Nan)).map(of));
         let changes: Option<f32> = costs.iter().map(|cost| cost.out_change).sum();
         let (moved, count): (f32, _) =
             (costs.iter().map(|x| x.weight_moved).sum(), costs.len() as f32);

@@ -122,6 +122,11 @@ impl Report {
         Findings::of(self)
     }
 
+    /// The smaller cache's [`window`](Settings::window), whether given or chosen.
+    pub fn cache_window(&self) -> usize {
+        self.cache.window
+    }
+
     /// How the search for [`Settings::target_entropy`] went, over all layers.
     pub fn target_entropy(&self) -> Option<TargetEntropy> {
         self.target_entropy

@@ -7,8 +7,9 @@ use crate::front_end::text::count;
 /// StreamingLLM's choice (Xiao et al., 2023).
 const KEPT_BY_DEFAULT: usize = 4;
 
+#[derive(PartialEq)]
 pub struct SmallerCache {
-    window: usize,
+    pub window: usize,
     pub keep_first: usize,
 }
 

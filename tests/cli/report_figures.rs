@@ -89,3 +89,22 @@ fn values_that_are_absent_or_do_not_fit_cost_only_the_change_in_out() {
         assert_eq!(printed.stderr.contains("no change in `out`"), has_note, "{}", printed.stderr);
     }
 }
+
+#[test]
+fn both_captures_are_measured_on_one_cache() {
+    let sandbox = Sandbox::new();
+    sandbox.save("long.npz", &layer(&[&[0.0; 32]]));
+    sandbox.save("short.npz", &layer(&[&[0.0; 8]]));
+    let printed = sandbox.on_cpu(2, "report long.npz --compare short.npz --causal --json");
+    let line = &printed.json_lines()[0];
+    assert_eq!((number(line, "cache_window"), number(line, "weight_moved_before")), (8.0, 0.0));
+}
+
+#[test]
+fn a_nan_among_the_values_flags_its_head_and_spares_the_mean() {
+    let sandbox = Sandbox::new();
+    let [q, k] = layer(&[&[0.0; 2], &[0.0; 2]]);
+    sandbox.save("l.npz", &[q, k, ("v", Tensor::f32(&[2, 2, 1], [1.0, 1.0, f64::NAN, 1.0]))]);
+    let printed = sandbox.on_cpu(2, "report l.npz --causal");
+    assert_mentions(&printed.stdout, &["layer 0, head 1: NaN", "changes `out` by 0.0%. With none"]);
+}

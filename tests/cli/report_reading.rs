@@ -122,3 +122,14 @@ fn a_chosen_head_comes_into_view_where_it_is_out_of_sight() {
         assert_eq!(ask_in(window, &sandbox, "report.html", "", questions), expected, "{window:?}");
     }
 }
+
+#[test]
+fn a_found_row_comes_into_view() {
+    let questions = r##"
+        find("other");
+        const { top, bottom } = all(".current")[0].getBoundingClientRect();
+        return top >= 0 && Math.floor(bottom) <= innerHeight;
+    "##;
+    let questions = [SEARCH, questions].concat();
+    assert_eq!(ask_in(Window::Narrow, &with_a_nan_head(), "report.html", "", &questions), true);
+}

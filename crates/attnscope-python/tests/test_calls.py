@@ -133,6 +133,16 @@ def test_softmax_is_differentiable_with_its_sink():
         assert_near(found, expected)
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_gradient_that_cannot_be_given_is_an_error():
+    q, k, v = qkv(requires_grad=True)
+    result = attnscope.attention(q, k, v, stats=["weights"])
+    with pytest.raises(NotImplementedError, match="not `weights`"):
+        (result.out.sum() + result.weights.square().sum()).backward()
+    with pytest.raises(NotImplementedError, match="traced"):
+        torch.jit.trace(lambda x: attnscope.attention(x, x, x).out, q.detach())
+
+
 def test_dropout_follows_torchs_seed_and_its_backward_pass_drops_the_same():
     q, k = torch.randn(2, 20, 8)
     v = torch.eye(20, requires_grad=True)

@@ -1,7 +1,9 @@
 """`watch` and its report, against the weights from `output_attentions=True`."""
 
+import copy
 import html
 import json
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -80,6 +82,53 @@ def test_generated_tokens_continue_their_sequences(kind, cache, recwarn):
     # A cache with a window no longer has the keys that a report needs.
     assert scope.report().heads()[0]["queries"] == (22 if kind == "llama" else 10)
     assert any("generated" in str(each.message) for each in recwarn) == (kind == "mistral")
+
+
+def test_each_cache_continues_its_own_sequences():
+    model, ids = tiny("llama", "sdpa"), text([8])["input_ids"]
+    expected = entropy(eager_weights(tiny("llama", "eager"), {"input_ids": ids})[1][0])
+    with torch.no_grad(), attnscope.watch(model) as scope:
+        first, second = (model(ids[:, :end]).past_key_values for end in (5, 3))
+        model(ids[:, 5:], cache=copy.deepcopy(first))
+        model(ids[:, :3], cache=first)  # a wrong guess
+        model(ids[:, 3:], cache=second)
+        first.crop(-3)
+        model(ids[:, 5:7], cache=first)
+    assert scope.real[1].sum(1).tolist() == [7, 8, 3]
+    assert_near(scope.entropy[1, 0, :, :7], expected[:, :7])
+    assert_near(scope.entropy[1, 1], expected)
+    assert_near(scope.entropy[1, 2, :, :3], expected[:, 5:])
+
+
+@pytest.mark.parametrize("pads_with_end", [False, True])
+def test_a_sequence_that_has_ended_stops_counting(pads_with_end):
+    model, prompt = tiny("llama", "sdpa"), text([6, 4], "left")
+    end = int(model.generate(**prompt, max_new_tokens=1)[1, -1])
+    model.generation_config.update(eos_token_id=end, pad_token_id=end if pads_with_end else 0)
+    with attnscope.watch(model) as scope:
+        steps = model.generate(**prompt, max_new_tokens=5).shape[1] - 1
+    assert steps > 7 and scope.real[0].sum(1).tolist() == [steps, 5]
+    assert scope.heads()[0]["queries"] == scope.report().heads()[0]["queries"] == steps + 5
+
+
+def test_padding_is_told_from_other_masks():
+    model, ids = tiny("llama", "eager"), text([6])["input_ids"]
+    padded, without_own = torch.zeros(1, 1, 6, 6), torch.eye(6)[None, None] * torch.finfo().min
+    padded[..., 4:] = -1e4
+    with attnscope.watch(model) as scope:
+        for mask in (padded, without_own):
+            model(ids, attention_mask=mask)
+    assert scope.real[0].sum(1).tolist() == [4, 6]
+
+
+def test_a_scope_and_a_watched_model_can_be_copied():
+    model = tiny("llama", "sdpa")
+    with attnscope.watch(model) as scope:
+        model(**text([6]))
+        pickle.loads(pickle.dumps(model))(**text([6]))
+    again = pickle.loads(pickle.dumps(scope))
+    assert again.entropy.shape == (2, 1, 4, 6) and again.heads() == scope.heads()
+    assert again.report().heads() == scope.report().heads()
 
 
 def test_an_encoder_and_its_decoder_through_generate():

@@ -82,16 +82,23 @@ impl Report {
         let out = path.map(checked).transpose()?;
 
         let backend = self.backend.select()?;
-        let measure = |layers: Layers| {
+        let measure = |layers: Layers, window| {
             let bar = terminal::progress_bar(layers.count());
             let advance = move |index, name: &str| {
                 bar.set_position(index as u64);
                 bar.set_message(escape(name));
             };
-            report::Report::new(layers, &settings, &backend, terminal::note, advance)
+            report::Report::new(
+                layers,
+                &Settings { window, ..settings },
+                &backend,
+                terminal::note,
+                advance,
+            )
         };
-        let report = measure(layers)?;
-        let comparison = before.map(|before| report.compare(&measure(before)?)).transpose()?;
+        let report = measure(layers, settings.window)?;
+        let compare = |before| report.compare(&measure(before, Some(report.cache_window()))?);
+        let comparison = before.map(compare).transpose()?;
         if comparison.as_ref().is_some_and(|comparison| comparison.inputs_differ) {
             terminal::note(
                 "the two captures are of different inputs, which changes the figures too",

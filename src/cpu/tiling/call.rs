@@ -130,11 +130,12 @@ impl<'a> Call<'a> {
     /// The most ways that a tile's keys are split.
     pub fn splits(&self) -> usize {
         *self.splits.get_or_init(|| {
-            let mut tiles = self.tiles();
-            for span in tiles.spans.iter_mut().flatten() {
-                span.rows = self.sequence(span.sequence).real_rows();
-            }
-            splits_among(tiles.tasks())
+            let Some(packing) = self.problem.packing else {
+                return splits_among(self.tiles().tasks());
+            };
+            let at_once = self.queries_at_once(self.problem.group());
+            let down = (0..packing.sequences).map(|at| self.sequence(at).queries.div_ceil(at_once));
+            splits_among(down.sum::<usize>() * self.problem.kv_heads)
         })
     }
 

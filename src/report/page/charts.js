@@ -28,7 +28,7 @@ function drawHeadMap(id, title, field, most, choose) {
     const r = Math.min(size.width, size.height, 24) / 4;
     const mark = { class: "mark", stroke: share < 0.55 ? "#fff" : "#000" };
     const cross = `M${cx - r} ${cy - r}l${2 * r} ${2 * r}m0 ${-2 * r}l${-2 * r} ${2 * r}`;
-    if (head.entropy === null) add(plot.svg, "path", { ...mark, d: cross });
+    if (head.hasNaN) add(plot.svg, "path", { ...mark, d: cross });
     else add(plot.svg, "circle", { ...mark, cx, cy, r });
   }));
 
@@ -51,7 +51,7 @@ function drawHeadMap(id, title, field, most, choose) {
   };
 }
 
-/** Returns a function that lights up the rows of some queries, and one of them most. */
+/** Returns a function that lights up the rows of some queries, and returns the light of the current one. */
 function drawHeatmap(id, weights) {
   const { rows, columns } = report;
   const hasTokens = Object.keys(report.tokens).length > 0;
@@ -86,9 +86,9 @@ function drawHeatmap(id, weights) {
       add(lights, "rect", { ...plot.area, y: plot.area.y + row * height, height, class: style });
     lights.replaceChildren();
     new Set(queries.map(rowOf)).forEach((row) => light(row, "match"));
-    if (current === undefined) return;
-    light(rowOf(current), "match current");
+    if (current === undefined) return null;
     moveCursor(0, rowOf(current));
+    return light(rowOf(current), "match current");
   };
 }
 

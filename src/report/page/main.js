@@ -46,7 +46,7 @@ function describeHead(head) {
     head.maxLogit !== null && `Largest logit ${format(head.maxLogit)}.`,
     `Weight on sinks ${format(head.onSinks)}.`,
     head.sink && `Strongest sink: ${head.sink}.`,
-    head.concern && "Near collapse.",
+    head.concern && (head.hasNaN ? "Its output has NaN." : "Near collapse."),
   ];
   return sentences.filter(Boolean).join(" ");
 }
@@ -130,7 +130,8 @@ byId("query").max = report.queries - 1;
 byId("query").addEventListener("change", () => chooseQuery(byId("query").valueAsNumber));
 byId("heatmap").addEventListener("click", (event) => {
   const { y, height } = byId("heatmap").querySelector(".frame").getBoundingClientRect();
-  chooseQuery(Math.floor(((event.clientY - y) / height) * report.queries));
+  const down = (event.clientY - y) / height;
+  if (down >= 0 && down < 1) chooseQuery(Math.floor(down * report.queries));
 });
 for (const link of document.querySelectorAll(".findings a")) {
   link.addEventListener("click", (event) => {

@@ -117,6 +117,7 @@ fn head(head: &Head, layer: &MeasuredLayer, report: &Report) -> Value {
         "onSinks": head.on_sinks,
         "sink": head.sinks.first().map(|sink| describe_sink(sink, layer, &report.model)),
         "concern": Concern::of(head).map(|concern| concern.to_string()),
+        "hasNaN": Concern::of(head) == Some(Concern::Nan),
         "weightMoved": head.cost.keeping_first.weight_moved,
         "outChange": head.cost.keeping_first.out_change,
         "weights": pictures.weights,

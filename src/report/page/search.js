@@ -18,7 +18,7 @@ function queriesWith(text) {
 }
 
 function lightMatches() {
-  lightRows(matches, matches[currentMatch]);
+  return lightRows(matches, matches[currentMatch]);
 }
 
 function showMatch() {
@@ -32,7 +32,7 @@ function showMatch() {
     !report.hasEveryToken && "The page has room for only some of the tokens.",
   ];
   document.getElementById("found").textContent = searchBox.value && sentences.filter(Boolean).join(" ");
-  lightMatches();
+  lightMatches()?.scrollIntoView({ block: "nearest" });
   if (query !== undefined) chooseQuery(query);
 }
 

@@ -7,16 +7,22 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.autograd.forward_ad import unpack_dual
 
 from ._arrays import Array, is_torch
 from ._request import Request
+
+_WHOLE_NUMBERS = ("argmax", "top_keys", "visible_keys", "visible_queries")
 
 
 @torch.compiler.disable
 def run(request: Request) -> tuple[dict[str, Array], str, str]:
     """As `Request.run`."""
-    is_tracked = (is_torch(tensor) and tensor.requires_grad for tensor in request.tensors.values())
-    if not (torch.is_grad_enabled() and any(is_tracked)):
+    tensors = list(filter(is_torch, request.tensors.values()))
+    # Either would take the results for constants.
+    if torch.jit.is_tracing() or any(unpack_dual(x).tangent is not None for x in tensors):
+        raise NotImplementedError("attnscope has no forward-mode gradients, and cannot be traced")
+    if not (torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)):
         return request.run()
     described: list[Any] = []
     results = _Differentiable.apply(request, described, *request.tensors.values())
@@ -31,9 +37,7 @@ class _Differentiable(torch.autograd.Function):
     def forward(ctx: Any, request: Request, described: list[Any], *inputs: Array) -> Any:
         results, backend, kernel = request.run()
         described += [list(results), backend, kernel]
-        main = "weights" if "scores" in request.tensors else "out"
-        others = [x for name, x in results.items() if name not in (main, "entropy", "lse")]
-        ctx.mark_non_differentiable(*others)
+        ctx.mark_non_differentiable(*(x for name, x in results.items() if name in _WHOLE_NUMBERS))
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*filter(is_torch, inputs))
         # Autograd cannot tell whether other arrays change before the backward pass.
@@ -48,6 +52,12 @@ class _Differentiable(torch.autograd.Function):
         inputs = {name: next(saved) if x is None else x for name, x in request.tensors.items()}
         given = zip(ctx.results, incoming, strict=True)
         gradients = {f"d_{name}": gradient for name, gradient in given if gradient is not None}
+        main = "weights" if "scores" in inputs else "out"
+        if others := gradients.keys() - {f"d_{main}", "d_entropy", "d_lse"}:
+            raise NotImplementedError(
+                f"attnscope differentiates `{main}`, `entropy` and `lse`, but not "
+                f"`{min(others)[2:]}`; detach it, or use eager attention"
+            )
         if not gradients:
             return (None,) * (2 + len(inputs))
         needs = zip(inputs, ctx.needs_input_grad[2:], strict=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -21,8 +22,7 @@ class Pass:
     """One call's arrays. Their first axis is the sequences, and the second the heads."""
 
     arrays: dict[str, Array]
-    #: Which of the watched batches it belongs to, and where its queries and keys start in that.
-    batch: int
+    #: Where its queries and keys start in its batch.
     first_query: int
     first_key: int
 
@@ -37,18 +37,35 @@ class Layer:
     totals: _native.Totals
     #: How many it has seen.
     batches: int = 0
-    passes: list[Pass] = field(default_factory=list)
+    first_batch: int | None = None
+    #: Those of each batch, by its number.
+    passes: dict[int, list[Pass]] = field(default_factory=dict)
     kept: Kept = field(default_factory=Kept)
 
-    def add(self, arrays: dict[str, Array], batch: int, first_key: int) -> None:
-        last = self.passes[-1] if self.passes and self.passes[-1].batch == batch else None
-        first_query = last.first_query + last.arrays["real"].shape[2] if last else 0
+    def add(self, batch: int, new: Pass) -> None:
+        earlier, arrays = self.passes.setdefault(batch, []), new.arrays
         for name in arrays.keys() & set(_INDICES):
-            arrays[name] = np.where(arrays[name] < 0, -1, arrays[name] + first_key)
+            arrays[name] = np.where(arrays[name] < 0, -1, arrays[name] + new.first_key)
         # Summed now, or generating would take memory in the square of its length.
         for name in arrays.keys() & set(_PER_KEY):
-            arrays[name] = _sum(last.arrays.pop(name) if last else None, arrays[name], first_key)
-        self.passes.append(Pass(arrays, batch, first_query, first_key))
+            so_far = earlier[-1].arrays.pop(name) if earlier else None
+            arrays[name] = _sum(so_far, arrays[name], new.first_key)
+        # The cache has taken back tokens that were guessed wrongly.
+        while earlier and earlier[-1].first_query >= new.first_query:
+            earlier.pop()
+        for last in earlier[-1:]:
+            queries = new.first_query - last.first_query
+            last.arrays = {name: array[:, :, :queries] for name, array in last.arrays.items()}
+        earlier.append(new)
+
+
+def _totals_of(lists: list[list[float]]) -> _native.Totals:
+    totals = _native.Totals(len(lists))
+    totals.join_lists(lists)
+    return totals
+
+
+copyreg.pickle(_native.Totals, lambda totals: (_totals_of, (totals.to_lists(),)))
 
 
 def _sum(earlier: Array | None, own: Array, first_key: int) -> Array:
@@ -63,15 +80,14 @@ def join(layers: Sequence[Layer], name: str) -> Array:
     """`[layers, B, H, ...]`. Batches follow each other along `B`, and their steps along `Nq`."""
     blocks = []
     for index, layer in enumerate(layers):
-        first_sequence, batch, sequences = 0, None, 0
-        for each in layer.passes:
-            if each.batch != batch:
-                first_sequence, batch, sequences = first_sequence + sequences, each.batch, 0
-            sequences = max(sequences, len(each.arrays["real"]))
-            if (array := each.arrays.get(name)) is not None:
-                along = [0] if name in _PER_KEY else [each.first_query]
-                along += [each.first_key if name == "weights" else 0] * (array.ndim - 3)
-                blocks.append(([index, first_sequence, 0, *along], array[None]))
+        first_sequence = 0
+        for passes in layer.passes.values():
+            for each in passes:
+                if (array := each.arrays.get(name)) is not None:
+                    along = [0] if name in _PER_KEY else [each.first_query]
+                    along += [each.first_key if name == "weights" else 0] * (array.ndim - 3)
+                    blocks.append(([index, first_sequence, 0, *along], array[None]))
+            first_sequence += max(len(each.arrays["real"]) for each in passes)
     if not blocks:
         raise ValueError("no attention layer ran in this process")
     ends = [np.add(start, array.shape) for start, array in blocks]

@@ -37,6 +37,8 @@ class _Batch:
 @dataclass
 class Kept:
     batches: list[_Batch] = field(default_factory=list)
+    #: The sequences, heads, queries and keys of its first pass.
+    shape: tuple[int, ...] = ()
 
     def start(self, number: int, call: LayerCall, is_real: Tensor, copies: dict[int, Any]) -> int:
         """Returns the bytes that it takes. `copies` has those of this pass's masks and biases."""
@@ -62,6 +64,7 @@ class Kept:
             bias=shared(call.bias),
             sink=shared(call.sink),
         )
+        self.shape = self.shape or (*own.q.shape[:3], keys)
         self.batches.append(_Batch(number, own, is_real))
         return sum(tensor.nbytes for tensor in (own.q, own.k, own.v, *new))
 
@@ -70,15 +73,15 @@ class Kept:
 
         Returns the bytes that it takes.
         """
-        if not self.batches or self.batches[-1].number != number or not self.batches[-1].is_whole:
+        batch = next((x for x in reversed(self.batches) if x.number == number), None)
+        if batch is None or not batch.is_whole:
             return 0
-        batch = self.batches[-1]
         call, batch.is_whole = batch.call, False
         if not batch.is_plain or len(step.q) != len(call.q):
             return 0
         if step.mask is not None or step.bias is not None:
             return 0
-        real_keys = torch.cat([_real_keys(call), is_real], dim=1)
+        real_keys = torch.cat([_real_keys(call), step.real_queries()], dim=1)
         queries, new, keys = batch.is_real.shape[1], step.q.shape[2], real_keys.shape[1]
         last_key = (batch.steps[-1][1] if batch.steps else call.k)[:, :, -1]
         # A window drops part of a cache, and beam search reorders it.

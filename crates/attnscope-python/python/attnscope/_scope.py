@@ -89,7 +89,7 @@ class Scope:
             raise ValueError("no tensors were kept for a report: `report_memory` is 0")
 
         def form(layer: Layer) -> object:
-            return layer.kind, layer.kept.batches[0].call.q.shape[:2]
+            return layer.kind, layer.kept.shape
 
         first = numbered[0][1]
         shown = [(number, layer) for number, layer in numbered if form(layer) == form(first)]

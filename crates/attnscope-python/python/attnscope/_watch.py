@@ -11,15 +11,16 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import Cache, PreTrainedModel
+from transformers import PreTrainedModel
 
 from . import _native
 from ._arrays import to_native
 from ._calls import attention
-from ._collected import Layer
+from ._collected import Layer, Pass
 from ._implementation import attend, attend_with
 from ._models.hooks import intercepting
 from ._models.layer import LayerCall
+from ._passes import Hook, Passes
 from ._request import BackendName, listed, take_backend
 from ._scope import Scope
 from .distributed import from_each_rank
@@ -61,25 +62,16 @@ def watch(
     settings = {"prefix": prefix, "top": top, "backend": backend}
     take_backend(dict(settings))
     scope = Scope(names, settings, models[0].name_or_path or None, tokenizer)
-    watcher = _Watcher(model, models[0].config, scope, per_key, report_memory)
+    watcher = _Watcher(model, models[0], scope, per_key, report_memory)
     with ExitStack() as hooks:
         hooks.enter_context(intercepting(model, watcher.attend))
         for each in models:
-            hooks.enter_context(each.register_forward_pre_hook(watcher.enter, with_kwargs=True))
-            hooks.enter_context(each.register_forward_hook(watcher.leave, always_call=True))
+            enter, leave = Hook(watcher.enter), Hook(watcher.leave)
+            hooks.enter_context(each.register_forward_pre_hook(enter, with_kwargs=True))
+            hooks.enter_context(each.register_forward_hook(leave, always_call=True))
         yield scope
     if across_ranks:
         _join_ranks(scope)
-
-
-@dataclass
-class _Entry:
-    """A forward pass of the model, or of a model within it."""
-
-    model: Any
-    ids: Tensor | None
-    #: How many tokens its cache had before.
-    past: int
 
 
 @dataclass
@@ -98,39 +90,32 @@ class _Forward:
 
 class _Watcher:
     def __init__(
-        self, model: Any, config: Any, scope: Scope, per_key: list[str], report_memory: int
+        self, model: Any, outermost: Any, scope: Scope, per_key: list[str], report_memory: int
     ) -> None:
         named = enumerate(model.named_modules())
         self._modules = {id(module): (index, name) for index, (name, module) in named}
-        self._has_encoder = getattr(config, "is_encoder_decoder", False)
+        self._has_encoder = getattr(outermost.config, "is_encoder_decoder", False)
         self._scope, self._per_key, self._report_memory = scope, per_key, report_memory
         self._kept_bytes = 0
-        self._entries: list[_Entry] = []
+        self._passes = Passes(getattr(outermost, "generation_config", outermost.config))
         self._forward = _Forward(has_room=False)
 
     def enter(self, model: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> None:
-        # Ctrl-C skips `leave`.
-        if any(entry.model is model for entry in self._entries):
-            self._entries.clear()
-        if not self._entries:
+        self._passes.enter(model, arguments, named)
+        if len(self._passes.open) == 1:
             self._forward = _Forward(has_room=self._kept_bytes < self._report_memory)
-        caches = (x for x in (*arguments, *named.values()) if isinstance(x, Cache))
-        past = next((int(cache.get_seq_length()) for cache in caches), 0)
-        ids = named.get("input_ids", arguments[0] if arguments else None)
-        are_ids = isinstance(ids, Tensor) and ids.ndim == 2 and not ids.is_floating_point()
-        self._entries.append(_Entry(model, ids if are_ids else None, past))
 
-    def leave(self, *_: Any) -> None:
-        del self._entries[-1:]
-        if not self._entries:
+    def leave(self, _model: Any, _arguments: Any, output: Any) -> None:
+        self._passes.leave(output)
+        if not self._passes.open:
             self._forward = _Forward(has_room=False)
 
     @torch.compiler.disable
     def attend(self, own: Callable[..., Any], module: Any, *arguments: Any, **options: Any) -> Any:
         # Outside a forward pass, gradient checkpointing is running a layer again.
-        if not self._entries:
+        if not self._passes.open:
             return own(module, *arguments, **options)
-        config = getattr(module, "config", self._entries[-1].model.config)
+        config = getattr(module, "config", self._passes.open[-1].model.config)
         call = LayerCall.read(
             module,
             *arguments,
@@ -168,13 +153,17 @@ class _Watcher:
             if getattr(module, "is_cross_attention", False) or _CROSS.search(name):
                 kind = "cross"
             elif self._has_encoder:
-                kind = "decoder" if "decoder" in name else "encoder"
+                is_decoder = "decoder" in name or getattr(module, "is_causal", False)
+                kind = "decoder" if is_decoder else "encoder"
             self._scope._layers[place] = Layer(place, name, kind, _native.Totals(call.q.shape[1]))
         return self._scope._layers[place]
 
     def _real_queries(self, layer: Layer, call: LayerCall) -> Tensor:
         if layer.kind != "cross":
-            self._forward.real_queries = call.real_queries()
+            is_real, has_ended = call.real_queries(), self._passes.open[-1].has_ended
+            if has_ended is not None and has_ended.shape == is_real.shape:
+                is_real = is_real & ~has_ended
+            self._forward.real_queries = is_real
         known, shape = self._forward.real_queries, (call.q.shape[0], call.q.shape[2])
         fits = known is not None and known.shape == shape
         return known if fits else torch.ones(shape, dtype=torch.bool)
@@ -182,26 +171,34 @@ class _Watcher:
     def _record(
         self, layer: Layer, call: LayerCall, is_real: Tensor, found: dict[str, Tensor]
     ) -> None:
-        scope, forward, entry = self._scope, self._forward, self._entries[-1]
+        scope, forward, entry = self._scope, self._forward, self._passes.open[-1]
         arrays = {name: to_native(name, found[name]) for name in {*_OF_SUMMARIES, *scope._stats}}
         rows = [arrays[name] for name in _OF_SUMMARIES]
         layer.totals.add(rows, is_real.numpy(), has_sink=call.sink is not None)
 
-        continues = entry.past > 0 and layer.batches > 0 and layer.kind != "encoder"
-        layer.batches += not continues
-        queries, keys = call.q.shape[2], call.k.shape[2]
+        entry.has_layers, batch = True, entry.batch.number
+        first_query, queries, keys = (
+            entry.past - entry.batch.start,
+            call.q.shape[2],
+            call.k.shape[2],
+        )
+        if first_query == 0:
+            layer.batches += 1
+            layer.first_batch = batch if layer.first_batch is None else layer.first_batch
         if scope._stats:
             # A cache with a window has dropped its first keys.
             first_key = 0 if layer.kind == "cross" else max(entry.past + queries - keys, 0)
             own = {name: arrays[name] for name in scope._stats}
-            layer.add({**own, "real": is_real.numpy()[:, None]}, layer.batches, first_key)
+            layer.add(
+                batch, Pass({**own, "real": is_real.numpy()[:, None]}, first_query, first_key)
+            )
             scope._arrays.clear()
-        if continues:
-            self._kept_bytes += layer.kept.extend(layer.batches, call, is_real)
+        if first_query > 0:
+            self._kept_bytes += layer.kept.extend(batch, call, is_real)
         elif forward.has_room:
-            self._kept_bytes += layer.kept.start(layer.batches, call, is_real, forward.copies)
+            self._kept_bytes += layer.kept.start(batch, call, is_real, forward.copies)
 
-        if layer.batches == 1 and layer.kind not in forward.kinds_with_tokens:
+        if batch == layer.first_batch and layer.kind not in forward.kinds_with_tokens:
             forward.kinds_with_tokens.add(layer.kind)
             if layer.kind == "cross":
                 scope._token_ids["cross"] = scope._token_ids.get("encoder", [])

@@ -14,6 +14,8 @@ from .masks import Rule, as_visible, find_rule
 
 #: On a mask that nobody changes, this attribute is a dict for what was found out about it.
 FINDINGS = "_attnscope_findings"
+#: Older code pads with -1e4.
+_LOW_ENOUGH_TO_PAD = -9000
 #: The most elements of a mask that are examined at once.
 _BLOCK_ELEMENTS = 1 << 24
 
@@ -97,11 +99,20 @@ class LayerCall:
         """`[B, Nq]` on the CPU. In self-attention, a query is padding if its own key is hidden."""
         batch, _, queries, _ = self.q.shape
         first, keys, mask = self.rule.query_offset, self.k.shape[2], self.tensors()["mask"]
+        is_real = torch.ones(batch, queries, dtype=torch.bool)
         is_aligned = queries == keys or self.rule.lookahead is not None or self.mask is not None
-        if mask is None or first < 0 or not is_aligned or (queries == 1 and keys > 1):
-            return torch.ones(batch, queries, dtype=torch.bool)
-        own = mask.expand(batch, -1, queries, keys).diagonal(first, 2, 3)
-        return own.any(1).cpu()
+        if first < 0 or not is_aligned or (queries == 1 and keys > 1):
+            return is_real
+
+        def of_own_key(pairs: Tensor) -> Tensor:
+            return pairs.detach().expand(batch, -1, queries, keys).diagonal(first, 2, 3).cpu()
+
+        if mask is not None:
+            is_real &= of_own_key(mask).any(1)
+        if self.bias is not None:
+            is_real &= ~(of_own_key(self.bias) <= _LOW_ENOUGH_TO_PAD).all(1)
+        # A mask that hides each query's own key, and yet not all keys, is not about padding.
+        return is_real | ~is_real.any(1, keepdim=True)
 
 
 def _leaves_out_causal_masks(module: Any, implementation: str) -> bool:
