@@ -216,6 +216,15 @@ def test_bad_input_is_named(keywords, error, words):
         attnscope.attention(*qkv(), **keywords)
 
 
+@pytest.fixture
+def ctrl_c_is_heard():
+    """A shell starts a background job with SIGINT ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("ctrl_c_is_heard")
 @pytest.mark.parametrize("backend", ["cpu", "reference"])
 def test_other_threads_run_and_ctrl_c_stops_a_call_that_would_take_hours(backend):
     x = np.broadcast_to(np.arange(16, dtype=np.float32) / 99, (1, 5000, 30_000, 16))
