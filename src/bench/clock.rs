@@ -13,11 +13,17 @@ use wgpu::BufferUsages;
 pub struct Timing {
     /// From submission to completion.
     pub host: Duration,
-    /// Between timestamps on either side of the commands, if the device has them.
+    /// Between timestamps on either side of the commands, if the device has them. It is at most `host`.
     pub device: Option<Duration>,
 }
 
 impl Timing {
+    /// Both times span the commands, so whatever the device's has beyond the host's was a wait
+    /// before the host's clock started.
+    fn new(host: Duration, device: Option<Duration>) -> Self {
+        Self { host, device: device.map(|device| device.min(host)) }
+    }
+
     /// The nearest that is known to the time of the commands alone.
     pub fn tightest(self) -> Duration {
         self.device.unwrap_or(self.host)
@@ -26,7 +32,7 @@ impl Timing {
     /// Of each clock by itself. There must be a run.
     pub(super) fn median(runs: &[Self]) -> Self {
         let host = median(runs.iter().map(|run| run.host).collect()).expect("there is a run");
-        Self { host, device: median(runs.iter().filter_map(|run| run.device).collect()) }
+        Self::new(host, median(runs.iter().filter_map(|run| run.device).collect()))
     }
 }
 
@@ -66,7 +72,7 @@ impl Clock {
             record(encoder);
             timestamps.write(1, encoder);
         })?;
-        Ok(Timing { host, device: timestamps.elapsed(&self.gpu)? })
+        Ok(Timing::new(host, timestamps.elapsed(&self.gpu)?))
     }
 
     /// Times a call that makes its own submissions. The device's time includes any gaps between
@@ -84,7 +90,7 @@ impl Clock {
             Ok(start.elapsed())
         })?;
         gpu.check_jobs()?;
-        Ok(Timing { host, device: timestamps.map(|t| t.elapsed(gpu)).transpose()?.flatten() })
+        Ok(Timing::new(host, timestamps.map(|t| t.elapsed(gpu)).transpose()?.flatten()))
     }
 }
 
@@ -145,5 +151,26 @@ impl Timestamps {
         }
         let nanoseconds = (end - start) as f64 * f64::from(gpu.queue().get_timestamp_period());
         Ok(Some(Duration::from_nanos(nanoseconds.ceil() as u64)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn run(host: u64, device: Option<u64>) -> Timing {
+        Timing::new(Duration::from_micros(host), device.map(Duration::from_micros))
+    }
+
+    #[test]
+    fn a_wait_before_the_call_is_not_the_devices_time() {
+        assert_eq!(run(207, Some(212)).tightest(), Duration::from_micros(207));
+        assert_eq!(run(207, Some(150)).tightest(), Duration::from_micros(150));
+    }
+
+    #[test]
+    fn a_slow_run_that_alone_has_timestamps_does_not_pass_the_hosts_median() {
+        let median = Timing::median(&[run(200, None), run(210, None), run(900, Some(850))]);
+        assert_eq!([median.host, median.tightest()], [Duration::from_micros(210); 2]);
     }
 }
