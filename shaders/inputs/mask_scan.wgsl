@@ -14,11 +14,14 @@ fn cutoff_under(bias: f32) -> u32 {
 }
 
 #if HAS_BIAS
-fn bias_cutoff(place: Place, visible: Visible, first: u32, lanes: u32) -> u32 {
+fn bias_cutoff(place: Place, lengths: Lengths, visible: Visible, first: u32, lanes: u32) -> u32 {
     // The row's keys are counted without the gap between the kept ones and the window.
     let kept = min(kept_keys, visible.window_start);
     let lowest = hiding_value(bias_F16);
     var highest = lowest;
+#if HAS_SCORE_FUNCTION
+    let terms = bias_terms(row_indices(place, lengths));
+#end
     for (var i = 0u; i < THREAD_KEYS; i += 4u) {
         let counts = first + lanes * (i + vec4u(0u, 1u, 2u, 3u));
         let keys = counts + select(vec4u(visible.window_start - kept), vec4u(0u), counts < vec4u(kept));
@@ -27,8 +30,11 @@ fn bias_cutoff(place: Place, visible: Visible, first: u32, lanes: u32) -> u32 {
         let bias = bias_of(place, columns);
         var counted = !(is_masked(place, columns) | loaded_non_finite(bias)) & (keys < vec4u(visible.end));
         counted &= mask_function(visible.terms, key_indices(columns));
+        // The rest is seldom needed, since few keys raise the highest bias.
+#if HAS_SCORE_FUNCTION
+        if any(counted & (bias > vec4f(highest))) { counted &= counts_bias(terms, key_indices(columns)); }
+#end
 #if HAS_SCORES
-        // Few scores need be read, since few keys raise the highest bias.
         if any(counted & (bias > vec4f(highest))) {
             let scores = scores_gather(row_start(params.scores, place) + columns * params.scores.strides.w);
             counted &= !hides(bitcast<vec4f>(scores), scores_F16);
@@ -77,7 +83,7 @@ fn main(
     var found = 0u;
     if params.scan == SCAN_CUTOFFS {
 #if HAS_BIAS
-        found = bias_cutoff(place, visible, first, lanes);
+        found = bias_cutoff(place, lengths, visible, first, lanes);
 #end
     } else if place.query < real_queries(params, lengths).y {
         found = keys_after_padding(place, visible, first, lanes);

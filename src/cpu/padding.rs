@@ -1,6 +1,6 @@
 //! Which keys and queries of a call are padding, from its masks alone.
 
-use crate::cpu::tiling::Visibility;
+use crate::cpu::tiling::{MaskFunction, Visibility};
 use crate::error::Result;
 use crate::spec::{Attention, Inputs, Problem, Request, Stats, Tensor};
 use ndarray::ArrayD;
@@ -12,7 +12,8 @@ use rayon::prelude::*;
 pub struct Padding {
     /// For each sequence, how many first keys `mask` or `bias` hides from all of its queries.
     pub left: Vec<usize>,
-    /// For each row, whether it sees a key. Summaries leave out those that see none.
+    /// For each row, whether it sees a key. Summaries leave out those that see none. A key that a score
+    /// function hides only at some scores is taken as seen.
     pub sees_a_key: ArrayD<bool>,
 }
 
@@ -37,11 +38,13 @@ impl Attention {
 pub fn padding(request: &Request<'_>) -> Padding {
     let problem = &counting_from_first_key(&request.problem);
     let visibility = Visibility::new(request, problem);
+    let score = problem.options.score_function.as_ref();
+    let may_show = score.map(|score| MaskFunction::implied(request, score.may_show()));
     let mut rows = vec![false; problem.rows()];
     rows.par_chunks_mut(problem.queries.max(1)).enumerate().for_each(|(index, rows)| {
         let (batch, head) = (index / problem.heads, index % problem.heads);
         for sequence in problem.packing.map_or(batch..batch + 1, |packing| 0..packing.sequences) {
-            visibility.mark_rows_with_a_key(sequence, head, rows);
+            visibility.mark_rows_with_a_key([sequence, head], may_show.as_ref(), rows);
         }
     });
     Padding {

@@ -25,6 +25,7 @@
 mod bounds;
 mod derivative;
 pub(crate) mod graph;
+mod hiding;
 pub(crate) mod lanes;
 mod ready_made;
 mod symbols;

@@ -23,7 +23,11 @@ impl<'a> Evaluator<'a> {
 
     /// `indices` are `b`, `h`, `i` and `j`.
     pub fn holds(&self, indices: [i32; 4]) -> bool {
-        self.values(0.0, indices, Precision::F64)[self.function.result] != 0.0
+        self.result(0.0, indices) != 0.0
+    }
+
+    pub fn result(&self, score: f64, indices: [i32; 4]) -> f64 {
+        self.values(score, indices, Precision::F64)[self.function.result]
     }
 
     /// Those of all the nodes that are wanted. An f64 holds every i32, and true is 1.

@@ -11,6 +11,7 @@ pub struct PairRules<'a> {
     score: Option<Evaluator<'a>>,
     mask: Option<Evaluator<'a>>,
     dropout: Option<Dropout>,
+    has_bias: bool,
 }
 
 impl<'a> PairRules<'a> {
@@ -21,7 +22,7 @@ impl<'a> PairRules<'a> {
             Evaluator::new(request, &score.function, &Vec::from_iter(of_reads.chain([score.slope])))
         });
         let mask = options.mask_function.as_ref().map(|mask| Evaluator::new(request, mask, &[]));
-        Self { score, mask, dropout: request.dropout() }
+        Self { score, mask, dropout: request.dropout(), has_bias: request.inputs.bias.is_some() }
     }
 
     /// Whether the mask function allows each of these keys, if there is one. `row` has `b`, `h` and `i`.
@@ -32,6 +33,17 @@ impl<'a> PairRules<'a> {
     ) -> Option<Vec<bool>> {
         let mask = self.mask.as_ref()?;
         Some(keys.map(|j| mask.holds([b, h, i, j as i32])).collect())
+    }
+
+    /// Whether each one's bias counts towards the row's largest, if there is a score function to say.
+    pub fn counted(
+        &self,
+        [b, h, i]: [i32; 3],
+        keys: impl Iterator<Item = u64>,
+    ) -> Option<Vec<bool>> {
+        let function = self.score.as_ref().filter(|_| self.has_bias)?;
+        let is_masked = |j: u64, score| function.result(score, [b, h, i, j as i32]) <= -9000.0;
+        Some(keys.map(|j| ![-8.0, 0.0, 8.0].iter().all(|&score| is_masked(j, score))).collect())
     }
 }
 

@@ -214,6 +214,7 @@ impl<'a> Rows<'a> {
             keys: problem.keys,
             key_length: key_length as usize,
             allowed: self.rules.allowed(self.indices(index), 0..key_length as u64),
+            counted: self.rules.counted(self.indices(index), 0..key_length as u64),
             mask: self.mask(index),
             bias: self.bias(index),
             scores: self.lane(&self.inputs.scores, index).map(|scores| (scores, problem.dtype)),

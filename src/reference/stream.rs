@@ -109,8 +109,10 @@ impl PlainCache {
         let q = tokens.rotated(rows.first_input(index), own_slot);
 
         let indices = [scene.arrival.sequence as i32, head as i32, place as i32];
-        let allowed = rows.rules.allowed(indices, seen.iter().map(|(_, token)| token.place));
-        let visibility = Visibility { allowed, ..masks(step, rows, index, scene, &seen) };
+        let places = || seen.iter().map(|(_, token)| token.place);
+        let (allowed, counted) =
+            (rows.rules.allowed(indices, places()), rows.rules.counted(indices, places()));
+        let visibility = Visibility { allowed, counted, ..masks(step, rows, index, scene, &seen) };
         let options = LogitOptions { indices, ..rows.logit_options(index) };
         let factor = config.rope.as_ref().map_or(1.0, |rope| rope.score_factor);
         let key = |at: usize| {
@@ -246,6 +248,7 @@ fn masks(
     };
     Visibility {
         allowed: None,
+        counted: None,
         rule: Mask::none(),
         is_real: true,
         position: 0,

@@ -13,6 +13,8 @@ pub struct Visibility {
     pub key_length: usize,
     /// By the mask function. It has only the keys before `key_length`.
     pub allowed: Option<Vec<bool>>,
+    /// For the same keys, whether the score function lets their biases count towards the largest.
+    pub counted: Option<Vec<bool>>,
     pub mask: Option<Vec<f32>>,
     pub bias: Option<(Vec<f32>, DType)>,
     pub scores: Option<(Vec<f32>, DType)>,
@@ -60,7 +62,8 @@ impl Visibility {
     fn largest_bias(&self) -> f64 {
         let keys = if self.bias.is_some() { self.keys } else { 0 };
         let seen = (0..keys).filter(|&key| self.otherwise_sees(key));
-        let finite = seen.filter_map(|key| self.bias(key)).filter(|bias| bias.is_finite());
+        let counted = seen.filter(|&key| self.counted.as_ref().is_none_or(|counted| counted[key]));
+        let finite = counted.filter_map(|key| self.bias(key)).filter(|bias| bias.is_finite());
         finite.map(f64::from).fold(f64::NEG_INFINITY, f64::max)
     }
 

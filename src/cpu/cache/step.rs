@@ -54,7 +54,7 @@ impl Cache {
             self.append(call, &all);
 
             let stores = self.pool.stores();
-            tables.fill(&Tiles::new(self, call, &all, &stores, request.inputs.bias.as_ref()));
+            tables.fill(&Tiles::new(self, call, &all, &stores, request));
             if evicts_by_weight {
                 self.keep_heaviest(&all, &tables.per_key[0], call.problem.heads);
             }

@@ -9,8 +9,8 @@ use super::pool::Store;
 use crate::cpu::attention::{TileState, attend};
 use crate::cpu::memory::{Buffer, KeyMap, Pages};
 use crate::cpu::simd::padded;
-use crate::cpu::tiling::{Call, Keys, Places, Region, Row, Tile, cutoff_under};
-use crate::spec::{Tensor, hiding_value};
+use crate::cpu::tiling::{Call, Keys, MaskFunction, Places, Region, Row, Tile, cutoff_under};
+use crate::spec::{Request, hiding_value};
 use std::ops::Range;
 
 pub struct Tiles<'a> {
@@ -21,6 +21,7 @@ pub struct Tiles<'a> {
     pub all: &'a [Newcomers<'a>],
     /// A bias at or below this hides its key, whatever the others are.
     lowest_bias: f32,
+    counts_bias: Option<MaskFunction<'a>>,
 }
 
 impl<'a> Tiles<'a> {
@@ -29,10 +30,12 @@ impl<'a> Tiles<'a> {
         call: &'a Call<'a>,
         all: &'a [Newcomers<'a>],
         stores: &'a [Store<'a>; 2],
-        bias: Option<&Tensor<'_>>,
+        with_bias: &Request<'_>,
     ) -> Self {
+        let bias = with_bias.inputs.bias.as_ref();
         let lowest_bias = bias.map_or(f32::NEG_INFINITY, |bias| hiding_value(bias.dtype()));
-        Self { cache, call, stores, all, lowest_bias }
+        let counts_bias = MaskFunction::counting_bias(with_bias, call.problem);
+        Self { cache, call, stores, all, lowest_bias, counts_bias }
     }
 
     /// The regions' rows over those of `keys` that lie in fixed slots, and over the later ones. The
@@ -46,7 +49,9 @@ impl<'a> Tiles<'a> {
         // A step with a bias shares no tiles, so these have all that each row sees.
         if let Some(tile) = tiles.first().filter(|tile| tile.bias.is_some()) {
             let mut highest = vec![self.lowest_bias; tile.rows.len()];
-            tiles.iter().for_each(|tile| tile.raise_to_biases(&mut highest));
+            tiles
+                .iter()
+                .for_each(|tile| tile.raise_to_biases(self.counts_bias.as_ref(), &mut highest));
             for (row, highest) in
                 tiles.iter_mut().flat_map(|tile| tile.rows.iter_mut().zip(&highest))
             {

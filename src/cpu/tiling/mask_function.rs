@@ -4,47 +4,76 @@ use super::keys::Places;
 use super::tile::{Row, Strip, Tile};
 use crate::cpu::memory::Buffer;
 use crate::cpu::simd::LANES;
+use crate::functions::graph::{Arguments, Id};
 use crate::functions::lanes::{Evaluator, KeyIndices, PlainCurves, Run, Tables};
-use crate::functions::{Cover, Function, HeadTiles, hull};
+use crate::functions::{Cover, Function, HeadTiles, MaskTiles, hull};
 use crate::spec::{Problem, Request};
 use std::borrow::Cow;
 use std::ops::Range;
 
 pub struct MaskFunction<'a> {
-    problem: &'a Problem,
-    function: &'a Function,
+    function: Cow<'a, Function>,
     tables: Cow<'a, Tables>,
+    tiles: Option<&'a MaskTiles>,
+    /// The query heads of a KV head.
+    group: usize,
 }
 
 impl<'a> MaskFunction<'a> {
     pub fn new(request: &Request<'_>, problem: &'a Problem) -> Option<Self> {
         let function = problem.options.mask_function.as_deref()?;
-        let tables = match &problem.mask_tiles {
+        let tiles = problem.mask_tiles.as_ref();
+        let tables = match tiles {
             Some(tiles) => Cow::Borrowed(tiles.tables()),
             None => Cow::Owned(request.tables_of(function)),
         };
-        Some(Self { problem, function, tables })
+        Some(Self { function: Cow::Borrowed(function), tables, tiles, group: problem.group() })
+    }
+
+    /// Whether the score function lets a key's bias count towards its row's largest, if there are both.
+    pub fn counting_bias(request: &Request<'_>, problem: &Problem) -> Option<Self> {
+        let score = problem.options.score_function.as_ref();
+        let score = score.filter(|_| request.inputs.bias.is_some())?;
+        Some(Self::implied(request, score.counts_bias()))
+    }
+
+    /// One that follows from the score function. It has no tiles.
+    pub fn implied(request: &Request<'_>, function: Function) -> Self {
+        let tables = Cow::Owned(request.tables_of(&function));
+        Self { function: Cow::Owned(function), tables, tiles: None, group: 1 }
+    }
+
+    pub fn depends_on(&self, argument: Arguments) -> bool {
+        self.function.depends_on(argument)
     }
 
     /// A cache's step has none.
     pub fn tiles(&self, sequence: usize, head: usize) -> Option<HeadTiles<'a>> {
-        Some(self.problem.mask_tiles.as_ref()?.of_head(sequence, head / self.problem.group()))
+        Some(self.tiles?.of_head(sequence, head / self.group))
     }
 
-    pub fn evaluator(&self, most_keys: usize) -> Evaluator<'_> {
+    fn evaluator(&self, most_keys: usize) -> Evaluator<'_> {
         Evaluator::new(&self.function.graph, &[self.function.result], &self.tables, most_keys)
     }
+}
 
-    /// Not 0 for each of `keys` that it allows. `row` has `b`, `h` and `i`.
-    pub fn allowed<'e>(
-        &self,
-        evaluator: &'e mut Evaluator<'_>,
-        row: [i32; 3],
-        keys: &Range<usize>,
-    ) -> &'e [u32] {
+/// Some mask functions, for one row and a few keys at a time.
+pub struct RowMasks<'a>(Vec<(Id, Evaluator<'a>)>);
+
+impl<'a> RowMasks<'a> {
+    pub fn new(masks: impl Iterator<Item = &'a MaskFunction<'a>>, most_keys: usize) -> Self {
+        Self(masks.map(|mask| (mask.function.result, mask.evaluator(most_keys))).collect())
+    }
+
+    /// Gives -inf to the keys that any of them hides. `row` has `b`, `h` and `i`.
+    pub fn hide(&mut self, row: [i32; 3], keys: &Range<usize>, values: &mut [f32]) {
         let (len, keys) = (keys.len(), KeyIndices::From(keys.start as u64));
-        evaluator.evaluate(PlainCurves, &Run { row, keys, len, scores: &[] });
-        &evaluator.words(self.function.result)[..len]
+        for (result, evaluator) in &mut self.0 {
+            evaluator.evaluate(PlainCurves, &Run { row, keys, len, scores: &[] });
+            for (value, &allowed) in values.iter_mut().zip(evaluator.words(*result)) {
+                *value = if allowed == 0 { f32::NEG_INFINITY } else { *value };
+            }
+        }
     }
 }
 
@@ -60,10 +89,9 @@ pub struct StripMask<'a> {
 }
 
 impl<'a> StripMask<'a> {
-    pub fn new(tile: &'a Tile<'a>, rows: usize, keys: usize) -> Option<Self> {
-        let mask = tile.call.visibility.function.as_ref()?;
+    pub fn new(tile: &'a Tile<'a>, mask: &'a MaskFunction<'a>, rows: usize, keys: usize) -> Self {
         let (evaluator, allowed) = (mask.evaluator(keys), Buffer::staggered(rows + 1, keys));
-        Some(Self { tile, mask, evaluator, mixed: 0..0, allowed })
+        Self { tile, mask, evaluator, mixed: 0..0, allowed }
     }
 
     /// Readies it for a strip. Returns its keys without the whole vectors at either end that no row

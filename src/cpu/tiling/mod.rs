@@ -14,6 +14,7 @@ mod walking;
 pub use call::{Call, TILE_ROWS, splits_among};
 pub use grid::{Grid, Parts, Region, Span};
 pub use keys::{Columns, Keys, Places};
+pub use mask_function::MaskFunction;
 pub use reading::PIECE;
 pub use tile::{Row, STRIP_ROWS, Strip, Tile};
 pub use visibility::{Band, Visibility, cutoff_under};

@@ -6,7 +6,7 @@
 use super::call::Call;
 use super::grid::Region;
 use super::keys::{Columns, Keys, Places};
-use super::mask_function::StripMask;
+use super::mask_function::{MaskFunction, StripMask};
 use super::reading::FEW_ROWS;
 use super::score_function::StripScores;
 use super::visibility::{Band, Visibility};
@@ -172,7 +172,8 @@ impl<'a> Tile<'a> {
         mut visit: impl FnMut(&mut Strip<'_>),
     ) {
         let (call, height) = (self.call, STRIP_ROWS.min(self.rows.len()));
-        let mut mask = StripMask::new(self, height, chunk.len());
+        let mask = call.visibility.function.as_ref();
+        let mut mask = mask.map(|mask| StripMask::new(self, mask, height, chunk.len()));
         let mut function = StripScores::new(self, leaf, chunk.len());
         let has_slopes = call.problem.options.softcap.is_some()
             || function.as_ref().is_some_and(StripScores::has_slopes);
@@ -259,17 +260,20 @@ impl<'a> Tile<'a> {
         }
     }
 
-    /// Raises each row's element of `highest` to the highest finite bias of a key that it may see.
-    pub fn raise_to_biases(&self, highest: &mut [f32]) {
+    /// Raises each row's element of `highest` to the highest finite bias that counts for the row.
+    pub fn raise_to_biases(&self, counts_bias: Option<&MaskFunction<'_>>, highest: &mut [f32]) {
         let [mut bias, mut spare] = [(); 2].map(|()| Buffer::new(1, self.call.chunk_keys()));
-        let mut mask = StripMask::new(self, 1, self.call.chunk_keys());
+        let of_one_row = |mask| StripMask::new(self, mask, 1, self.call.chunk_keys());
+        let masks = self.call.visibility.function.iter().chain(counts_bias);
+        let mut masks = Vec::from_iter(masks.map(of_one_row));
         for chunk in self.chunks() {
             for (index, (row, highest)) in self.rows.iter().zip(&mut *highest).enumerate() {
-                let seen = mask.as_mut().map(|mask| mask.open(&[*row], chunk.clone()));
-                let Some(keys) = seen.unwrap_or(Some(chunk.clone())) else { continue };
+                let seen =
+                    masks.iter_mut().try_fold(chunk.clone(), |x, mask| mask.open(&[*row], x));
+                let Some(keys) = seen else { continue };
                 self.read_bias(&(index..index + 1), &keys, &mut bias, &mut spare);
                 let bias = &mut bias[..keys.len()];
-                mask.iter().for_each(|mask| mask.hide(0, &keys, bias));
+                masks.iter().for_each(|mask| mask.hide(0, &keys, bias));
                 row.band.hide_the_rest(self.kept_keys, &keys, bias);
                 *highest = bias.iter().filter(|x| x.is_finite()).fold(*highest, |a, &b| a.max(b));
             }

@@ -5,7 +5,7 @@
 //! lowest of its type. The cutoff depends on the whole row, and left padding on the whole sequence, so
 //! a call with `mask` or `bias` reads them once beforehand.
 
-use super::mask_function::MaskFunction;
+use super::mask_function::{MaskFunction, RowMasks};
 use super::sequence::Sequence;
 use crate::cpu::memory::View;
 use crate::functions::graph::Arguments;
@@ -17,6 +17,8 @@ use std::ops::Range;
 const HIDDEN: f32 = f32::NEG_INFINITY;
 /// Keys that are read at a time.
 const RUN: usize = 512;
+/// Keys that are looked at closely because one of them may have a row's largest bias.
+const CANDIDATES: usize = 64;
 
 /// The keys that the window and the lookahead let a query see. A padded query has none.
 #[derive(Clone, Copy, Default)]
@@ -44,6 +46,7 @@ impl Band {
 
 pub struct Visibility<'a> {
     pub function: Option<MaskFunction<'a>>,
+    counts_bias: Option<MaskFunction<'a>>,
     request: &'a Request<'a>,
     problem: &'a Problem,
     /// Sequences, heads and queries, with 1 along each axis that no rule tells apart.
@@ -58,6 +61,7 @@ impl<'a> Visibility<'a> {
         let inputs = &request.inputs;
         let mut found = Self {
             function: MaskFunction::new(request, problem),
+            counts_bias: MaskFunction::counting_bias(request, problem),
             request,
             problem,
             shape: [0; 3],
@@ -67,7 +71,7 @@ impl<'a> Visibility<'a> {
         if (inputs.mask.is_none() && inputs.bias.is_none()) || problem.rows() == 0 {
             return found;
         }
-        found.shape = distinct_rows(problem, inputs);
+        found.shape = found.distinct_rows();
         found.bias_cutoffs = found.find_bias_cutoffs(|_| 0);
         if problem.counts_from_first_key() {
             let sequences = (0..found.shape[0]).into_par_iter();
@@ -78,6 +82,11 @@ impl<'a> Visibility<'a> {
             found.bias_cutoffs = found.find_bias_cutoffs(|batch| found.kept_keys(batch));
         }
         found
+    }
+
+    /// Those that must allow a key for its bias to count towards its row's largest.
+    fn functions_on_bias(&self) -> impl Iterator<Item = &MaskFunction<'a>> {
+        self.function.iter().chain(&self.counts_bias)
     }
 
     /// The highest bias that hides a key from this row.
@@ -185,10 +194,15 @@ impl<'a> Visibility<'a> {
     }
 
     /// Says for each query of one head whether it sees any key. `rows` has the whole token axis.
-    pub fn mark_rows_with_a_key(&self, batch: usize, head: usize, rows: &mut [bool]) {
+    pub fn mark_rows_with_a_key(
+        &self,
+        [batch, head]: [usize; 2],
+        may_show: Option<&MaskFunction<'_>>,
+        rows: &mut [bool],
+    ) {
         let (Pairs { mask, bias, scores }, lowest_score) = (self.pairs(batch), self.lowest_score());
         let (bands, real) = (self.bands(batch), self.left_padding(batch)..self.problem.keys);
-        let mut function = self.function.as_ref().map(|mask| (mask, mask.evaluator(RUN)));
+        let mut functions = RowMasks::new(self.function.iter().chain(may_show), CANDIDATES);
         let indices = self.indices(batch);
         for query in Sequence::new(self.request, batch).real_rows() {
             let cutoff = self.bias_cutoff(batch, head, query);
@@ -199,12 +213,10 @@ impl<'a> Visibility<'a> {
             };
             let row = indices(head, query);
             let seen = self.seen(batch, [self.narrowed(bands(query), batch, row)], &real);
-            rows[query] = seen.into_iter().flat_map(runs).any(|keys| match &mut function {
-                Some((mask, evaluator)) => {
-                    let allowed = mask.allowed(evaluator, row, &keys);
-                    keys.zip(allowed).any(|(key, &allowed)| allowed != 0 && !is_hidden(key))
-                }
-                None => !keys.into_iter().all(is_hidden),
+            rows[query] = seen.into_iter().flat_map(|keys| runs(keys, CANDIDATES)).any(|keys| {
+                let mut marks = [0.0; CANDIDATES];
+                functions.hide(row, &keys, &mut marks);
+                keys.zip(marks).any(|(key, mark)| mark != HIDDEN && !is_hidden(key))
             });
         }
     }
@@ -237,27 +249,27 @@ impl<'a> Visibility<'a> {
         cutoffs.par_chunks_mut(heads * queries).enumerate().for_each(|(batch, cutoffs)| {
             let (pairs, bands, kept) = (self.pairs(batch), self.bands(batch), kept(batch));
             let (rows, indices) = (cutoffs.par_iter_mut().enumerate(), self.indices(batch));
-            let function = || self.function.as_ref().map(|mask| (mask, mask.evaluator(RUN)));
-            rows.with_min_len(16).for_each_init(function, |function, (row, cutoff)| {
+            let functions = || RowMasks::new(self.functions_on_bias(), CANDIDATES);
+            rows.with_min_len(16).for_each_init(functions, |functions, (row, cutoff)| {
                 let (head, query, mut highest) = (row / queries, row % queries, lowest);
                 let (row, mut biases) = (indices(head, query), [0.0; RUN]);
                 let band = self.narrowed(bands(query), batch, row);
                 let seen = [0..kept.min(band.start).min(band.end), band.start..band.end];
-                for keys in seen.into_iter().flat_map(runs) {
-                    let biases = &mut biases[..keys.len()];
-                    pairs.read(head, query, keys.start, biases);
-                    // Few runs raise it, and this test is vectorised.
-                    if !biases.iter().fold(false, |any, &bias| any | (bias > highest)) {
-                        continue;
-                    }
-                    if let Some((mask, evaluator)) = function {
-                        let allowed = mask.allowed(evaluator, row, &keys);
-                        Self::fold_mask_into_bias(bytemuck::cast_slice(allowed), biases);
-                    }
-                    for (key, &bias) in keys.zip(&*biases) {
-                        let hides = |scores: View<'_>| scores.at(head, query, key) <= lowest_score;
-                        if bias > highest && bias.is_finite() && !pairs.scores.is_some_and(hides) {
-                            highest = bias;
+                let hides =
+                    |key| pairs.scores.is_some_and(|x| x.at(head, query, key) <= lowest_score);
+                for keys in seen.into_iter().flat_map(|keys| runs(keys, RUN)) {
+                    pairs.read(head, query, keys.start, &mut biases[..keys.len()]);
+                    let parts = biases[..keys.len()].chunks_mut(CANDIDATES);
+                    for (keys, biases) in runs(keys, CANDIDATES).zip(parts) {
+                        // Few parts raise it, and this test is vectorised.
+                        if !biases.iter().fold(false, |any, &bias| any | (bias > highest)) {
+                            continue;
+                        }
+                        functions.hide(row, &keys, biases);
+                        for (key, &bias) in keys.zip(&*biases) {
+                            if bias > highest && bias.is_finite() && !hides(key) {
+                                highest = bias;
+                            }
                         }
                     }
                 }
@@ -274,7 +286,7 @@ impl<'a> Visibility<'a> {
         for query in (0..queries.min(self.request.query_length(batch))).rev() {
             for head in 0..heads {
                 let cutoff = self.bias_cutoff(batch, head, query);
-                let first_visible = runs(0..padding).find_map(|keys| {
+                let first_visible = runs(0..padding, RUN).find_map(|keys| {
                     let biases = &mut biases[..keys.len()];
                     pairs.read(head, query, keys.start, biases);
                     Some(
@@ -287,25 +299,27 @@ impl<'a> Visibility<'a> {
         }
         padding
     }
-}
 
-fn distinct_rows(problem: &Problem, inputs: &Inputs<Tensor<'_>>) -> [usize; 3] {
-    let scores = inputs.scores.as_ref().filter(|_| inputs.bias.is_some());
-    let shapes = || inputs.mask.iter().chain(&inputs.bias).chain(scores).map(Tensor::shape);
-    let has_axis = |from_end: Range<usize>| {
-        let mut axes = shapes().flat_map(|shape| shape.iter().rev().enumerate());
-        axes.any(|(axis, &len)| from_end.contains(&axis) && len > 1)
-    };
-    let has_lengths = inputs.key_lengths.is_some() || inputs.query_lengths.is_some();
-    let by_position = inputs.bias.is_some() && problem.options.mask.hides_by_position();
-    let function = problem.options.mask_function.as_ref().filter(|_| inputs.bias.is_some());
-    let reads = |argument| function.is_some_and(|function| function.depends_on(argument));
-    [
-        (has_lengths || reads(Arguments::BATCH) || has_axis(3..usize::MAX), problem.batch()),
-        (reads(Arguments::HEAD) || has_axis(2..3), problem.heads),
-        (by_position || reads(Arguments::QUERY) || has_axis(1..2), problem.queries),
-    ]
-    .map(|(differs, len)| if differs { len } else { 1 })
+    fn distinct_rows(&self) -> [usize; 3] {
+        let (problem, inputs) = (self.problem, &self.request.inputs);
+        let scores = inputs.scores.as_ref().filter(|_| inputs.bias.is_some());
+        let shapes = || inputs.mask.iter().chain(&inputs.bias).chain(scores).map(Tensor::shape);
+        let has_axis = |from_end: Range<usize>| {
+            let mut axes = shapes().flat_map(|shape| shape.iter().rev().enumerate());
+            axes.any(|(axis, &len)| from_end.contains(&axis) && len > 1)
+        };
+        let has_lengths = inputs.key_lengths.is_some() || inputs.query_lengths.is_some();
+        let by_position = inputs.bias.is_some() && problem.options.mask.hides_by_position();
+        let reads = |argument| {
+            inputs.bias.is_some() && self.functions_on_bias().any(|x| x.depends_on(argument))
+        };
+        [
+            (has_lengths || reads(Arguments::BATCH) || has_axis(3..usize::MAX), problem.batch()),
+            (reads(Arguments::HEAD) || has_axis(2..3), problem.heads),
+            (by_position || reads(Arguments::QUERY) || has_axis(1..2), problem.queries),
+        ]
+        .map(|(differs, len)| if differs { len } else { 1 })
+    }
 }
 
 /// The highest bias that lies the gap or more below this one.
@@ -314,8 +328,8 @@ pub fn cutoff_under(bias: f32) -> f32 {
     if bias - rounded < HIDING_GAP { rounded.next_down() } else { rounded }
 }
 
-fn runs(keys: Range<usize>) -> impl Iterator<Item = Range<usize>> {
-    keys.clone().step_by(RUN).map(move |first| first..keys.end.min(first + RUN))
+fn runs(keys: Range<usize>, len: usize) -> impl Iterator<Item = Range<usize>> {
+    keys.clone().step_by(len).map(move |first| first..keys.end.min(first + len))
 }
 
 /// One sequence's tensors that can hide a pair.

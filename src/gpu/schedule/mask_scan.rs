@@ -76,9 +76,9 @@ fn distinct_rows(call: &Call<'_>) -> Block {
         false,
         call.bias.is_some() && call.problem.options.mask.hides_by_position(),
     ];
-    let function = call.problem.options.mask_function.as_ref().filter(|_| call.bias.is_some());
+    let functions = || call.problem.options.functions().filter(|_| call.bias.is_some());
     let [batch, heads, queries] = [0, 1, 2].map(|axis| {
-        let is_read = function.is_some_and(|function| function.depends_on(ROW_ARGUMENTS[axis]));
+        let is_read = functions().any(|(_, function)| function.depends_on(ROW_ARGUMENTS[axis]));
         let mut tensors = [call.scores, call.mask, call.bias].into_iter().flatten();
         let differs =
             by_position[axis] || is_read || tensors.any(|tensor| tensor.strides[axis] != 0);

@@ -4,6 +4,7 @@
 mod caches;
 mod dropout;
 mod errors;
+mod hiding_scores;
 mod mixed;
 mod operations;
 mod ready_made;

@@ -7,8 +7,17 @@ use crate::functions::{Function, Leaf, ScoreFunction, TABLE_NAMES};
 
 /// Declares `MaskTerms`, `mask_terms(indices)` and `mask_function(terms, j)`.
 pub fn of_mask(function: &Function) -> String {
-    let (terms, body) = parts(&function.graph, &[function.result], ["MaskTerms", "mask_terms"]);
-    let signature = "fn mask_function(terms: MaskTerms, j: vec4i) -> vec4<bool>";
+    of_condition(function, ["MaskTerms", "mask_terms", "mask_function"])
+}
+
+/// Declares `BiasTerms`, `bias_terms(indices)` and `counts_bias(terms, j)`.
+pub fn of_counted_bias(score: &ScoreFunction) -> String {
+    of_condition(&score.counts_bias(), ["BiasTerms", "bias_terms", "counts_bias"])
+}
+
+fn of_condition(function: &Function, [terms_type, maker, name]: [&str; 3]) -> String {
+    let (terms, body) = parts(&function.graph, &[function.result], [terms_type, maker]);
+    let signature = format!("fn {name}(terms: {terms_type}, j: vec4i) -> vec4<bool>");
     format!("{terms}{signature} {{\n{body}    return n{};\n}}\n", function.result)
 }
 

@@ -58,6 +58,12 @@ impl Text {
         let score = call.problem.options.score_function.as_deref()?;
         Some(Self(function_text::of_score(score, leaf).into()))
     }
+
+    pub fn of_counted_bias(call: &Call<'_>) -> Option<Self> {
+        let score =
+            call.problem.options.score_function.as_deref().filter(|_| call.bias.is_some())?;
+        Some(Self(function_text::of_counted_bias(score).into()))
+    }
 }
 
 impl Interface for Text {

@@ -32,7 +32,7 @@ pub use backward_passes::{BackwardPass, GradientBuffers, GradientPass, ROW_GRADI
 pub use bf16_scaling::{Bf16Scaling, RANGE_WORDS};
 pub use block::BlockParams;
 pub use cache_state::{CacheMemory, CacheState, StateLayout};
-pub use functions::Functions;
+pub use functions::{Functions, Text};
 pub use key_storage::KeyStorage;
 pub use key_sums::KeySums;
 pub use key_tokens::KeyTokens;

@@ -1,7 +1,7 @@
 //! Launches `shaders/inputs/mask_scan.wgsl`.
 
 use crate::gpu::dispatch::{Dispatch, Grid, Input, Operand, Output, Pass, choices, interface};
-use crate::gpu::kernels::common::Visibility;
+use crate::gpu::kernels::common::{Text, Visibility};
 use crate::gpu::shader::source;
 use crate::spec::HIDING_GAP;
 
@@ -32,9 +32,11 @@ interface! {
         constants {
             thread_keys: usize,
             hiding_gap: f32,
+            has_score_function: bool,
         }
         shared {
             visibility: Visibility,
+            counts_bias: Option<Text>,
         }
     }
 }
@@ -47,6 +49,7 @@ pub fn dispatch(pass: &Pass<'_>, scan: Scan, looked_at: usize, findings: Operand
     let mut visibility = Visibility::new(pass);
     // So that one shader serves the scans before the padding is known, and after.
     visibility.sequence.has_left_padding = true;
+    let counts_bias = Text::of_counted_bias(pass.call);
     let kernel = MaskScan {
         scores: pass.call.scores.map(|scores| Input::of_pairs(pass.pairs_of(scores))),
         findings: Output::of_rows(pass.block.rows_of(findings)).atomic(),
@@ -55,7 +58,9 @@ pub fn dispatch(pass: &Pass<'_>, scan: Scan, looked_at: usize, findings: Operand
         splits,
         thread_keys: THREAD_KEYS,
         hiding_gap: HIDING_GAP,
+        has_score_function: counts_bias.is_some(),
         visibility,
+        counts_bias,
     };
     let groups = (pass.block.rows().div_ceil(threads / lanes) * splits) as u64;
     Dispatch::new(source!("inputs/mask_scan"), Grid { threads, groups }, &kernel)
