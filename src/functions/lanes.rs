@@ -231,6 +231,9 @@ fn step(
         Node::Read { table, place, .. } => {
             let (words, place) = (&tables[table].words[..], operands.of(place));
             let last = words.len() - 1;
+            if !graph.sources[id].intersects(Arguments::KEY | Arguments::SCORE) {
+                return to.fill([words[place.at(0)[0] as usize]; LANES]);
+            }
             // It is never past the last, but saying so spares each lane its check.
             each_lane!(to, u32, |place| words[(place as usize).min(last)]);
         }

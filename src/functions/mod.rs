@@ -27,6 +27,7 @@ mod derivative;
 pub(crate) mod graph;
 mod hiding;
 pub(crate) mod lanes;
+mod query_terms;
 mod ready_made;
 mod symbols;
 mod tiles;
@@ -39,6 +40,7 @@ pub use tiles::MaskTiles;
 
 pub(crate) use derivative::{FloatRead, Leaf, ScoreFunction};
 pub(crate) use graph::Function;
+pub(crate) use query_terms::QueryTerms;
 pub(crate) use symbols::{trace_mask, trace_score};
 pub(crate) use tiles::{Cover, HeadTiles, SMALLEST_TILE, TileGrid, hull};
 

@@ -81,7 +81,8 @@ impl TileGrid {
     }
 
     fn overlapping(&self, tokens: &Range<usize>) -> Range<usize> {
-        tokens.start / self.side..tokens.end.div_ceil(self.side)
+        let shift = self.side.ilog2();
+        tokens.start >> shift..(tokens.end + self.side - 1) >> shift
     }
 }
 
@@ -168,8 +169,13 @@ impl HeadTiles<'_> {
 
     /// It has every key that any of the queries may see.
     pub fn keys_of(&self, queries: &Range<usize>) -> Range<usize> {
-        let of_row = |row| self.extent([2, 1].map(|from_end| (row + 1) * self.stride - from_end));
-        hull(self.grid.overlapping(queries).map(of_row))
+        hull(self.grid.overlapping(queries).map(|row| self.keys_of_query(row * self.grid.side)))
+    }
+
+    #[inline]
+    pub fn keys_of_query(&self, query: usize) -> Range<usize> {
+        let end = ((query >> self.grid.side.ilog2()) + 1) * self.stride;
+        self.extent([end - 2, end - 1])
     }
 
     /// It has every query that may see any of the keys.

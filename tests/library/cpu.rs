@@ -3,6 +3,7 @@
 use crate::support::Owned;
 use crate::support::inputs::{Shape, every_option, normal, plain};
 use crate::support::runs::{assert_close, assert_passes, assert_same_bits};
+use crate::support::variants::{every_variant, with_tables};
 use attnscope::{
     Attention, CacheConfig, Cpu, DType, Expected, Mask, Measure, Reference, Rope, SimdLevel, Stats,
     Stream,
@@ -96,6 +97,30 @@ fn the_number_of_threads_changes_no_bit() {
             assert_same_bits(&format!("{level}"), &three.0, &one.0);
             assert_same_bits(&format!("{level}'s stream"), &three.1[1], &one.1[1]);
             assert_eq!(three.2, one.2, "{level}");
+        }
+    }
+}
+
+/// One thread takes a head's gradients in one sweep, and sixteen take them in two passes.
+#[test]
+fn gradients_have_the_same_bits_in_one_sweep_as_in_two_passes() {
+    let band = Mask::none().lookahead(40).window(333).keep_first(20);
+    for (shape, mask) in [
+        (Shape::new(300, 1100).batch(2).heads(3, 1).features(40, 24), band),
+        (Shape::new(3, 1100).heads(2, 1).dtype(DType::BF16), band),
+        (Shape::new(530, 530).features(64, 64), Mask::causal()),
+    ] {
+        let plain_call = (plain().mask(mask), shape.qkv());
+        let with_variants = (
+            every_variant(every_option().mask(mask), Stats::ENTROPY),
+            with_tables(shape, 700, shape.every_tensor()),
+        );
+        for (attn, inputs) in [plain_call, with_variants] {
+            let inputs = with_gradients(shape, inputs);
+            let [one, sixteen] =
+                [1, 16].map(|threads| on_threads(threads, || attn.run(&Cpu, &inputs).unwrap()));
+            assert_same_bits(&format!("{shape:?}"), &one, &sixteen);
+            assert_passes(&format!("{shape:?}"), &one, &Expected::strict(&attn, &inputs).unwrap());
         }
     }
 }

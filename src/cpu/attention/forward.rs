@@ -175,7 +175,7 @@ fn add_keys(tile: &Tile<'_>, strip: &mut Strip<'_>, total: &mut TileState) -> [f
                 state.argmax = state.argmax.min(place.cast_unsigned());
             }
             if wanted.contains(Stats::TOP_KEYS) {
-                top.add(row, logits, m, keys.start, places);
+                top.add(arithmetic, row, logits, m, keys.start, places);
             }
             if wanted.contains(Stats::VISIBLE_KEYS) {
                 state.count += logits.iter().filter(|&&z| z != f32::NEG_INFINITY).count() as f64;

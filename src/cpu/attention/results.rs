@@ -10,12 +10,16 @@ use crate::spec::{Layout, Output, Problem, Stats};
 
 /// A table for `out`, if there is one, and for each of `stats`.
 pub fn tables(problem: &Problem, with_out: bool, stats: Stats) -> Result<Vec<Table>> {
-    let out = ("out", Layout::new(problem.dtype, &problem.result_shape(problem.value_dim)));
     let stats = stats
         .named()
         .map(|(stat, name)| (name, Layout::new(stat.dtype(), &problem.shape_of(stat))));
-    let all = (with_out && problem.value_dim > 0).then_some(out).into_iter().chain(stats);
-    all.map(|(name, layout)| Table::zeros(name, layout)).collect()
+    let out = out_layout(problem).filter(|_| with_out).map(|layout| ("out", layout));
+    out.into_iter().chain(stats).map(|(name, layout)| Table::zeros(name, layout)).collect()
+}
+
+pub fn out_layout(problem: &Problem) -> Option<Layout> {
+    let Problem { dtype, value_dim, .. } = *problem;
+    (value_dim > 0).then(|| Layout::new(dtype, &problem.result_shape(value_dim)))
 }
 
 pub fn output(level: SimdLevel, tables: Vec<Table>) -> Output {

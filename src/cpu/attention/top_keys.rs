@@ -1,9 +1,12 @@
 //! Each row's keys of largest logit so far.
 
 use super::row_state::FinishedRow;
-use crate::cpu::simd::LANES;
+use crate::cpu::simd::{Arithmetic, MARKS};
 use crate::cpu::tiling::{Parts, Places, Row};
 use crate::spec::{CacheConfig, Stats};
+
+/// Keys that are held to one bar.
+const AT_ONCE: usize = 512;
 
 #[derive(Clone, Copy)]
 struct Entry {
@@ -33,6 +36,7 @@ impl TopKeys {
     /// `logits` are padded, start at `first_key`, and have `largest` as their largest.
     pub fn add(
         &mut self,
+        arithmetic: &dyn Arithmetic,
         row: usize,
         logits: &[f32],
         largest: f32,
@@ -45,30 +49,23 @@ impl TopKeys {
         if !(least(list)..).contains(&largest) {
             return;
         }
-        let blocks = logits.as_chunks::<LANES>().0;
         let mut bar = least(list);
+        // This spares an empty list most of its insertions.
         if bar == f32::MIN {
-            bar = bar.max(first_bar(blocks, self.count));
+            bar = bar.max(arithmetic.reached_by(logits, self.count));
         }
-        // Few blocks have such a key, and this test is vectorised.
-        let has_any =
-            |block: &[f32; LANES], bar| block.iter().fold(false, |any, &x| any | (x >= bar));
-        for (index, block) in blocks.iter().enumerate() {
-            if !has_any(block, bar) {
-                continue;
-            }
-            let mut lanes =
-                (0..LANES).fold(0u32, |bits, lane| bits | u32::from(block[lane] >= bar) << lane);
-            while lanes != 0 {
-                let lane = lanes.trailing_zeros() as usize;
-                insert(
-                    list,
-                    Entry {
-                        logit: block[lane],
-                        place: places.of(first_key + index * LANES + lane),
-                    },
-                );
-                lanes &= lanes - 1;
+        for (first, logits) in (first_key..).step_by(AT_ONCE).zip(logits.chunks(AT_ONCE)) {
+            let mut marks = [0; AT_ONCE / MARKS];
+            arithmetic.mark_reaching(logits, bar, &mut marks);
+            // One loop over all the words' bits has one end to mispredict.
+            let mut words =
+                (0..marks.len()).fold(0u32, |all, at| all | u32::from(marks[at] != 0) << at);
+            while words != 0 {
+                let word = words.trailing_zeros() as usize;
+                let key = word * MARKS + marks[word].trailing_zeros() as usize;
+                insert(list, Entry { logit: logits[key], place: places.of(first + key) });
+                marks[word] &= marks[word] - 1;
+                words ^= u32::from(marks[word] == 0) << word;
             }
             bar = bar.max(least(list));
         }
@@ -105,24 +102,6 @@ impl TopKeys {
     fn of_row(&self, row: usize) -> &[Entry] {
         &self.entries[row * self.count..][..self.count]
     }
-}
-
-/// A logit that at least `count` keys reach: that rank among each lane's largest. It spares an empty
-/// list most of its insertions.
-fn first_bar(blocks: &[[f32; LANES]], count: usize) -> f32 {
-    let mut most = [f32::NEG_INFINITY; LANES];
-    for block in blocks {
-        most.iter_mut().zip(block).for_each(|(most, &x)| *most = if x > *most { x } else { *most });
-    }
-    let mut reached_by = [0u32; LANES];
-    for other in most {
-        reached_by.iter_mut().zip(most).for_each(|(lanes, own)| *lanes += u32::from(other >= own));
-    }
-    let bars = most
-        .iter()
-        .zip(reached_by)
-        .map(|(&x, lanes)| if lanes as usize >= count { x } else { f32::MIN });
-    bars.fold(f32::MIN, |best, x| if x > best { x } else { best })
 }
 
 fn insert(list: &mut [Entry], entry: Entry) {

@@ -8,9 +8,10 @@ use crate::spec::{DType, Layout, Problem};
 
 /// `d_sink` and `d_temperature`, if the call gives them.
 pub fn compute(problem: &Problem, all_rows: &[RowGradient]) -> Result<Vec<Table>> {
-    let mut tables = tables(problem, ["d_sink", "d_temperature"])?;
+    let mut tables = tables(problem, &["d_sink", "d_temperature"])?;
     let row_shape = [&problem.batch_shape[..], &[problem.heads, problem.queries]].concat();
     for table in &mut tables {
+        table.fill_now();
         let is_sink = table.name == "d_sink";
         let shape = if is_sink { vec![problem.heads, 1] } else { table.shape().to_vec() };
         let strides = Layout::new(DType::F32, &shape).broadcast_strides(row_shape.len());

@@ -1,6 +1,6 @@
 //! What both backward passes do to a tile: from its logits and `d_out` to its scores' gradients.
 
-use super::row_gradient::RowGradient;
+use super::row_gradient::{Incoming, RowGradient};
 use crate::cpu::attention::{FinishedRow, TileState};
 use crate::cpu::memory::Buffer;
 use crate::cpu::simd::Differentiation;
@@ -11,7 +11,7 @@ use std::ops::Range;
 
 /// A tile, and the gradient of its `out`.
 pub struct BackwardTile<'a> {
-    tile: &'a Tile<'a>,
+    pub tile: &'a Tile<'a>,
     pub d_out: Option<Buffer>,
 }
 
@@ -80,8 +80,20 @@ impl<'a> BackwardTile<'a> {
         }
     }
 
+    /// What the passes over pairs need of each row.
+    pub fn row_gradients(&self, state: &TileState, finished: &[FinishedRow]) -> Vec<RowGradient> {
+        let Tile { call, sequence, rows, .. } = self.tile;
+        let [d_entropy, d_lse] = [&call.inputs.d_entropy, &call.inputs.d_lse]
+            .map(|tensor| call.per_row(tensor, *sequence, 0.0));
+        let rows = rows.iter().zip(finished).zip(self.means(state, finished));
+        Vec::from_iter(rows.map(|((row, finished_row), mean)| {
+            let (entropy, lse) = (d_entropy(row.head, row.query), d_lse(row.head, row.query));
+            RowGradient::new(row, finished_row, Incoming { mean, entropy, lse })
+        }))
+    }
+
     /// Each row's sum of each weight times its gradient.
-    pub fn means(&self, tile_state: &TileState, finished: &[FinishedRow]) -> Vec<f32> {
+    fn means(&self, tile_state: &TileState, finished: &[FinishedRow]) -> Vec<f32> {
         let (tile, arithmetic) = (self.tile, self.tile.call.arithmetic);
         let mut means = vec![0.0; finished.len()];
         if let Some(d_out) = &self.d_out {

@@ -5,7 +5,7 @@ use crate::cpu::simd::{Encoding, RowForm, Scales, StoredRows, StoredRun};
 use crate::error::{Error, Result};
 use crate::paging::{PageCopy, RowFormat};
 use crate::spec::{CacheConfig, CacheType};
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::cast_slice;
 use std::ops::Range;
 
 pub struct Pool {
@@ -44,7 +44,7 @@ impl Pool {
         let no_room = || Error::no_room_for("the cache", words);
         let mut slab = bytemuck::try_zeroed_vec(words).map_err(|()| no_room())?;
         self.pages.try_reserve(added).and(self.slabs.try_reserve(1)).map_err(|_| no_room())?;
-        prefer_huge_pages(cast_slice_mut(&mut slab));
+        prefer_huge_pages(&mut slab);
         self.pages.extend((0..added).map(|page| (self.slabs.len(), page * page_words)));
         self.slabs.push(slab);
         Ok(())

@@ -1,6 +1,6 @@
 //! Scratch memory, aligned to cache lines and reused by each thread.
 
-use crate::cpu::simd::{LANES, Matrix};
+use crate::cpu::simd::{Arithmetic, LANES, Matrix};
 use bytemuck::{Pod, Zeroable};
 use std::cell::RefCell;
 use std::ops::{Deref, DerefMut};
@@ -60,7 +60,10 @@ impl Buffer {
 
     /// Makes 0 of any NaN or infinity, so that a hidden item's multiplier of 0 gives 0. Where it is
     /// not hidden, it has already made its multiplier NaN.
-    pub fn zero_non_finite(&mut self) {
+    pub fn zero_non_finite(&mut self, arithmetic: &dyn Arithmetic) {
+        if arithmetic.are_finite(self) {
+            return;
+        }
         self.iter_mut().for_each(|x| *x = if x.is_finite() { *x } else { 0.0 });
     }
 }

@@ -1,8 +1,8 @@
 //! A call's `k` or `v` with its scales, read where it lies.
 
 use super::key_map::{KeyMap, KeyStore, Pages, Run};
-use super::view::{Stored, View, broadcast, each_view};
-use crate::cpu::simd::{Encoding, Matrix, RowForm, Scales, StoredRows, StoredRun};
+use super::view::{Stored, View, broadcast, each_view, footprint_of, rows_of};
+use crate::cpu::simd::{Encoding, Footprint, Matrix, RowForm, Scales, StoredRows, StoredRun};
 use crate::spec::{DType, Tensor};
 use bytemuck::{NoUninit, cast_slice};
 use ndarray::{ArrayView2, ArrayView4, Axis, Ix4};
@@ -17,6 +17,12 @@ pub struct KeyTensor<'a> {
 impl<'a> KeyTensor<'a> {
     pub fn new(numbers: &'a Tensor<'_>, scales: Option<&'a Tensor<'_>>) -> Self {
         Self { numbers: View::whole(numbers), scales: scales.map(View::whole) }
+    }
+
+    pub fn footprint(&self, head: usize, Run { page, slots }: Run) -> Option<Footprint> {
+        each_view!(self.numbers, all => {
+            footprint_of(rows_of(&all.index_axis_move(Axis(0), page), head, slots))
+        })
     }
 }
 

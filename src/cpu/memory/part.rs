@@ -1,12 +1,13 @@
 //! The regions of a table that tasks write at the same time.
 
 use super::buffer::Buffer;
-use crate::cpu::simd::Matrix;
+use crate::cpu::simd::{Footprint, Matrix, Upcoming};
 use crate::spec::DType;
 use bytemuck::Pod;
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use std::marker::PhantomData;
+use std::mem::MaybeUninit;
 
 /// A table that is lent to a pass's tasks. Each finds its own part, so no list of them is needed.
 #[derive(Clone, Copy)]
@@ -16,6 +17,8 @@ pub struct LentTable<'a> {
     bytes: *mut u8,
     rows: usize,
     row_bytes: usize,
+    /// Whether its memory is uninitialised until a part is made of it.
+    is_unfilled: bool,
     borrow: PhantomData<&'a mut [u8]>,
 }
 
@@ -34,7 +37,32 @@ pub struct Extent {
 impl<'a> LentTable<'a> {
     pub fn new(name: &'static str, dtype: DType, bytes: &'a mut [u8], rows: usize) -> Self {
         let row_bytes = bytes.len() / rows;
-        Self { name, dtype, bytes: bytes.as_mut_ptr(), rows, row_bytes, borrow: PhantomData }
+        let (bytes, is_unfilled) = (bytes.as_mut_ptr(), false);
+        Self { name, dtype, bytes, rows, row_bytes, is_unfilled, borrow: PhantomData }
+    }
+
+    /// Each part starts by filling its rows with zeros.
+    pub fn unfilled<T: Pod>(
+        name: &'static str,
+        dtype: DType,
+        room: &'a mut [MaybeUninit<T>],
+        rows: usize,
+    ) -> Self {
+        assert!(room.len().is_multiple_of(rows));
+        let (row_bytes, bytes) = (size_of_val(room) / rows, room.as_mut_ptr().cast());
+        Self { name, dtype, bytes, rows, row_bytes, is_unfilled: true, borrow: PhantomData }
+    }
+
+    /// Adds the rows that making this part would fill.
+    pub fn will_be_filled(&self, extent: Extent, upcoming: &mut Upcoming) {
+        if self.is_unfilled {
+            upcoming.add(Footprint {
+                address: self.bytes.addr() + extent.first * self.row_bytes,
+                row_bytes: extent.rows * self.row_bytes,
+                stride: (extent.head_stride * self.row_bytes).cast_signed(),
+                rows: extent.heads,
+            });
+        }
     }
 
     /// # Safety
@@ -43,6 +71,11 @@ impl<'a> LentTable<'a> {
     pub unsafe fn part(self, extent: Extent) -> Part<'a> {
         let Extent { first, rows, heads, head_stride } = extent;
         assert!(heads > 0 && first + (heads - 1) * head_stride + rows <= self.rows);
+        for head in (0..heads).take_while(|_| self.is_unfilled) {
+            let start = (first + head * head_stride) * self.row_bytes;
+            // SAFETY: the rows lie within the table, as asserted, and are this part's alone.
+            unsafe { self.bytes.add(start).write_bytes(0, rows * self.row_bytes) };
+        }
         Part { table: self, extent }
     }
 }
@@ -56,6 +89,15 @@ pub struct Part<'a> {
 impl Part<'_> {
     pub fn name(&self) -> &'static str {
         self.table.name
+    }
+
+    /// Takes its one row as so many rows of each of so many heads.
+    pub fn divide(&mut self, heads: usize, rows: usize) {
+        let (table, whole) = (&mut self.table, self.extent);
+        assert!((whole.heads, whole.rows) == (1, 1) && table.row_bytes % (heads * rows) == 0);
+        (table.rows, table.row_bytes) =
+            (table.rows * heads * rows, table.row_bytes / (heads * rows));
+        self.extent = Extent { first: whole.first * heads * rows, rows, heads, head_stride: rows };
     }
 
     /// It must be f32.

@@ -1,7 +1,7 @@
 //! Reads rows of a tensor of any type and strides as f32.
 
 use super::buffer::Buffer;
-use crate::cpu::simd::{padded, prefetch_all};
+use crate::cpu::simd::{Footprint, padded, prefetch_all};
 use crate::spec::{Element, Tensor, each_array};
 use float8::F8E4M3;
 use half::slice::HalfFloatSliceExt;
@@ -144,6 +144,11 @@ impl<'a> View<'a> {
         });
     }
 
+    /// None unless each row's elements lie side by side.
+    pub fn footprint(&self, head: usize, rows: Range<usize>) -> Option<Footprint> {
+        each_view!(self, view => footprint_of(rows_of(view, head, rows)))
+    }
+
     pub fn at(&self, head: usize, row: usize, column: usize) -> f32 {
         let [heads, rows, columns] = self.shape();
         let at = [broadcast(head, heads), broadcast(row, rows), broadcast(column, columns)];
@@ -171,7 +176,20 @@ impl<'a> View<'a> {
     }
 }
 
-fn rows_of<'v, T>(view: &ArrayView3<'v, T>, head: usize, rows: Range<usize>) -> ArrayView2<'v, T> {
+pub fn footprint_of<T>(rows: ArrayView2<'_, T>) -> Option<Footprint> {
+    (rows.stride_of(Axis(1)) == 1).then(|| Footprint {
+        address: rows.as_ptr().addr(),
+        row_bytes: rows.ncols() * size_of::<T>(),
+        stride: rows.stride_of(Axis(0)).wrapping_mul(size_of::<T>().cast_signed()),
+        rows: rows.nrows(),
+    })
+}
+
+pub fn rows_of<'v, T>(
+    view: &ArrayView3<'v, T>,
+    head: usize,
+    rows: Range<usize>,
+) -> ArrayView2<'v, T> {
     let (up_to_end, _) = view.index_axis_move(Axis(0), head).split_at(Axis(0), rows.end);
     up_to_end.split_at(Axis(0), rows.start).1
 }

@@ -6,15 +6,19 @@
 mod dropout;
 mod functions;
 mod level;
+mod marks;
 mod products;
 mod read_ahead;
 mod rows;
 mod unpacking;
+mod upcoming;
 
 pub use dropout::Dropping;
 pub use level::SimdLevel;
+pub use marks::MARKS;
 pub use read_ahead::prefetch_all;
 pub use unpacking::{Encoding, RowForm, Scales, StoredRows, StoredRun};
+pub use upcoming::{Footprint, Upcoming};
 
 use crate::functions::lanes::{self, Evaluator, Run};
 use fearless_simd::Simd;
@@ -121,11 +125,20 @@ pub trait Arithmetic: Send + Sync {
     /// A score or mask function.
     fn evaluate(&self, evaluator: &mut Evaluator<'_>, run: &Run<'_>);
 
+    /// Makes -inf of each logit whose word is 0. These need no padding.
+    fn hide_unless(&self, allowed: &[u32], logits: &mut [f32]);
+
     /// What dropout multiplies each weight by, from this key on. These need no padding.
     fn gains(&self, dropping: &Dropping, first_key: u32, to: &mut [f32]);
 
     /// Fills `to` with the largest of each row's first `columns`. It may pass over a NaN.
     fn largest(&self, logits: Matrix<'_>, columns: usize, to: &mut [f32]);
+
+    /// A logit that at least `count` of these reach, for a count of up to [`LANES`].
+    fn reached_by(&self, logits: &[f32], count: usize) -> f32;
+
+    /// Sets a bit for each logit that is `bar` or more, [`MARKS`] to a word.
+    fn mark_reaching(&self, logits: &[f32], bar: f32, to: &mut [u64]);
 
     /// Turns logits into weights. Returns the sums of `exp2(d)` and of `exp2(d) * d`, which a NaN or
     /// +inf logit makes NaN.
@@ -181,7 +194,9 @@ impl<S: Simd, const MANY_REGISTERS: bool> Arithmetic for Vectors<S, MANY_REGISTE
     }
 
     fn multiply(&self, product: &Product<'_>, to: &mut [f32], stride: usize) {
-        products::multiply::<S, MANY_REGISTERS>(self.0, product, to, stride);
+        Upcoming::with(|next| {
+            products::multiply::<S, MANY_REGISTERS>(self.0, product, (to, stride), next)
+        });
     }
 
     fn dot(&self, a: &[f32], b: &[f32]) -> f32 {
@@ -204,12 +219,24 @@ impl<S: Simd, const MANY_REGISTERS: bool> Arithmetic for Vectors<S, MANY_REGISTE
         vectorized!(self.0, evaluator.evaluate(functions::VectorCurves(self.0), run));
     }
 
+    fn hide_unless(&self, allowed: &[u32], logits: &mut [f32]) {
+        vectorized!(self.0, rows::hide_unless(self.0, allowed, logits));
+    }
+
     fn gains(&self, dropping: &Dropping, first_key: u32, to: &mut [f32]) {
         vectorized!(self.0, dropout::gains(dropping, first_key, to));
     }
 
     fn largest(&self, logits: Matrix<'_>, columns: usize, to: &mut [f32]) {
         vectorized!(self.0, rows::largest_of_each(self.0, logits, columns, to));
+    }
+
+    fn reached_by(&self, logits: &[f32], count: usize) -> f32 {
+        vectorized!(self.0, marks::reached_by(logits, count))
+    }
+
+    fn mark_reaching(&self, logits: &[f32], bar: f32, to: &mut [u64]) {
+        vectorized!(self.0, marks::reaching(self.0, logits, bar, to));
     }
 
     fn weigh(&self, weighing: Weighing, logits: &mut [f32]) -> [f32; 2] {

@@ -1,8 +1,11 @@
 //! Matrix products in register tiles, and the transposition that feeds them.
 
 use super::read_ahead::prefetch_past;
-use super::{Accumulation, LANES, Matrix, Product, padded, vectorized};
+use super::{Accumulation, LANES, Matrix, Product, Upcoming, padded, vectorized};
 use fearless_simd::prelude::*;
+
+/// Requests for more memory than this at once would wait for each other.
+const MOST_LINES_IN_A_BLOCK: usize = 12;
 
 /// A loop to a constant of at most 16, written out. Compilers keep an array in registers only if
 /// every index into it is a constant from the start.
@@ -22,19 +25,22 @@ macro_rules! unrolled {
 pub fn multiply<S: Simd, const MANY_REGISTERS: bool>(
     simd: S,
     product: &Product<'_>,
-    to: &mut [f32],
-    stride: usize,
+    (to, stride): (&mut [f32], usize),
+    next: &mut Upcoming,
 ) {
     let (mut column, lanes) = (0, S::f32s::LEN);
     while column < product.columns {
+        let to = (&mut *to, stride);
         // Few rows need more columns, or each multiply-add would wait for the one before.
         let vectors = match ((product.columns - column).div_ceil(lanes), product.rows) {
-            (8.., 1) => panel::<S, 1, 8>(simd, product, column, to, stride),
-            (4.., _) if MANY_REGISTERS => panel::<S, 6, 4>(simd, product, column, to, stride),
-            (4.., ..=3) => panel::<S, 2, 4>(simd, product, column, to, stride),
-            (3, _) => panel::<S, 4, 3>(simd, product, column, to, stride),
-            (2.., _) => panel::<S, 6, 2>(simd, product, column, to, stride),
-            _ => panel::<S, 6, 1>(simd, product, column, to, stride),
+            (8.., 1) => panel::<S, 1, 8>(simd, product, column, to, next),
+            (4.., _) if MANY_REGISTERS => panel::<S, 6, 4>(simd, product, column, to, next),
+            (4.., ..=3) => panel::<S, 2, 4>(simd, product, column, to, next),
+            (3, _) if MANY_REGISTERS => panel::<S, 6, 3>(simd, product, column, to, next),
+            // Four rows would need all 16 registers, and compilers then keep a sum in memory.
+            (3, _) => panel::<S, 3, 3>(simd, product, column, to, next),
+            (2.., _) => panel::<S, 6, 2>(simd, product, column, to, next),
+            _ => panel::<S, 6, 1>(simd, product, column, to, next),
         };
         column += vectors * lanes;
     }
@@ -45,11 +51,12 @@ fn panel<S: Simd, const MOST_ROWS: usize, const VECTORS: usize>(
     simd: S,
     product: &Product<'_>,
     column: usize,
-    to: &mut [f32],
-    stride: usize,
+    (to, stride): (&mut [f32], usize),
+    next: &mut Upcoming,
 ) -> usize {
     let mut row = 0;
     while row < product.rows {
+        next.fetch((product.depth * VECTORS / 8).min(MOST_LINES_IN_A_BLOCK));
         let (at, to) = ([row, column], &mut to[row * stride + column..]);
         macro_rules! of {
             ($rows:literal) => {
@@ -60,6 +67,7 @@ fn panel<S: Simd, const MOST_ROWS: usize, const VECTORS: usize>(
             // Two blocks of four fill the registers better than six and two do.
             6 | 7 | 9.. if const { MOST_ROWS >= 6 } => of!(6),
             4.. if const { MOST_ROWS >= 4 } => of!(4),
+            3.. if const { MOST_ROWS == 3 } => of!(3),
             2.. if const { MOST_ROWS >= 2 } => of!(2),
             _ => of!(1),
         };
@@ -80,15 +88,25 @@ fn block<S: Simd, const ROWS: usize, const VECTORS: usize>(
     let (a, b) = (product.a.starting_at(row, 0), b.starting_at(0, column));
     assert!(a.has(ROWS, depth) && b.has(depth, VECTORS * lanes));
     let mut sums = [[S::f32s::splat(simd, 0.0); VECTORS]; ROWS];
-    for step in 0..depth {
-        let columns = step * b.stride..step * b.stride + VECTORS * lanes;
-        // SAFETY: `b` has these rows and columns, as asserted. A check here would slow the loop.
-        let b_row = load::<S, VECTORS>(simd, unsafe { b.values.get_unchecked(columns) });
-        unrolled!(for r in 0..ROWS, {
-            // SAFETY: so has `a`.
-            let x = unsafe { *a.values.get_unchecked(r * a.stride + step) };
-            sums[r] = multiply_add::<S, VECTORS>(simd, x, b_row, sums[r]);
-        });
+    macro_rules! add_step {
+        ($step:expr) => {
+            let columns = $step * b.stride..$step * b.stride + VECTORS * lanes;
+            // SAFETY: `b` has these rows and columns, as asserted. A check here would slow the loop.
+            let b_row = load::<S, VECTORS>(simd, unsafe { b.values.get_unchecked(columns) });
+            unrolled!(for r in 0..ROWS, {
+                // SAFETY: so has `a`.
+                let x = unsafe { *a.values.get_unchecked(r * a.stride + $step) };
+                sums[r] = multiply_add::<S, VECTORS>(simd, x, b_row, sums[r]);
+            });
+        };
+    }
+    // Two steps share the work of finding each row's address.
+    for pair in 0..depth / 2 {
+        add_step!(2 * pair);
+        add_step!(2 * pair + 1);
+    }
+    if depth % 2 == 1 {
+        add_step!(depth - 1);
     }
     unrolled!(for r in 0..ROWS, {
         join::<S, VECTORS>(simd, product.accumulation, row + r, sums[r], &mut to[r * stride..][..VECTORS * lanes]);

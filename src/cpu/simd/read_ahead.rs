@@ -2,7 +2,7 @@
 
 use super::StoredRun;
 
-const CACHE_LINE: usize = 64;
+pub const CACHE_LINE: usize = 64;
 /// A whole number of vectors in every type. Any farther, and requests only wait for each other.
 const BYTES_AHEAD: usize = 2048;
 /// The least memory that has an entry of its own in the system's page tables.
@@ -72,7 +72,7 @@ pub fn prefetch<T>(value: &T) {
 }
 
 #[inline(always)]
-fn prefetch_address<T>(_address: *const T) {
+pub fn prefetch_address<T>(_address: *const T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 has SSE. A prefetch takes any address, and changes nothing that a program
     // can see.

@@ -47,6 +47,19 @@ pub fn to_logits<S: Simd>(
 }
 
 #[inline(always)]
+pub fn hide_unless<S: Simd>(simd: S, allowed: &[u32], logits: &mut [f32]) {
+    let (lanes, hidden) = (S::f32s::LEN, S::f32s::splat(simd, HIDDEN));
+    let whole = allowed.len() / lanes * lanes;
+    for (place, allowed) in logits.chunks_exact_mut(lanes).zip(allowed.chunks_exact(lanes)) {
+        let is_hidden = S::u32s::from_slice(simd, allowed).simd_eq(0);
+        is_hidden.select(hidden, S::f32s::from_slice(simd, place)).store_slice(place);
+    }
+    for (logit, &allowed) in logits[whole..].iter_mut().zip(&allowed[whole..]) {
+        *logit = if allowed == 0 { HIDDEN } else { *logit };
+    }
+}
+
+#[inline(always)]
 pub fn largest_of_each<S: Simd>(simd: S, logits: Matrix<'_>, columns: usize, to: &mut [f32]) {
     let width = columns.next_multiple_of(S::f32s::LEN);
     for (row, to) in to.iter_mut().enumerate() {

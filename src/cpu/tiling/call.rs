@@ -1,11 +1,12 @@
 //! A checked call on the CPU: its inputs, and how it is divided.
 
-use super::grid::{Grid, Span};
+use super::grid::{Grid, Region, Span};
 use super::keys::{Keys, Places};
 use super::sequence::Sequence;
+use super::tile::STRIP_ROWS;
 use super::visibility::Visibility;
 use crate::cpu::memory::{Buffer, KeyMap, KeyStore, KeyTensor, Pages, View};
-use crate::cpu::simd::{Arithmetic, LANES};
+use crate::cpu::simd::{Arithmetic, LANES, Upcoming};
 use crate::functions::lanes::Tables;
 use crate::spec::{Dropout, Inputs, KeyPlaces, Problem, Request, Tensor};
 use ndarray::Axis;
@@ -172,6 +173,30 @@ impl<'a> Call<'a> {
             self.keys_and_values.each_ref().map(|all| Some(all.as_ref()? as &dyn KeyStore));
         let map = KeyMap { pages, first_key: held.start, first_slot };
         Keys { k, v, head, held, map, places: Places::After(0) }
+    }
+
+    /// Has the products of one tile fetch the next one's queries, and its first keys and values if they
+    /// are others.
+    pub fn look_ahead(&self, present: &Region, next: &Region) {
+        // With so little to compute, there is no time to hide a wait in.
+        if present.heads.len() * present.rows.len() <= STRIP_ROWS || self.inputs.k.is_none() {
+            return;
+        }
+        Upcoming::with(|upcoming| {
+            if (next.sequence, next.heads.start) != (present.sequence, present.heads.start) {
+                let Keys { head, held, map, .. } =
+                    self.keys(next.sequence, next.heads.start / self.problem.group());
+                let first = held.start..held.end.min(held.start + self.chunk_keys());
+                for tensor in self.keys_and_values.iter().flatten().rev() {
+                    let runs = map.runs(&first).filter_map(|run| tensor.footprint(head, run));
+                    runs.for_each(|rows| upcoming.add(rows));
+                }
+            }
+            let q = self.view(&self.inputs.q, next.sequence);
+            let queries =
+                next.heads.clone().filter_map(|head| q?.footprint(head, next.rows.clone()));
+            queries.for_each(|rows| upcoming.add(rows));
+        });
     }
 
     /// A sequence's part of a tensor that has heads, rows and columns. Packed ones share theirs.

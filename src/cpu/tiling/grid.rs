@@ -3,6 +3,7 @@
 //! The division depends on shapes alone, so results do not depend on the number of threads.
 
 use crate::cpu::memory::{Extent, Part, Table};
+use crate::cpu::simd::Upcoming;
 use crate::cpu::threads::share;
 use std::ops::Range;
 
@@ -55,22 +56,50 @@ impl Grid {
 
     /// Runs `task` on each region, with its part of each table. A table has a row for each of the grid's.
     pub fn run(&self, tables: &mut [Table], task: impl Fn(&Region, &mut Parts<'_>) + Sync) {
+        self.run_looking_ahead(tables, |region, _, parts| task(region, parts));
+    }
+
+    /// The same, and `task` is also given the region that its thread is likely to take next.
+    pub fn run_looking_ahead(
+        &self,
+        tables: &mut [Table],
+        task: impl Fn(&Region, Option<&Region>, &mut Parts<'_>) + Sync,
+    ) {
         let tasks = self.tasks();
+        if tasks == 0 || !self.covers_every_row() {
+            tables.iter_mut().for_each(Table::fill_now);
+        }
         if tasks == 0 || tables.iter().all(Table::is_empty) {
             return;
         }
         let (locate, rows) = (self.locator(), self.batch * self.heads.len() * self.rows.len());
-        let tables = Vec::from_iter(tables.iter_mut().map(|table| table.lend(rows)));
+        let lent = Vec::from_iter(tables.iter_mut().map(|table| table.lend(rows)));
         share(tasks, self.work, |own| {
-            let mut parts = Parts(Vec::new());
-            for (batch, region) in own.map(&locate) {
-                let extent = self.extent(batch, &region);
+            let mut parts = Parts(Vec::with_capacity(lent.len()));
+            let places = (own.start..tasks).map(&locate);
+            let mut places = places.map(|(batch, x)| (self.extent(batch, &x), x)).peekable();
+            for _ in own {
+                let (extent, region) = places.next().expect("there is one for each task");
                 parts.0.clear();
                 // SAFETY: each task runs once, and no two tasks' regions overlap.
-                parts.0.extend(tables.iter().map(|table| unsafe { table.part(extent) }));
-                task(&region, &mut parts);
+                parts.0.extend(lent.iter().map(|table| unsafe { table.part(extent) }));
+                let next = places.peek();
+                Upcoming::with(|upcoming| {
+                    upcoming.clear();
+                    next.iter().for_each(|(next, _)| lent[0].will_be_filled(*next, upcoming));
+                });
+                task(&region, next.map(|(_, region)| region), &mut parts);
             }
         });
+        // SAFETY: a table is still unfilled only if the tasks cover every row, and each has had its part.
+        tables.iter_mut().for_each(|table| unsafe { table.assume_filled() });
+    }
+
+    /// The locator makes sure that no two spans overlap.
+    fn covers_every_row(&self) -> bool {
+        let in_spans = |spans: &Vec<Span>| spans.iter().map(|span| span.rows.len()).sum::<usize>();
+        self.heads.len().is_multiple_of(self.heads_at_once)
+            && self.spans.iter().all(|spans| in_spans(spans) == self.batch * self.rows.len())
     }
 
     /// Those of all its tasks.

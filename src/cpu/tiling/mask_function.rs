@@ -1,12 +1,12 @@
 //! A call's mask function on the CPU: what its tiles say, and its values where they are mixed.
 
 use super::keys::Places;
-use super::tile::{Row, Strip, Tile};
+use super::tile::{Row, STRIP_ROWS, Strip, Tile};
 use crate::cpu::memory::Buffer;
 use crate::cpu::simd::LANES;
 use crate::functions::graph::{Arguments, Id};
 use crate::functions::lanes::{Evaluator, KeyIndices, PlainCurves, Run, Tables};
-use crate::functions::{Cover, Function, HeadTiles, MaskTiles, hull};
+use crate::functions::{Cover, Function, HeadTiles, MaskTiles, QueryTerms, hull};
 use crate::spec::{Problem, Request};
 use std::borrow::Cow;
 use std::ops::Range;
@@ -17,6 +17,8 @@ pub struct MaskFunction<'a> {
     tiles: Option<&'a MaskTiles>,
     /// The query heads of a KV head.
     group: usize,
+    /// Only where all of a tile's rows have one sequence, and the function does not tell heads apart.
+    query_terms: Option<QueryTerms>,
 }
 
 impl<'a> MaskFunction<'a> {
@@ -27,7 +29,15 @@ impl<'a> MaskFunction<'a> {
             Some(tiles) => Cow::Borrowed(tiles.tables()),
             None => Cow::Owned(request.tables_of(function)),
         };
-        Some(Self { function: Cow::Borrowed(function), tables, tiles, group: problem.group() })
+        let rows_differ_by_query = tiles.is_some() && !function.depends_on(Arguments::HEAD);
+        let query_terms = rows_differ_by_query.then(|| QueryTerms::new(function)).flatten();
+        Some(Self {
+            function: Cow::Borrowed(function),
+            tables,
+            tiles,
+            group: problem.group(),
+            query_terms,
+        })
     }
 
     /// Whether the score function lets a key's bias count towards its row's largest, if there are both.
@@ -40,7 +50,7 @@ impl<'a> MaskFunction<'a> {
     /// One that follows from the score function. It has no tiles.
     pub fn implied(request: &Request<'_>, function: Function) -> Self {
         let tables = Cow::Owned(request.tables_of(&function));
-        Self { function: Cow::Owned(function), tables, tiles: None, group: 1 }
+        Self { function: Cow::Owned(function), tables, tiles: None, group: 1, query_terms: None }
     }
 
     pub fn depends_on(&self, argument: Arguments) -> bool {
@@ -84,14 +94,20 @@ pub struct StripMask<'a> {
     evaluator: Evaluator<'a>,
     /// The strip's keys from the first to the last tile that is not full.
     mixed: Range<usize>,
-    /// For each row, the bits of the function's values for those keys. One more row has their union.
+    /// The bits of the function's values for those keys. One more row has their union.
     allowed: Buffer,
+    /// Which of those each row of the strip has. Rows that the function cannot tell apart share one.
+    sources: [usize; STRIP_ROWS],
+    terms: Option<(&'a [Id], Evaluator<'a>)>,
 }
 
 impl<'a> StripMask<'a> {
     pub fn new(tile: &'a Tile<'a>, mask: &'a MaskFunction<'a>, rows: usize, keys: usize) -> Self {
         let (evaluator, allowed) = (mask.evaluator(keys), Buffer::staggered(rows + 1, keys));
-        Self { tile, mask, evaluator, mixed: 0..0, allowed }
+        let terms = mask.query_terms.as_ref().map(|QueryTerms { graph, terms }| {
+            (&terms[..], Evaluator::new(graph, terms, &mask.tables, rows))
+        });
+        Self { tile, mask, evaluator, mixed: 0..0, allowed, sources: [0; STRIP_ROWS], terms }
     }
 
     /// Readies it for a strip. Returns its keys without the whole vectors at either end that no row
@@ -122,10 +138,10 @@ impl<'a> StripMask<'a> {
         if own.is_empty() {
             return;
         }
-        let allowed = &self.allowed.row(row)[own.start - self.mixed.start..][..own.len()];
-        for (logit, allowed) in logits[own.start - keys.start..].iter_mut().zip(allowed) {
-            *logit = if allowed.to_bits() == 0 { f32::NEG_INFINITY } else { *logit };
-        }
+        let allowed =
+            &self.allowed.row(self.sources[row])[own.start - self.mixed.start..][..own.len()];
+        let logits = &mut logits[own.start - keys.start..];
+        self.tile.call.arithmetic.hide_unless(bytemuck::cast_slice(allowed), logits);
     }
 
     /// Where among `keys` lie the tiles that are not empty, the full ones, and those that need the
@@ -157,13 +173,32 @@ impl<'a> StripMask<'a> {
         (seen, full, mixed)
     }
 
+    fn find_sources(&mut self, rows: &[Row]) {
+        self.sources = std::array::from_fn(|row| row);
+        let Some((terms, evaluator)) = &mut self.terms else { return };
+        let mut queries = [0; STRIP_ROWS];
+        queries.iter_mut().zip(rows).for_each(|(query, row)| *query = row.indices[2] as u64);
+        let (keys, len) = (KeyIndices::Listed(&queries), rows.len());
+        let run = Run { row: rows[0].indices, keys, len, scores: &[] };
+        self.tile.call.arithmetic.evaluate(evaluator, &run);
+        let mut differs = [false; STRIP_ROWS];
+        for values in terms.iter().map(|&term| evaluator.words(term)) {
+            (1..rows.len()).for_each(|row| differs[row] |= values[row] != values[row - 1]);
+        }
+        for row in (1..rows.len()).filter(|&row| !differs[row]) {
+            self.sources[row] = self.sources[row - 1];
+        }
+    }
+
     /// Returns the range of the mixed keys that any row sees.
     fn evaluate(&mut self, rows: &[Row]) -> Range<usize> {
+        self.find_sources(rows);
         let (mixed, stride) = (&self.mixed, self.allowed.stride);
         let (each, union) = self.allowed.split_at_mut(rows.len() * stride);
         let union: &mut [u32] = bytemuck::cast_slice_mut(&mut union[..mixed.len()]);
         union.fill(0);
-        for (row, to) in rows.iter().zip(each.chunks_mut(stride)) {
+        let each = rows.iter().zip(each.chunks_mut(stride)).enumerate();
+        for (_, (row, to)) in each.filter(|&(index, _)| self.sources[index] == index) {
             let keys = key_indices(&self.tile.keys.places, mixed);
             let run = Run { row: row.indices, keys, len: mixed.len(), scores: &[] };
             self.tile.call.arithmetic.evaluate(&mut self.evaluator, &run);

@@ -13,7 +13,8 @@ use super::visibility::{Band, Visibility};
 use super::walking::gather;
 use crate::cpu::memory::Buffer;
 use crate::cpu::simd::{Dropping, LANES, LogitOptions, padded};
-use crate::functions::Leaf;
+use crate::functions::{Leaf, hull};
+use crate::spec::Inputs;
 use std::f32::consts::LOG2_E;
 use std::ops::Range;
 
@@ -40,26 +41,41 @@ impl Row {
     /// Those of a region, in the order of a tile's.
     pub fn all_of(call: &Call<'_>, region: &Region, bands: impl Fn(usize) -> Band) -> Vec<Self> {
         let (Call { problem, inputs, visibility, .. }, sequence) = (call, region.sequence);
-        let temperatures =
-            call.per_row(&inputs.temperature, sequence, problem.options.temperature.unwrap_or(1.0));
-        let (sinks, slopes) = (call.sinks(), call.per_head(&inputs.alibi, 0.0));
         let indices = visibility.indices(sequence);
         let mut rows = Vec::with_capacity(region.heads.len() * region.rows.len());
+        let (temperature, sink) =
+            (problem.options.temperature.unwrap_or(1.0), problem.options.sink());
         for query in region.rows.clone() {
             let band = bands(query);
             for head in region.heads.clone() {
-                let (indices, temperature) = (indices(head, query), temperatures(head, query));
                 rows.push(Self {
                     head,
                     query,
-                    indices,
-                    band: visibility.narrowed(band, sequence, indices),
+                    indices: indices(head, query),
+                    band,
                     position: band.position,
                     temperature,
-                    sink: sinks(head),
-                    slope: slopes(head),
-                    bias_cutoff: visibility.bias_cutoff(sequence, head, query),
+                    sink,
+                    slope: 0.0,
+                    bias_cutoff: f32::NEG_INFINITY,
                 });
+            }
+        }
+        // Most calls have none of this, and for short rows even asking takes a share of the time.
+        let Inputs { temperature, sink, alibi, bias, .. } = inputs;
+        if [temperature, sink, alibi, bias].iter().any(|x| x.is_some())
+            || visibility.function.is_some()
+        {
+            let temperatures =
+                call.per_row(temperature, sequence, problem.options.temperature.unwrap_or(1.0));
+            let (sinks, slopes) = (call.sinks(), call.per_head(alibi, 0.0));
+            let narrowed = visibility.narrowing(sequence, region.heads.start);
+            for row in &mut rows {
+                let &mut Self { head, query, .. } = row;
+                row.band = narrowed(row.band, row.indices[2]);
+                (row.temperature, row.sink) = (temperatures(head, query), sinks(head));
+                row.slope = slopes(head);
+                row.bias_cutoff = visibility.bias_cutoff(sequence, head, query);
             }
         }
         rows
@@ -154,6 +170,22 @@ impl<'a> Tile<'a> {
         })
     }
 
+    /// The same, but each lies within one of those that a [task for each chunk](Call::chunks_of) has,
+    /// a whole number of vectors into it.
+    pub fn aligned_chunks(&self) -> impl Iterator<Item = Range<usize>> {
+        let (seen, len) = (self.seen_by_any(), self.call.chunk_keys());
+        let [kept, window] = seen.clone().map(|keys| match keys.is_empty() {
+            true => 0..0,
+            false => keys.start / len..keys.end.div_ceil(len),
+        });
+        kept.clone().chain(window.start.max(kept.end)..window.end).map(move |chunk| {
+            let own =
+                |keys: Range<usize>| keys.start.max(chunk * len)..keys.end.min((chunk + 1) * len);
+            let keys = hull(seen.clone().map(own));
+            keys.start - keys.start % LANES..keys.end
+        })
+    }
+
     /// The kept keys and the window's that position lets any row see.
     pub fn seen_by_any(&self) -> [Range<usize>; 2] {
         self.seen(0..self.rows.len(), &self.keys.held)
@@ -189,8 +221,8 @@ impl<'a> Tile<'a> {
         for first in (0..self.rows.len()).step_by(STRIP_ROWS) {
             let rows = first..self.rows.len().min(first + STRIP_ROWS);
             let seen = self.seen(rows.clone(), chunk).into_iter().filter(|keys| !keys.is_empty());
-            let Some(hull) = seen.reduce(|kept, window| kept.start..window.end) else { continue };
-            let mut keys = hull.start - (hull.start - chunk.start) % LANES..hull.end;
+            let Some(seen) = seen.reduce(|kept, window| kept.start..window.end) else { continue };
+            let mut keys = seen.start - (seen.start - chunk.start) % LANES..seen.end;
             if let Some(mask) = &mut mask {
                 let Some(seen) = mask.open(&self.rows[rows.clone()], keys) else { continue };
                 keys = seen;

@@ -144,14 +144,16 @@ impl<'a> Visibility<'a> {
         move |head, row| [b, head, row - first_row].map(|index| index as i32)
     }
 
-    /// Without the tiles at either end that the mask function leaves empty for this row.
-    #[inline]
-    pub fn narrowed(&self, band: Band, batch: usize, [_, head, query]: [i32; 3]) -> Band {
-        let tiles = self.function.as_ref().and_then(|mask| mask.tiles(batch, head as usize));
-        let Some(tiles) = tiles.filter(|_| band.end > 0) else { return band };
-        let keys = tiles.keys_of(&(query as usize..query as usize + 1));
-        let end = band.end.min(keys.end);
-        Band { start: band.start.max(keys.start).min(end), end, ..band }
+    /// Takes from a row's band the tiles at either end that the mask function leaves empty for its query.
+    /// It serves all the heads that share this one's KV head.
+    pub fn narrowing(&self, batch: usize, head: usize) -> impl Fn(Band, i32) -> Band {
+        let tiles = self.function.as_ref().and_then(|mask| mask.tiles(batch, head));
+        move |band, query| {
+            let Some(tiles) = tiles.filter(|_| band.end > 0) else { return band };
+            let keys = tiles.keys_of_query(query as usize);
+            let end = band.end.min(keys.end);
+            Band { start: band.start.max(keys.start).min(end), end, ..band }
+        }
     }
 
     /// The rows of a sequence's head that position and the mask's tiles may let see any of `keys`.
@@ -212,7 +214,7 @@ impl<'a> Visibility<'a> {
                     || scores.is_some_and(|scores| scores.at(head, query, key) <= lowest_score)
             };
             let row = indices(head, query);
-            let seen = self.seen(batch, [self.narrowed(bands(query), batch, row)], &real);
+            let seen = self.seen(batch, [self.narrowing(batch, head)(bands(query), row[2])], &real);
             rows[query] = seen.into_iter().flat_map(|keys| runs(keys, CANDIDATES)).any(|keys| {
                 let mut marks = [0.0; CANDIDATES];
                 functions.hide(row, &keys, &mut marks);
@@ -253,7 +255,7 @@ impl<'a> Visibility<'a> {
             rows.with_min_len(16).for_each_init(functions, |functions, (row, cutoff)| {
                 let (head, query, mut highest) = (row / queries, row % queries, lowest);
                 let (row, mut biases) = (indices(head, query), [0.0; RUN]);
-                let band = self.narrowed(bands(query), batch, row);
+                let band = self.narrowing(batch, head)(bands(query), row[2]);
                 let seen = [0..kept.min(band.start).min(band.end), band.start..band.end];
                 let hides =
                     |key| pairs.scores.is_some_and(|x| x.at(head, query, key) <= lowest_score);
