@@ -113,7 +113,7 @@ impl<'a> Expected<'a> {
     }
 
     /// The error of a key is how far its logit lies from that of the key which has its rank. One that
-    /// a row names twice is wrong.
+    /// a row names twice is wrong. Logits that are one f32 tie, as those under a mask of -1e9 do.
     fn check_keys(&self, name: &'static str, exact: &ArrayD<f64>, found: &ArrayD<f64>) -> Check {
         let logits_of = reference::logits(&self.request);
         let width = if name == "argmax" { 1 } else { self.request.problem.top_keys() };
@@ -126,9 +126,12 @@ impl<'a> Expected<'a> {
             (0..width).map(move |rank| match (found[rank], exact[rank]) {
                 (key, _) if key >= 0.0 && found[..rank].contains(&key) => f64::INFINITY,
                 (key, right) if key == right => 0.0,
-                (key, right) => {
-                    of(key).zip(of(right)).map_or(f64::INFINITY, |(a, b)| tolerance::distance(a, b))
-                }
+                (key, right) => of(key).zip(of(right)).map_or(f64::INFINITY, |(a, b)| {
+                    match a as f32 == b as f32 {
+                        true => 0.0,
+                        false => tolerance::distance(a, b),
+                    }
+                }),
             })
         });
         Check::worst(name, found, exact, errors, &self.tolerance("max_logit").of_gaps(width))

@@ -64,3 +64,14 @@ fn validation_takes_either_of_two_equals_but_no_key_twice() {
         assert_eq!(validation.passed(), passes, "{keys}");
     }
 }
+
+#[test]
+fn validation_takes_logits_that_round_to_one_f32_as_equals() {
+    let inputs = Inputs::from_scores(vec![0.0f32, 1.0, 2.0, -500.0]);
+    let masked = Attention::new().score_mod(|score, _, _, _, j| score + j.eq(0).select(0.0, -1e9));
+    let expected = Expected::new(&masked.stats(Stats::TOP_KEYS).top(2), &inputs).unwrap();
+    for (keys, passes) in [(array![0, 2], true), (array![0, 1], true), (array![0, 3], false)] {
+        let validation = expected.check([("top_keys", (&keys).into())]).unwrap();
+        assert_eq!(validation.passed(), passes, "{keys}");
+    }
+}
