@@ -13,7 +13,7 @@ pub struct Padding {
     /// For each sequence, how many first keys `mask` or `bias` hides from all of its queries.
     pub left: Vec<usize>,
     /// For each row, whether it sees a key. Summaries leave out those that see none. A key that a score
-    /// function hides only at some scores is taken as seen.
+    /// function may or may not hide, depending on its score, is taken as seen.
     pub sees_a_key: ArrayD<bool>,
 }
 

@@ -76,3 +76,14 @@ fn a_row_that_the_function_hides_whole_is_padding() {
         assert!(padding.unwrap().sees_a_key.iter().eq(&[first_sees_a_key, true, true]));
     }
 }
+
+#[test]
+fn a_row_that_some_scores_would_leave_a_key_is_not_padding() {
+    let attn = Attention::new().score_mod(|score, _, _, i, _| {
+        let in_band = (score.gt(0.5) & score.lt(5.0)).select(score, f32::NEG_INFINITY);
+        (in_band - i.eq(1).select(f32::INFINITY, 0.0)) * 2.0
+    });
+    let x = Array2::<f32>::ones((3, 4));
+    let padding = attn.padding(&Inputs::from_qk(&x, &x)).unwrap();
+    assert!(padding.sees_a_key.iter().eq(&[true, false, true]));
+}
