@@ -4,6 +4,7 @@ use crate::support::Owned;
 use crate::support::inputs::{Shape, every_option, normal, plain};
 use crate::support::runs::{assert_close, assert_passes, assert_same_bits};
 use crate::support::variants::{every_variant, with_tables};
+use attnscope::ndarray::array;
 use attnscope::{
     Attention, CacheConfig, Cpu, DType, Expected, Mask, Measure, Reference, Rope, SimdLevel, Stats,
     Stream,
@@ -122,6 +123,22 @@ fn gradients_have_the_same_bits_in_one_sweep_as_in_two_passes() {
             assert_same_bits(&format!("{shape:?}"), &one, &sixteen);
             assert_passes(&format!("{shape:?}"), &one, &Expected::strict(&attn, &inputs).unwrap());
         }
+    }
+}
+
+#[test]
+fn a_tile_fetches_no_page_past_the_next_sequences_length() {
+    let (q, pool) = (normal(0, &[3, 1, 70, 8]), normal(1, &[2, 1, 16, 8]));
+    let inputs = Owned::new(q, pool.clone(), pool.clone())
+        .page_table(array![[0, -1, 7], [1, -1, 7], [9, 9, 9]])
+        .key_lengths(vec![16, 11, 0]);
+    let packed = Owned::new(normal(0, &[1, 100, 8]), pool.clone(), pool)
+        .query_starts(vec![0, 70])
+        .page_table(array![[0, 1]])
+        .key_lengths(vec![32]);
+    for inputs in [inputs, packed] {
+        let output = plain().run(&Cpu, &inputs).unwrap();
+        assert_passes("pages", &output, &Expected::strict(&plain(), &inputs).unwrap());
     }
 }
 

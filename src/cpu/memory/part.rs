@@ -65,6 +65,8 @@ impl<'a> LentTable<'a> {
         }
     }
 
+    /// In an unfilled table this zeroes the rows, so a second part of them would erase the first's work.
+    ///
     /// # Safety
     ///
     /// No other part that is alive may have any of these rows.

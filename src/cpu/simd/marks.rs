@@ -17,7 +17,7 @@ pub fn reaching<S: Simd>(simd: S, logits: &[f32], bar: f32, to: &mut [u64]) {
     }
 }
 
-/// That rank among each lane's largest.
+/// Takes each lane's largest logit, and returns the one of those that `count` of them reach.
 #[inline(always)]
 pub fn reached_by(logits: &[f32], count: usize) -> f32 {
     let mut most = [f32::NEG_INFINITY; LANES];

@@ -186,7 +186,9 @@ impl<'a> Call<'a> {
             if (next.sequence, next.heads.start) != (present.sequence, present.heads.start) {
                 let Keys { head, held, map, .. } =
                     self.keys(next.sequence, next.heads.start / self.problem.group());
-                let first = held.start..held.end.min(held.start + self.chunk_keys());
+                // Past a sequence's length, its page table may hold anything.
+                let end = held.end.min(self.sequence(next.sequence).keys).max(held.start);
+                let first = held.start..end.min(held.start + self.chunk_keys());
                 for tensor in self.keys_and_values.iter().flatten().rev() {
                     let runs = map.runs(&first).filter_map(|run| tensor.footprint(head, run));
                     runs.for_each(|rows| upcoming.add(rows));

@@ -1,6 +1,6 @@
 //! Divides a call into tasks, and its results into the parts that each task writes.
 //!
-//! The division depends on shapes alone, so results do not depend on the number of threads.
+//! A grid's division depends on shapes alone, so results do not depend on the number of threads.
 
 use crate::cpu::memory::{Extent, Part, Table};
 use crate::cpu::simd::Upcoming;
