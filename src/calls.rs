@@ -18,7 +18,8 @@ impl Attention {
         backend: &dyn Backend,
         inputs: &Inputs<Tensor<'_>>,
     ) -> Result<Output> {
-        Ok(self.run_batch_async(backend, std::slice::from_ref(inputs)).await?.remove(0))
+        let request = [Request::new(self, inputs)?];
+        Ok(run_and_note_padding(backend.executor(Private), &request).await?.remove(0))
     }
 
     /// [`run_batch`](Self::run_batch) without blocking.
@@ -28,13 +29,7 @@ impl Attention {
         batch: &[Inputs<Tensor<'_>>],
     ) -> Result<Vec<Output>> {
         let requests = crate::error::each_request(batch, |inputs| Request::new(self, inputs))?;
-        let mut outputs = run(backend.executor(Private), &requests).await?;
-        for (output, request) in outputs.iter_mut().zip(&requests) {
-            let may_find_sinks =
-                output.get("visible_queries").is_some_and(|keys| !keys.shape().contains(&0));
-            output.left_padding = may_find_sinks.then(|| spans(request));
-        }
-        Ok(outputs)
+        run_and_note_padding(backend.executor(Private), &requests).await
     }
 
     /// [`measure`](Self::measure) without blocking.
@@ -87,6 +82,19 @@ impl Attention {
         }
         Ok(Partial::new(&request, backend.partial(&request)?.await?))
     }
+}
+
+async fn run_and_note_padding(
+    backend: &dyn Execute,
+    requests: &[Request<'_>],
+) -> Result<Vec<Output>> {
+    let mut outputs = run(backend, requests).await?;
+    for (output, request) in outputs.iter_mut().zip(requests) {
+        let may_find_sinks =
+            output.get("visible_queries").is_some_and(|keys| !keys.shape().contains(&0));
+        output.left_padding = may_find_sinks.then(|| spans(request));
+    }
+    Ok(outputs)
 }
 
 async fn run(backend: &dyn Execute, requests: &[Request<'_>]) -> Result<Vec<Output>> {

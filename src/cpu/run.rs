@@ -17,7 +17,8 @@ const ROW_GRADIENTS: &str = "row_gradients";
 pub fn run(call: &Call<'_>) -> Result<Vec<Table>> {
     let (problem, wanted) = (call.problem, call.problem.stats());
     let out = results::out_layout(problem).map(|layout| Table::unfilled("out", layout));
-    let mut tables = Vec::from_iter(out.transpose()?);
+    let mut tables = Vec::with_capacity(4);
+    tables.extend(out.transpose()?);
     tables.extend(results::tables(problem, false, wanted & (wanted.per_row() | Stats::WEIGHTS))?);
     if problem.operation == Operation::RowEntropy {
         row_entropy::of_given_weights(call, &mut tables);

@@ -76,7 +76,7 @@ pub struct Evaluator<'a> {
     steps: Vec<Id>,
     /// Those of them that depend on the query or the score, which is all that a next row needs.
     steps_of_next_query: Vec<Id>,
-    /// Each node's among `blocks`. A node that is the same for all keys has one.
+    /// Each node's among `blocks`. A node that is the same for all keys has one, and the score none.
     places: Vec<Range<usize>>,
     blocks: Vec<Line>,
     last_row: Option<[i32; 3]>,
@@ -87,8 +87,12 @@ pub struct Evaluator<'a> {
 impl<'a> Evaluator<'a> {
     /// For runs of up to `most_keys`.
     pub fn new(graph: &'a Graph, results: &[Id], tables: &'a Tables, most_keys: usize) -> Self {
-        let (steps, mut places, mut end) =
+        let (mut steps, mut places, mut end) =
             (graph.needed_for(results), vec![0..0; graph.nodes.len()], 0);
+        // Operations read the scores where they lie.
+        let is_score = |id: &Id| graph.nodes[*id] == Node::Argument(Arguments::SCORE);
+        let score = steps.iter().copied().find(|id| is_score(id) && !results.contains(id));
+        steps.retain(|&id| Some(id) != score);
         for &id in &steps {
             let varies = graph.sources[id].intersects(Arguments::KEY | Arguments::SCORE);
             let blocks =
@@ -122,6 +126,7 @@ impl<'a> Evaluator<'a> {
     pub fn evaluate(&mut self, curves: impl Curves, run: &Run<'_>) {
         let changed = self.changes(run);
         let all: &mut [Block] = bytemuck::cast_slice_mut(&mut self.blocks);
+        let scores = bytemuck::cast_slice(run.scores.as_chunks::<LANES>().0);
         let is_next_query = changed.is_some_and(|changed| NEXT_QUERY.contains(changed));
         for &id in if is_next_query { &self.steps_of_next_query } else { &self.steps } {
             let sources = self.graph.sources[id];
@@ -133,7 +138,7 @@ impl<'a> Evaluator<'a> {
             if sources.intersects(Arguments::KEY | Arguments::SCORE) {
                 blocks = run.len.div_ceil(LANES);
             }
-            let operands = Operands { earlier, places: &self.places };
+            let operands = Operands { earlier, places: &self.places, scores };
             step((self.graph, self.tables), id, &operands, curves, run, &mut rest[..blocks]);
         }
     }
@@ -161,6 +166,7 @@ pub const ROW_ARGUMENTS: [Arguments; 3] = [Arguments::BATCH, Arguments::HEAD, Ar
 struct Operands<'a> {
     earlier: &'a [Block],
     places: &'a [Range<usize>],
+    scores: &'a [Block],
 }
 
 /// An operand's blocks. One that has a single block repeats it.
@@ -173,7 +179,10 @@ struct Operand<'a> {
 impl Operands<'_> {
     #[inline(always)]
     fn of(&self, id: Id) -> Operand<'_> {
-        let blocks = &self.earlier[self.places[id].clone()];
+        let blocks = match &self.earlier[self.places[id].clone()] {
+            [] => self.scores,
+            own => own,
+        };
         Operand { blocks, stride: usize::from(blocks.len() > 1) }
     }
 }

@@ -72,9 +72,14 @@ impl<'a> Request<'a> {
 }
 
 /// An element of a list of lengths or starts.
+#[inline]
 pub(super) fn integer(list: &Option<Tensor<'_>>, index: usize) -> Option<usize> {
-    let list = list.as_ref()?.as_array::<i32>().expect("checked");
-    Some(list[&[index][..list.ndim()]] as usize)
+    // Apart, so that a call without the list pays only for a test.
+    fn element(list: &Tensor<'_>, index: usize) -> usize {
+        let list = list.as_array::<i32>().expect("checked");
+        list[&[index][..list.ndim()]] as usize
+    }
+    Some(element(list.as_ref()?, index))
 }
 
 fn require<T: Copy + Display>(

@@ -113,8 +113,8 @@ pub trait Arithmetic: Send + Sync {
     fn dot(&self, a: &[f32], b: &[f32]) -> f32;
 
     /// Fills `to` with a query's scaled dot product with each row of `keys`. It rounds otherwise than
-    /// a product does.
-    fn dots(&self, query: &[f32], keys: Matrix<'_>, scale: f32, to: &mut [f32]);
+    /// a product does. The first query to read these keys asks for the memory that follows them.
+    fn dots(&self, query: &[f32], is_first: bool, keys: Matrix<'_>, scale: f32, to: &mut [f32]);
 
     /// Turns `rows` rows, as wide as their stride, into columns, and pads those with zeros.
     fn transpose(&self, from: Matrix<'_>, rows: usize, to: &mut [f32], stride: usize);
@@ -203,8 +203,13 @@ impl<S: Simd, const MANY_REGISTERS: bool> Arithmetic for Vectors<S, MANY_REGISTE
         vectorized!(self.0, products::dot(self.0, a, b))
     }
 
-    fn dots(&self, query: &[f32], keys: Matrix<'_>, scale: f32, to: &mut [f32]) {
-        vectorized!(self.0, products::dots(self.0, query, keys, scale, to));
+    fn dots(&self, query: &[f32], is_first: bool, keys: Matrix<'_>, scale: f32, to: &mut [f32]) {
+        match is_first {
+            true => vectorized!(self.0, products::dots::<S, true>(self.0, query, keys, scale, to)),
+            false => {
+                vectorized!(self.0, products::dots::<S, false>(self.0, query, keys, scale, to))
+            }
+        }
     }
 
     fn transpose(&self, from: Matrix<'_>, rows: usize, to: &mut [f32], stride: usize) {

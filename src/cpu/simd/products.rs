@@ -183,7 +183,13 @@ pub fn idle_multiply_adds<S: Simd>(simd: S, turns: usize) -> usize {
 
 /// The lanes go along the features, so the keys need no transposing.
 #[inline(always)]
-pub fn dots<S: Simd>(simd: S, query: &[f32], keys: Matrix<'_>, scale: f32, to: &mut [f32]) {
+pub fn dots<S: Simd, const READS_AHEAD: bool>(
+    simd: S,
+    query: &[f32],
+    keys: Matrix<'_>,
+    scale: f32,
+    to: &mut [f32],
+) {
     let (lanes, features) = (S::f32s::LEN, query.len());
     for (index, to) in to.chunks_mut(lanes).enumerate() {
         let (keys, last) = (keys.starting_at(index * lanes, 0), to.len() - 1);
@@ -192,14 +198,19 @@ pub fn dots<S: Simd>(simd: S, query: &[f32], keys: Matrix<'_>, scale: f32, to: &
         // Few keys at a time, so that memory is read nearly in order.
         unrolled!(for four in 0..S::f32s::LEN / 4, {
             let mut own = [S::f32s::splat(simd, 0.0); LANES];
-            for (vector, query) in query.chunks_exact(lanes).enumerate() {
-                let query = S::f32s::from_slice(simd, query);
+            for (line, query) in query.as_chunks::<LANES>().0.iter().enumerate() {
                 unrolled!(for key in 0..4, {
-                    let first = (4 * four + key).min(last) * keys.stride + vector * lanes;
+                    let first = (4 * four + key).min(last) * keys.stride + line * LANES;
                     // SAFETY: `keys` has these rows and columns, as asserted.
-                    let features = unsafe { keys.values.get_unchecked(first..first + lanes) };
-                    prefetch_past(&features[0]);
-                    own[key] = query.mul_add(S::f32s::from_slice(simd, features), own[key]);
+                    let features = unsafe { keys.values.get_unchecked(first..first + LANES) };
+                    if READS_AHEAD {
+                        prefetch_past(&features[0]);
+                    }
+                    unrolled!(for v in 0..LANES / S::f32s::LEN, {
+                        let [query, features] = [&query[v * lanes..][..lanes], &features[v * lanes..][..lanes]];
+                        let query = S::f32s::from_slice(simd, query);
+                        own[key] = query.mul_add(S::f32s::from_slice(simd, features), own[key]);
+                    });
                 });
             }
             unrolled!(for key in 0..4, { sums[(4 * four + key) % LANES] = own[key] });

@@ -75,7 +75,7 @@ impl Tile<'_> {
         self.each_piece(k, keys, problem.head_dim, |piece, k| {
             for (index, row) in rows.clone().enumerate() {
                 let to = &mut to.row_mut(index)[piece.clone()];
-                arithmetic.dots(self.q.row(row), k, scale, to);
+                arithmetic.dots(self.q.row(row), index == 0, k, scale, to);
             }
         });
     }
