@@ -3,7 +3,6 @@
 
 use super::ScoreFunction;
 use super::graph::{Arguments, Binary, Function, Graph, Id, Kind, Node, Unary};
-use crate::spec::HIDING_GAP;
 
 /// The scores at which a function is tried as a finite mask.
 const TRIED_SCORES: [f32; 3] = [-8.0, 0.0, 8.0];
@@ -12,9 +11,9 @@ impl ScoreFunction {
     /// Whether a key's bias counts towards its row's largest. It does not where the function acts as a
     /// mask, finite or not, or that key would hide the ones that have the weight. A key that is wrongly
     /// left out changes no weight, so trying a few scores is enough.
-    pub fn counts_bias(&self) -> Function {
+    pub fn counts_bias(&self, hiding_gap: f32) -> Function {
         let mut graph = self.function.graph.clone();
-        let floor = graph.real(-HIDING_GAP);
+        let floor = graph.real(-hiding_gap);
         let are_low = TRIED_SCORES.map(|score| {
             let result = with_score(&mut graph, &self.function, score);
             graph.binary(Binary::LessOrEqual, result, floor)

@@ -7,7 +7,7 @@ use crate::cpu::simd::LANES;
 use crate::functions::graph::{Arguments, Id};
 use crate::functions::lanes::{Evaluator, KeyIndices, PlainCurves, Run, Tables};
 use crate::functions::{Cover, Function, HeadTiles, MaskTiles, QueryTerms, hull};
-use crate::spec::{Problem, Request};
+use crate::spec::{HIDING_GAP, Problem, Request};
 use std::borrow::Cow;
 use std::ops::Range;
 
@@ -44,7 +44,7 @@ impl<'a> MaskFunction<'a> {
     pub fn counting_bias(request: &Request<'_>, problem: &Problem) -> Option<Self> {
         let score = problem.options.score_function.as_ref();
         let score = score.filter(|_| request.inputs.bias.is_some())?;
-        Some(Self::implied(request, score.counts_bias()))
+        Some(Self::implied(request, score.counts_bias(HIDING_GAP)))
     }
 
     /// One that follows from the score function. It has no tiles.

@@ -4,6 +4,7 @@
 
 use crate::functions::graph::{Arguments, Binary, Graph, Id, Kind, Node, Unary};
 use crate::functions::{Function, Leaf, ScoreFunction, TABLE_NAMES};
+use crate::spec::HIDING_GAP;
 
 /// Declares `MaskTerms`, `mask_terms(indices)` and `mask_function(terms, j)`.
 pub fn of_mask(function: &Function) -> String {
@@ -12,7 +13,7 @@ pub fn of_mask(function: &Function) -> String {
 
 /// Declares `BiasTerms`, `bias_terms(indices)` and `counts_bias(terms, j)`.
 pub fn of_counted_bias(score: &ScoreFunction) -> String {
-    of_condition(&score.counts_bias(), ["BiasTerms", "bias_terms", "counts_bias"])
+    of_condition(&score.counts_bias(HIDING_GAP), ["BiasTerms", "bias_terms", "counts_bias"])
 }
 
 fn of_condition(function: &Function, [terms_type, maker, name]: [&str; 3]) -> String {
