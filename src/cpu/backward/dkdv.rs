@@ -50,7 +50,9 @@ impl<'a> Sums<'a> {
         mut visit: impl FnMut(&Tile<'_>, &Strip<'_>, &Buffer, &[f32]),
     ) {
         let (call, keys) = (self.call, &self.keys.clone());
-        let (group, scale) = (call.problem.group(), call.problem.scale() as f32);
+        // A call may have KV heads and no query heads.
+        let (group, scale) =
+            (call.problem.heads / call.problem.kv_heads, call.problem.scale() as f32);
         let seen = (*sequence, heads.start * group..heads.end * group, keys);
         each_tile_that_sees(call, all_rows, seen, |tile, region, rows| {
             let backward = BackwardTile::new(tile, region);
